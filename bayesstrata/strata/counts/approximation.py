@@ -32,8 +32,11 @@ class Approximation(Model1):
         return self.x
 
 
-def approximate(model: "CountsModel") -> Approximation:
-    """Replace each log likelihood by the parabola that fits it where the posterior lies."""
+def approximate(model: "CountsModel") -> tuple[Approximation, Array, Array]:
+    """Replace each log likelihood by the parabola that fits it where the posterior lies.
+
+    With that model come its posterior means and sds of eta.
+    """
     mean = model.likelihood.rough_estimate()
     sd = np.zeros(len(mean))
     for _ in range(_ROUNDS):
@@ -50,4 +53,4 @@ def approximate(model: "CountsModel") -> Approximation:
             break
         mean = mean + np.clip(new_mean - mean, -1, 1)
         sd = (sd + np.minimum(new_sd, 2)) / 2 if sd.any() else np.minimum(new_sd, 2)
-    return normal
+    return normal, new_mean, new_sd

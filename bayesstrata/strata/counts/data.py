@@ -14,6 +14,7 @@ from bayesstrata.strata.data import Chosen
 from bayesstrata.strata.inputs import Inputs, Mask
 from bayesstrata.strata.matrices import chosen
 
+ARM = "events", "trials", "non_events"
 MOST_TRIALS = 2e9
 
 
@@ -27,7 +28,7 @@ class Counts(Inputs):
 
     def arm(self, prefix: str = "") -> tuple[Array, Array]:
         """The events and trials of one arm, both 0 in an unsampled stratum."""
-        events, trials, others = (prefix + role for role in ("events", "trials", "non_events"))
+        events, trials, others = (prefix + role for role in ARM)
         if events not in self.given or (trials in self.given) == (others in self.given):
             raise DataError(f"Give {events}, with exactly one of {trials} and {others}.")
         y = self._whole(events)

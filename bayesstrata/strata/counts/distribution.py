@@ -1,7 +1,7 @@
-"""The noncentral hypergeometric log likelihood for PyMC, which lacks the distribution."""
+"""The compiled log likelihoods as PyTensor operations, and a distribution that PyMC lacks."""
 
 import hashlib
-from pathlib import Path
+import inspect
 from typing import Any
 
 import numpy as np
@@ -12,46 +12,58 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from bayesstrata.arrays import Array
-from bayesstrata.strata.counts import hypergeometric
-from bayesstrata.strata.counts.hypergeometric import evaluate
+from bayesstrata.strata.counts import hypergeometric, interpolation
 from bayesstrata.strata.counts.likelihoods import Hypergeometric
+
+_FUNCTIONS: dict[str, Any] = {
+    "exact": hypergeometric.evaluate,
+    "Binomial": interpolation.binomial,
+    "Hypergeometric": interpolation.hypergeometric,
+}
 
 
 class LogLikelihood(Op):
-    """From vectors eta, y, n1, n0 and m: the log likelihood, with its derivative in eta."""
+    """From eta and the data: each stratum's log likelihood, and its derivative in eta."""
 
     # The caches of compiled code see an operation's properties, but not the code that it calls.
-    __props__ = ("source",)
-    source = hashlib.sha256(Path(hypergeometric.__file__).read_bytes()).hexdigest()
+    __props__ = ("function", "source")
+    source = hashlib.sha256(
+        "".join(map(inspect.getsource, [hypergeometric, interpolation])).encode()
+    ).hexdigest()
 
-    def make_node(self, *vectors: Any) -> Any:
-        inputs = [pt.as_tensor(each).astype("float64") for each in vectors]
+    def __init__(self, function: str) -> None:
+        self.function = function
+
+    def make_node(self, *arrays: Any) -> Any:
+        inputs = [pt.as_tensor(each).astype("float64") for each in arrays]
         return Apply(self, inputs, [pt.dvector(), pt.dvector()])
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        outputs[0][0], outputs[1][0], _ = evaluate(*inputs)
+        outputs[0][0], outputs[1][0] = _FUNCTIONS[self.function](*inputs)[:2]
 
     def infer_shape(self, *arguments: Any) -> Any:
         eta_shape = arguments[-1][0]
         return [eta_shape, eta_shape]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
-        counts = [grad_undefined(self, at, inputs[at]) for at in range(1, 5)]
-        return [cotangents[0] * outputs[1], *counts]
+        data = [grad_undefined(self, at, inputs[at]) for at in range(1, len(inputs))]
+        return [cotangents[0] * outputs[1], *data]
 
 
 @register_funcify_default_op_cache_key(LogLikelihood)
 def _for_numba(op: LogLikelihood, **_: Any) -> Any:
+    evaluate = _FUNCTIONS[op.function]
+
     @numba_njit
-    def log_likelihood(eta: Array, y: Array, n1: Array, n0: Array, m: Array) -> tuple[Array, Array]:
-        values = evaluate(eta, y, n1, n0, m)
+    def log_likelihood(*arrays: Array) -> tuple[Array, Array]:
+        values = evaluate(*arrays)
         return values[0].copy(), values[1].copy()
 
     return log_likelihood
 
 
 def _logp(y: Any, eta: Any, n1: Any, n0: Any, m: Any) -> Any:
-    return LogLikelihood()(eta, y, n1, n0, m)[0]
+    return LogLikelihood("exact")(eta, y, n1, n0, m)[0]
 
 
 def _random(eta: Array, n1: Array, n0: Array, m: Array, *, rng: Any, size: Any) -> Array:

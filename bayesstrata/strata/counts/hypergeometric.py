@@ -63,7 +63,10 @@ def _expanded(odds_ratio: float, a: float, b: float, c: float, d: float) -> _Sum
 
 
 @numba.njit(cache=True)
-def _one_table(eta: float, y: float, n1: float, n0: float, m: float) -> tuple[float, float, float]:
+def one_table(eta: float, y: float, n1: float, n0: float, m: float) -> tuple[float, float, float]:
+    """log P(y), y - E(x) and Var(x)."""
+    if not math.isfinite(eta):
+        return math.nan, math.nan, math.nan
     odds_ratio = math.exp(min(max(eta, -200.0), 200.0))
     mode = _mode(odds_ratio, n1, n0, m)
     a, b, c, d = mode + 0.5, n1 - mode + 0.5, m - mode + 0.5, n0 - m + mode + 0.5
@@ -77,9 +80,8 @@ def _one_table(eta: float, y: float, n1: float, n0: float, m: float) -> tuple[fl
 
 @numba.njit(cache=True)
 def evaluate(eta: Array, y: Array, n1: Array, n0: Array, m: Array) -> Array:
-    """For vectors of one length, three rows: log P(y), y - E(x) and Var(x)."""
-    values = np.full((3, len(eta)), np.nan)
+    """The same three, as rows, for vectors of one length."""
+    values = np.empty((3, len(eta)))
     for i in range(len(eta)):
-        if math.isfinite(eta[i]):
-            values[0, i], values[1, i], values[2, i] = _one_table(eta[i], y[i], n1[i], n0[i], m[i])
+        values[0, i], values[1, i], values[2, i] = one_table(eta[i], y[i], n1[i], n0[i], m[i])
     return values

@@ -13,7 +13,8 @@ from bayesstrata.priors import Fixed
 from bayesstrata.strata import reparameterised
 from bayesstrata.strata.counts.approximation import approximate
 from bayesstrata.strata.counts.distribution import LogLikelihood, noncentral_hypergeometric
-from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
+from bayesstrata.strata.counts.interpolation import tabulate
+from bayesstrata.strata.counts.likelihoods import Binomial
 
 if TYPE_CHECKING:
     from bayesstrata.strata.counts.models import CountsModel
@@ -70,7 +71,7 @@ def _conditional(model: "CountsModel") -> Any:
     Each stratum is centred as far as its own data outweigh the population: delta is measured from
     its shrunken working estimate, in units of its approximate sd given mu and tau.
     """
-    normal = approximate(model)
+    normal, eta_mean, eta_sd = approximate(model)
     tau, beta, mu = reparameterised.population(normal)
     mean = _prior_mean(model, mu[0] if model.has_one_mean else mu, beta)
 
@@ -81,18 +82,10 @@ def _conditional(model: "CountsModel") -> Any:
     pm.Potential("delta_prior", -0.5 * (u**2).sum())  # u = delta / tau is standard normal
     pm.Potential("delta_jacobian", 0.5 * pt.log(shrinkage).sum())
     eta = mean + tau * u
-    pm.Potential("likelihood", _log_likelihood(model.likelihood, eta).sum())
+    table = pm.Data("likelihood_table", tabulate(model.likelihood, eta_mean, eta_sd))
+    pm.Potential("likelihood", LogLikelihood(type(model.likelihood).__name__)(eta, table)[0].sum())
     theta = pt.sigmoid(eta) if isinstance(model.likelihood, Binomial) else eta
     return pm.Deterministic("theta", theta, dims="stratum")
-
-
-def _log_likelihood(data: Likelihood, eta: Any) -> Any:
-    """Up to a constant."""
-    vectors = [pm.Data(name, values) for name, values in vars(data).items()]
-    if isinstance(data, Binomial):
-        y, n = vectors
-        return y * eta - n * pt.softplus(eta)
-    return LogLikelihood()(eta, *vectors)[0]
 
 
 def sample(model: "CountsModel", form: str, settings: sampling.Settings) -> xr.DataTree:

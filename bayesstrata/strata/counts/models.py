@@ -1,4 +1,4 @@
-"""The models of counts: a normal population on the log odds scale, under an exact likelihood."""
+"""What the models of counts share: a normal population of log odds, and an exact likelihood."""
 
 import math
 from dataclasses import KW_ONLY, dataclass, field, fields
@@ -7,21 +7,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesstrata import sampling
 from bayesstrata.arrays import Array
 from bayesstrata.display import Printable, Section, number
-from bayesstrata.errors import DataError, listed
+from bayesstrata.errors import DataError
 from bayesstrata.priors import Fixed, Flat, HalfNormal, Normal
 from bayesstrata.priors.base import Prior, ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior
-from bayesstrata.results import tail_probabilities
 from bayesstrata.strata.counts import likelihoods
-from bayesstrata.strata.counts.data import Counts, from_columns
+from bayesstrata.strata.counts.data import Counts
 from bayesstrata.strata.counts.fit import CountsFit
-from bayesstrata.strata.counts.likelihoods import Binomial, Hypergeometric, Likelihood
-from bayesstrata.strata.counts.tables import corrected_strata, read_tables
+from bayesstrata.strata.counts.likelihoods import Hypergeometric, Likelihood
 from bayesstrata.strata.data import Chosen, Strata
 from bayesstrata.strata.inputs import Mask
 
@@ -259,181 +256,3 @@ class CountsModel(Printable):
             Section("Priors", lines="\n".join(lines)),
             *(Section("Note", text=note) for note in self.notes()),
         ]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Proportions(CountsModel):
-    """Binomial counts by stratum. theta_i is a probability, and theta_s their weighted average.
-
-    Give `events` with `trials` or `non_events`. `weight`, `label`, `covariates` and `unsampled`
-    are as in `Strata`. The priors are on the log odds scale: `tau` is half-normal(1) and `mu`
-    normal(0, 4) unless given. `anchored` adds the term of `Anchored`, which allows the strata's
-    proportions to be related to their weights; by default it is on for 6 or more weighted strata.
-
-    >>> model = Proportions(events=[0, 3, 12], trials=[15, 20, 40], weight=[100, 300, 600])
-    >>> model.to_frame()["estimate"].tolist()
-    [0.0, 0.15, 0.3]
-    """
-
-    events: Any
-    trials: Any = None
-    weight: Any = None
-    _: KW_ONLY
-    non_events: Any = None
-
-    name = "Proportions"
-    _roles = ("events", "trials", "non_events")
-    _intercept_sd = 4.0
-    _data_equations = ("events_i ~ Binomial(trials_i, theta_i)", "logit(theta_i)")
-
-    @classmethod
-    def from_frame(
-        cls,
-        frame: pd.DataFrame,
-        events: str,
-        trials: str | None = None,
-        weight: str | None = None,
-        *,
-        non_events: str | None = None,
-        label: str | None = None,
-        covariates: list[str] | None = None,
-        **options: Any,
-    ) -> Self:
-        """From a table with a row for each stratum. `options` are the class's other keywords.
-
-        >>> import bayesstrata as bs
-        >>> trials = bs.datasets.bcg()
-        >>> model = Proportions.from_frame(trials, "control_cases", non_events="control_noncases")
-        >>> int(model.trials[0])
-        139
-        """
-        names = {"events": events, "trials": trials, "non_events": non_events}
-        names |= {"weight": weight, "label": label}
-        return cls(**from_columns(frame, names, covariates), **options)
-
-    def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:
-        y, n = counts.arm()
-        smoothed = (y + 0.5) / (n + 1)  # keeps the se of a zero count above 0
-        se = np.sqrt(smoothed * (1 - smoothed) / np.maximum(n, 1))
-        arguments = counts.strata_arguments(y / np.maximum(n, 1), se, counts.unsampled)
-        strata = Strata(**arguments, covariates=self.covariates)
-        return Binomial(y, n), strata, {"events": y, "trials": n}
-
-    def link(self, theta: Array) -> Array:
-        return special.logit(theta.clip(1e-300, 1 - 1e-16))
-
-    def inverse_link(self, eta: Array) -> Array:
-        return special.expit(eta)
-
-    @property
-    def typical_variance(self) -> Array:
-        p = (self.events.sum() + 0.5) / (self.trials.sum() + 1)
-        return 1 / (np.maximum(self.trials, 1) * p * (1 - p))
-
-    def direct(self, level: float = 0.95) -> list[float]:
-        """The interval is Clopper and Pearson's at the effective sample size, so within 0 and 1."""
-        used = self.strata.sampled
-        w, p, n = self.strata.sampled_weight[used], self.strata.estimate[used], self.trials[used]
-        value = min(float(w @ p), 1.0)
-        overall = value * (1 - value)
-        # One trial cannot show its own variance, so it is given that of the whole.
-        variance = w**2 @ np.where(n > 1, p * (1 - p) / np.maximum(n - 1, 1), overall)
-        size = min(overall / variance, n.sum()) if variance > 0 else 1 / (w**2 @ (1 / n))
-        y, (below, _, above) = size * value, tail_probabilities(level)
-        lower = special.betaincinv(y, size - y + 1, below) if y > 0 else 0.0
-        upper = special.betaincinv(y + 1, size - y, above) if y < size else 1.0
-        return [value, math.sqrt(variance), lower, value, upper]
-
-    def notes(self) -> list[str]:
-        return ["theta and theta_s are probabilities; mu and tau are log odds.", *super().notes()]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class OddsRatios(CountsModel):
-    """A 2 x 2 table by stratum. theta_i is the log odds ratio, treated over control.
-
-    The likelihood is exact and conditional on each table's total of events, so zero cells need no
-    correction and baseline risks need no prior. Give each arm's events with its trials or its
-    non-events. The other arguments are those of `Proportions`; `mu` is normal(0, 2.5) by default.
-
-    >>> model = OddsRatios([4, 0, 7], [20, 20, 30], [8, 3, 9], [20, 20, 30])
-    >>> model.priors()
-    {'mu': 'normal(0, 2.5)', 'tau': 'half-normal(1)'}
-    """
-
-    events: Any
-    trials: Any = None
-    control_events: Any = None
-    control_trials: Any = None
-    weight: Any = None
-    _: KW_ONLY
-    non_events: Any = None
-    control_non_events: Any = None
-
-    name = "Odds ratios"
-    _roles = (*Proportions._roles, *(f"control_{role}" for role in Proportions._roles))
-    _intercept_sd = 2.5
-    _data_equations = (
-        "events_i ~ NoncentralHypergeometric(margins of table i, odds ratio exp(theta_i))",
-        "theta_i",
-    )
-
-    @classmethod
-    def from_frame(
-        cls,
-        frame: pd.DataFrame,
-        events: str,
-        trials: str | None = None,
-        control_events: str | None = None,
-        control_trials: str | None = None,
-        weight: str | None = None,
-        *,
-        non_events: str | None = None,
-        control_non_events: str | None = None,
-        label: str | None = None,
-        covariates: list[str] | None = None,
-        **options: Any,
-    ) -> Self:
-        """From a table with a row for each stratum. `options` are the class's other keywords.
-
-        >>> frame = pd.DataFrame({"a": [4, 0], "n1": [20, 20], "c": [8, 3], "n0": [20, 25]})
-        >>> OddsRatios.from_frame(frame, "a", "n1", "c", "n0").control_trials
-        array([20., 25.])
-        """
-        names = {"events": events, "trials": trials, "non_events": non_events}
-        names |= {"control_events": control_events, "control_trials": control_trials}
-        names |= {"control_non_events": control_non_events, "weight": weight, "label": label}
-        return cls(**from_columns(frame, names, covariates), **options)
-
-    def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:
-        tables = read_tables(counts)
-        if not likelihoods.informative(tables).any():
-            raise DataError(
-                "Every table is double-zero, with no events or only events in both arms, so "
-                "nothing can be learnt of an odds ratio. Check the columns of events."
-            )
-        checked = {"events": tables.y, "trials": tables.n1}
-        checked |= {"control_events": tables.m - tables.y, "control_trials": tables.n0}
-        return tables, corrected_strata(counts, tables, self.covariates, counts.unsampled), checked
-
-    @property
-    def typical_variance(self) -> Array:
-        n1, n0 = np.maximum(self.trials, 1), np.maximum(self.control_trials, 1)
-        p = (self.events + self.control_events + 0.5) / (n1 + n0 + 1)
-        return (1 / n1 + 1 / n0) / (p * (1 - p))
-
-    def notes(self) -> list[str]:
-        assert isinstance(self.likelihood, Hypergeometric)
-        notes, strata = super().notes(), self.strata
-        if (corrected := (self.likelihood.cells == 0).any(0) & strata.sampled).any():
-            notes.append(
-                f"Tables with a zero cell: {listed(strata.labels[corrected])}. The posterior uses "
-                "them as they are; the direct estimate and their own add 0.5 to each cell."
-            )
-        if (blank := ~likelihoods.informative(self.likelihood) & strata.sampled).any():
-            notes.append(
-                "The double-zero tables keep their weight, but their odds ratios are known only "
-                f"through the model: {listed(strata.labels[blank])} "
-                f"({strata.weight[blank].sum():.1%} of the weight)."
-            )
-        return notes

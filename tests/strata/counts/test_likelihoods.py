@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from bayesstrata.strata.counts import interpolation
 from bayesstrata.strata.counts.likelihoods import Binomial, Hypergeometric, pins_down
 
 
@@ -68,3 +69,22 @@ def test_a_wild_eta_gives_a_number_or_nan_at_once():
 def test_separation(y, columns, expected):
     X = np.column_stack([np.ones(4), np.arange(4.0)])[:, :columns]
     assert pins_down(Binomial(*floats(y, [2] * 4)), X) is expected
+
+
+@pytest.mark.parametrize("kind", ["binomial", "hypergeometric"])
+def test_the_samplers_polynomials_equal_the_likelihood_in_and_out_of_range(kind):
+    rng = np.random.default_rng(0)
+    n1, n0 = np.ceil(10 ** rng.uniform(0, 6, 500) * rng.uniform(0.1, 1, (2, 500)))
+    y, control = rng.binomial([n1.astype(int), n0.astype(int)], rng.beta(0.5, 2, 500)) * 1.0
+    data = Binomial(y, n1) if kind == "binomial" else Hypergeometric(y, n1, n0, y + control)
+    mean = data.rough_estimate()
+    sd = (data.evaluate(mean)[2] + 10 ** rng.uniform(-1, 3, 500)) ** -0.5
+    table, evaluate = interpolation.tabulate(data, mean, sd), getattr(interpolation, kind)
+    assert np.isfinite(table).all(1).mean() > 0.95
+    gaps = []
+    for z in np.linspace(-9, 9, 60):
+        log_p, score, _ = data.evaluate(mean + z * sd)
+        value, slope = evaluate(mean + z * sd, table)
+        gaps.append(value - log_p)
+        assert (np.abs(slope - score) * sd < 1e-4).all()
+    assert np.abs(gaps - np.median(gaps, 0)).max() < 1e-6

@@ -1,0 +1,103 @@
+"""Events out of trials in each stratum."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesstrata.arrays import Array
+from bayesstrata.results import tail_probabilities
+from bayesstrata.strata.counts.data import ARM, Counts, from_columns
+from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
+from bayesstrata.strata.counts.models import CountsModel
+from bayesstrata.strata.data import Strata
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Proportions(CountsModel):
+    """Binomial counts by stratum. theta_i is a probability, and theta_s their weighted average.
+
+    Give `events` with `trials` or `non_events`. `weight`, `label`, `covariates` and `unsampled`
+    are as in `Strata`. The priors are on the log odds scale: `tau` is half-normal(1) and `mu`
+    normal(0, 4) unless given. `anchored` adds the term of `Anchored`, which allows the strata's
+    proportions to be related to their weights; by default it is on for 6 or more weighted strata.
+
+    >>> model = Proportions(events=[0, 3, 12], trials=[15, 20, 40], weight=[100, 300, 600])
+    >>> model.to_frame()["estimate"].tolist()
+    [0.0, 0.15, 0.3]
+    """
+
+    events: Any
+    trials: Any = None
+    weight: Any = None
+    _: KW_ONLY
+    non_events: Any = None
+
+    name = "Proportions"
+    _roles = ARM
+    _intercept_sd = 4.0
+    _data_equations = ("events_i ~ Binomial(trials_i, theta_i)", "logit(theta_i)")
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        events: str,
+        trials: str | None = None,
+        weight: str | None = None,
+        *,
+        non_events: str | None = None,
+        label: str | None = None,
+        covariates: list[str] | None = None,
+        **options: Any,
+    ) -> Self:
+        """From a table with a row for each stratum. `options` are the class's other keywords.
+
+        >>> import bayesstrata as bs
+        >>> trials = bs.datasets.bcg()
+        >>> model = Proportions.from_frame(trials, "control_cases", non_events="control_noncases")
+        >>> int(model.trials[0])
+        139
+        """
+        names = {"events": events, "trials": trials, "non_events": non_events}
+        names |= {"weight": weight, "label": label}
+        return cls(**from_columns(frame, names, covariates), **options)
+
+    def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:
+        y, n = counts.arm()
+        smoothed = (y + 0.5) / (n + 1)  # keeps the se of a zero count above 0
+        se = np.sqrt(smoothed * (1 - smoothed) / np.maximum(n, 1))
+        arguments = counts.strata_arguments(y / np.maximum(n, 1), se, counts.unsampled)
+        strata = Strata(**arguments, covariates=self.covariates)
+        return Binomial(y, n), strata, {"events": y, "trials": n}
+
+    def link(self, theta: Array) -> Array:
+        return special.logit(theta.clip(1e-300, 1 - 1e-16))
+
+    def inverse_link(self, eta: Array) -> Array:
+        return special.expit(eta)
+
+    @property
+    def typical_variance(self) -> Array:
+        p = (self.events.sum() + 0.5) / (self.trials.sum() + 1)
+        return 1 / (np.maximum(self.trials, 1) * p * (1 - p))
+
+    def direct(self, level: float = 0.95) -> list[float]:
+        """The interval is Clopper and Pearson's at the effective sample size, so within 0 and 1."""
+        used = self.strata.sampled
+        w, p, n = self.strata.sampled_weight[used], self.strata.estimate[used], self.trials[used]
+        value = min(float(w @ p), 1.0)
+        overall = value * (1 - value)
+        # One trial cannot show its own variance, so it is given that of the whole.
+        variance = w**2 @ np.where(n > 1, p * (1 - p) / np.maximum(n - 1, 1), overall)
+        size = min(overall / variance, n.sum()) if variance > 0 else 1 / (w**2 @ (1 / n))
+        y, (below, _, above) = size * value, tail_probabilities(level)
+        lower = special.betaincinv(y, size - y + 1, below) if y > 0 else 0.0
+        upper = special.betaincinv(y + 1, size - y, above) if y < size else 1.0
+        return [value, math.sqrt(variance), lower, value, upper]
+
+    def notes(self) -> list[str]:
+        return ["theta and theta_s are probabilities; mu and tau are log odds.", *super().notes()]
