@@ -1,5 +1,6 @@
 """From a file's bytes to its cells, for each format. Nothing is interpreted here."""
 
+import codecs
 import csv
 import io
 import re
@@ -8,8 +9,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, zip_longest
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -25,15 +27,17 @@ from bayesstrata.files.names import option
 
 HEAD_ROWS = 200
 """The header is looked for among this many rows."""
+START_BYTES = 1_000_000
+"""The format and the encoding are judged by this many bytes."""
 
 # Given every encoding there is, a detector takes one accent in a short file for Hebrew or Chinese.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _ENCODINGS += ["cp1250", "cp1251", "cp932", "cp949", "gb18030", "mac-roman"]
-_ENCODING_BYTES = 1_000_000
 _HEAD_BYTES = 500_000
 _BLOCK_BYTES = 1 << 21
+_DECODED_BYTES = 1 << 17  # at a time: a block that stays in the cache is three times as fast
 _NOT_A_TABLE = "This is not a CSV, TSV, Excel, Parquet or Stata file. Save it as one."
-_SMALLER = "Keep only the rows and columns that the analysis needs."
+SMALLER = "Keep only the rows and columns that the analysis needs."
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,13 @@ class Grid:
         return [[(cell or "").strip() for cell in row] for row in zip(*cells, strict=True)]
 
 
-def kind_of(data: bytes, suffix: str) -> str:
+def kind_of(start: bytes) -> str:
     """The format, by the file's signature: standard input has no name, and names can lie."""
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return "workbook"
-    if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or suffix == ".parquet"):
+    if re.match(rb"PAR1(?![ -~\t\r\n])", start):  # and not a column named PAR1
         return "Parquet"
-    if re.match(rb"<stata_dta>|[f-s][\x01\x02]\x01\x00", data):
+    if re.match(rb"<stata_dta>|[f-s][\x01\x02]\x01\x00", start):
         return "Stata"
     return "text"
 
@@ -78,13 +82,11 @@ def _unless_damaged(kind: str) -> Iterator[None]:
         ) from error
 
 
-def text_grid(
-    data: bytes, wanted: Sequence[str], encoding: str | None, delimiter: str | None
-) -> Grid:
+def text_grid(file: IO[bytes], wanted: Sequence[str], encoding: str, delimiter: str | None) -> Grid:
     """The cells of a CSV or TSV file."""
-    data = _as_utf8(data, encoding)
-    head = data[:_HEAD_BYTES].decode(errors="ignore")
-    if not head:
+    data, has_quotes = _as_utf8(file, encoding)
+    head = bytes(data[:_HEAD_BYTES]).decode("utf-8-sig", "ignore")
+    if not head.strip():
         return Grid([])
     if "\0" in head:
         line = head.count("\n", 0, head.index("\0")) + 1
@@ -98,29 +100,41 @@ def text_grid(
         raise DataError(f"The delimiter must be one character, such as ';', not {delimiter!r}.")
     widths = Counter(len(_cells(line, delimiter)) for line in lines if line.strip())
     width = max(widths, key=lambda cells: cells * widths[cells], default=1)
-    return Grid(_split(data, delimiter, width), delimiter)
+    return Grid(_split(data, delimiter, width, has_quotes), delimiter)
 
 
-def _as_utf8(data: bytes, encoding: str | None) -> bytes:
+def encoding_of(start: bytes) -> str:
+    """The encoding of a text that starts with these bytes."""
     import chardet
 
-    if encoding is None:
-        found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=_ENCODING_BYTES)
-        if found["encoding"] is None:
-            raise DataError(_NOT_A_TABLE)
-        encoding = found["encoding"].replace("ascii", "utf-8")  # accents may come further on
-    if encoding == "utf-8" and data.isascii():
-        return data  # nothing to convert, and copying a large file twice is slow
+    most = START_BYTES - 1  # a byte to spare tells chardet that a letter may be cut short
+    found = chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=most)["encoding"]
+    if found is None:
+        raise DataError(_NOT_A_TABLE)
+    return found.replace("ascii", "utf-8")  # accents may come further on
+
+
+def _as_utf8(file: IO[bytes], encoding: str) -> tuple[pa.Buffer, bool]:
+    """The text, ending in a line break, and whether it holds a double quote."""
+    # No byte needs more than three in UTF-8, and the room that stays unused takes no memory.
+    data = pa.allocate_buffer(3 * file.seek(0, io.SEEK_END) + 1)
+    writer, text, has_quotes = pa.FixedSizeBufferWriter(data), "", False
+    file.seek(0)
     try:
-        return data.decode(encoding).removeprefix("\ufeff").encode()
+        for text in codecs.iterdecode(iter(partial(file.read, _DECODED_BYTES), b""), encoding):
+            writer.write(text.encode())
+            has_quotes |= '"' in text
     except LookupError:
         raise unknown("encoding", encoding, _ENCODINGS) from None
     except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        valid = getattr(error, "object", b"")[: getattr(error, "start", 0)]
+        line = bytes(data[: writer.tell()]).count(b"\n") + valid.count(b"\n") + 1
         raise DataError(
             f"Line {line} is not valid {encoding} text. Name the file's encoding, for example "
             f"{option('encoding', 'cp1252')}."
         ) from None
+    writer.write(b"" if text.endswith(("\n", "\r")) else b"\n")
+    return data[: writer.tell()], has_quotes
 
 
 def _delimiter(header: str) -> str:
@@ -133,9 +147,8 @@ def _delimiter(header: str) -> str:
         return ","  # a table of one column
 
 
-def _split(data: bytes, delimiter: str, width: int) -> list[pa.ChunkedArray]:
+def _split(data: pa.Buffer, delimiter: str, width: int, has_quotes: bool) -> list[pa.ChunkedArray]:
     """Arrow reads the rows of the usual width, and hands back the others, such as titles."""
-    data = data if data.endswith((b"\n", b"\r")) else data + b"\n"
     names = [str(position) for position in range(width)]
     uneven: dict[int, str] = {}
 
@@ -147,13 +160,13 @@ def _split(data: bytes, delimiter: str, width: int) -> list[pa.ChunkedArray]:
         # Threads are faster, but with them the rows handed back would have no numbers.
         threads = even and len(data) > _BLOCK_BYTES
         return pyarrow.csv.read_csv(
-            pa.py_buffer(data),
+            data,
             pyarrow.csv.ReadOptions(
                 column_names=names, use_threads=threads, block_size=_BLOCK_BYTES
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
-                newlines_in_values=b'"' in data,
+                newlines_in_values=has_quotes,
                 ignore_empty_lines=False,
                 invalid_row_handler=None if even else set_aside,
             ),
@@ -172,7 +185,7 @@ def _split(data: bytes, delimiter: str, width: int) -> list[pa.ChunkedArray]:
         columns = _put_back(columns, list(uneven), rows)
     # A quote that is never closed swallows the rest of the file, final line break included.
     swallowed = any((column[-1].as_py() or "").endswith(("\n", "\r")) for column in columns)
-    if swallowed and not data.rstrip(b"\r\n \t" + delimiter.encode()).endswith(b'"'):
+    if swallowed and not bytes(data).rstrip(b"\r\n \t" + delimiter.encode()).endswith(b'"'):
         raise DataError(f'Row {len(columns[0])} opens a quote (") that is never closed. Remove it.')
     return columns
 
@@ -189,7 +202,7 @@ def _put_back(
 ) -> list[pa.ChunkedArray]:
     even = len(columns[0])
     width = max(len(columns), *map(len, rows))
-    limits.check(width * (even + len(rows)), limits.CELLS, "cells", _SMALLER)
+    limits.check(width * (even + len(rows)), limits.CELLS, "cells", SMALLER)
     is_uneven = np.zeros(even + len(rows), bool)
     is_uneven[positions] = True
     order = np.where(is_uneven, even + is_uneven.cumsum(), (~is_uneven).cumsum()) - 1
@@ -201,14 +214,15 @@ def _put_back(
     return merged
 
 
-def workbook_grids(data: bytes, sheet: str | None) -> dict[str, Grid]:
+def workbook_grids(file: IO[bytes], sheet: str | None) -> dict[str, Grid]:
     """The cells of the named sheet, or of every visible sheet."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     with _unless_damaged("Excel"):
-        if data.startswith(b"PK"):
-            _check_unpacked_size(data)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        if file.read(2) == b"PK":
+            _check_unpacked_size(file)
+        file.seek(0)
+        book = CalamineWorkbook.from_filelike(file)
         sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
         if sheet is None:
             names = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
@@ -220,17 +234,17 @@ def workbook_grids(data: bytes, sheet: str | None) -> dict[str, Grid]:
         return {each.name: _sheet_grid(each.to_python(skip_empty_area=False)) for each in read}
 
 
-def _check_unpacked_size(data: bytes) -> None:
+def _check_unpacked_size(file: IO[bytes]) -> None:
     """A sheet is read as a rectangle, so one stray cell far away makes a small file huge."""
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+    with zipfile.ZipFile(file) as archive:
         size = sum(member.file_size for member in archive.infolist())
-        limits.check(size, limits.FILE_BYTES, "bytes, unpacked,", _SMALLER)
+        limits.check(size, limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
         for name in archive.namelist():
             with archive.open(name) as member:
                 corner = re.search(rb'<dimension ref="(?:\w+:)?([A-Z]+)(\d+)"', member.read(4096))
             if corner:
                 width = sum((c - 64) * 26**i for i, c in enumerate(reversed(corner[1])))
-                remedy = f"A sheet reaches to {corner[1].decode()}{int(corner[2])}. {_SMALLER}"
+                remedy = f"A sheet reaches to {corner[1].decode()}{int(corner[2])}. {SMALLER}"
                 limits.check(width * int(corner[2]), limits.CELLS, "cells", remedy)
 
 
@@ -243,18 +257,18 @@ def _sheet_grid(rows: Sequence[Sequence[Any]]) -> Grid:
     return Grid(columns, stored=stored)
 
 
-def typed_frame(data: bytes, kind: str) -> pd.DataFrame:
+def typed_frame(file: IO[bytes], kind: str) -> pd.DataFrame:
     """A Parquet or Stata file, whose columns already have names and types."""
     with _unless_damaged(kind):
         if kind == "Stata":
-            frame = pd.read_stata(io.BytesIO(data))
+            frame = pd.read_stata(file)
         else:
             from pyarrow.parquet import ParquetFile
 
-            file = ParquetFile(pa.BufferReader(data))
-            cells = file.metadata.num_rows * file.metadata.num_columns
-            limits.check(cells, limits.CELLS, "cells", _SMALLER)
-            frame = file.read(use_threads=False).to_pandas(use_threads=False)
+            table = ParquetFile(pa.BufferReader(file.read()))
+            cells = table.metadata.num_rows * table.metadata.num_columns
+            limits.check(cells, limits.CELLS, "cells", SMALLER)
+            frame = table.read(use_threads=False).to_pandas(use_threads=False)
     unlabelled = frame.index.names == [None] and frame.index.dtype.kind == "i"
     frame = frame.reset_index(drop=unlabelled, allow_duplicates=True)
     for position in np.flatnonzero(frame.dtypes == np.float32):

@@ -59,6 +59,12 @@ def holds_table(rows: list[Row]) -> bool:
     return sum(_filled(row) > 1 and any(_shape(row)) for row in rows) > 1
 
 
+def is_another_table(above: list[Row], header: Row) -> bool:
+    """Whether the rows above a header are a table too, and not titles such as "Year, 2007"."""
+    is_headed = any(matches(row, header) >= 2 for row in above)
+    return sum(sum(_shape(row)) > 1 for row in above) > 1 or (is_headed and holds_table(above))
+
+
 def _named_row(rows: list[Row], wanted: Sequence[str]) -> int | None:
     """The row with the most wanted names. One is too few: a title could be "Weight"."""
     scores = [matches(row, wanted) for row in rows] if wanted else [0]
@@ -167,7 +173,7 @@ def summed_total(frame: pd.DataFrame, name: str, unlabelled_end: bool) -> int | 
         return None
     for position in (len(values) - 1, 0):
         end = values.iloc[position]
-        if pd.isna(end):
+        if pd.isna(end) or 3.0 * end < values.iloc[:1000].sum():  # spares a long sum
             continue
         if not np.isclose(2.0 * end, values.sum(), 1e-12, 0) or values.min() <= 0:
             continue

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bayesstrata.arrays import Array
 
 _SPACES = " '’\u00a0\u2009\u202f"
-_PROBE = 500
+PROBE = 500  # cells to try before a whole column is worked on
 
 
 def _grammar(decimal: str, thousands: str) -> str:
@@ -25,7 +25,7 @@ def plain_numbers(cells: pa.ChunkedArray) -> NDArray[np.number] | None:
     """The values, if every cell is a finite number as a program would write it."""
     for kind in (pa.int64(), pa.float64()):
         try:
-            pc.cast(cells[:_PROBE], kind)  # a cast that fails is slow, so fail on a few cells
+            pc.cast(cells[:PROBE], kind)  # a cast that fails is slow, so fail on a few cells
             values = pc.cast(cells, kind).to_numpy()
         except pa.ArrowInvalid:
             continue
@@ -39,7 +39,7 @@ def has_codes(cells: pa.ChunkedArray, values: NDArray[np.number]) -> bool:
     if values.dtype.kind == "i":
         return _any_match(cells.filter(pc.starts_with(cells, "0")), r"^0[\dxX]")
     huge = max(np.nanmax(values, initial=0), -np.nanmin(values, initial=0)) > 2**53
-    return _any_match(cells if huge else cells[:_PROBE], r"^0\d|^\d{17,}$")
+    return _any_match(cells if huge else cells[:PROBE], r"^0\d|^\d{17,}$")
 
 
 def _any_match(cells: pa.ChunkedArray, pattern: str) -> bool:

@@ -1,8 +1,10 @@
 """Reading the table that a user has."""
 
+import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -85,51 +87,68 @@ def open_table(
     last_row: int | None = None,
 ) -> Table:
     """Find the table in a file. `wanted` are column names that its header may hold."""
-    data, path, is_text = _bytes(source)
-    kind = formats.kind_of(data, path.suffix.lower() if path else "")
-    if sheet is not None and kind != "workbook":
-        raise DataError(f"A {kind} file has no sheets. Leave out the sheet.")
     notes: list[str] = []
-    if kind == "workbook":
-        grid = _choose_sheet(formats.workbook_grids(data, sheet), wanted, notes)
-    elif kind == "text":
-        grid = formats.text_grid(data, wanted, "utf-8" if is_text else encoding, delimiter)
-    else:
-        frame = formats.typed_frame(data, kind).iloc[:last_row]
-        frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-        names = [str(name).strip() for name in frame.columns]
-        return Table(names, [column for _, column in frame.items()], path, notes, typed=True)
+    with _opened(source) as (file, path, known_encoding):
+        start = file.read(formats.START_BYTES)
+        file.seek(0)
+        kind = formats.kind_of(start)
+        if sheet is not None and kind != "workbook":
+            raise DataError(f"A {kind} file has no sheets. Leave out the sheet.")
+        if kind == "workbook":
+            grid = _choose_sheet(formats.workbook_grids(file, sheet), wanted, notes)
+        elif kind == "text":
+            if not (encoding := known_encoding or encoding):
+                encoding = formats.encoding_of(start)
+                if not encoding.lower().startswith("utf"):  # only Unicode is known for certain
+                    notes.append(f"Read as {encoding}. If labels are garbled, name the encoding.")
+            grid = formats.text_grid(file, wanted, encoding, delimiter)
+        else:
+            return _typed_table(formats.typed_frame(file, kind), last_row, path)
     return _cut_out(grid, wanted, header_row, last_row, path, notes)
 
 
-def _bytes(source: Source) -> tuple[bytes, Path | None, bool]:
-    """The content, its path if it has one, and whether it came as text already."""
-    path, remedy = None, "Keep only the rows and columns that the analysis needs."
+@contextmanager
+def _opened(source: Source) -> Iterator[tuple[IO[bytes], Path | None, str | None]]:
+    """Bytes to seek in, their path if they have one, and their encoding if they came as text."""
     try:
         if isinstance(source, str | os.PathLike) and str(source) != "-":
             path = Path(source).expanduser().absolute()
-            limits.check(path.stat().st_size, limits.FILE_BYTES, "bytes", remedy)
+            limits.check(path.stat().st_size, limits.FILE_BYTES, "bytes", formats.SMALLER)
             with path.open("rb") as file:
-                content = file.read() if path.is_file() else _drain(file)
+                yield file if path.is_file() else _drained(file), path, None
         elif isinstance(source, str | os.PathLike):
-            content = _drain(getattr(sys.stdin, "buffer", sys.stdin))
+            with _opened(getattr(sys.stdin, "buffer", sys.stdin)) as opened:
+                yield opened
         elif hasattr(source, "read"):
-            content = _drain(source)
+            yield _drained(source), None, "utf-8" if source.read(0) == "" else None
         else:
             raise DataError(f"Give a path or an open file, not a {type(source).__name__}.")
     except OSError as error:
         raise DataError(f"Cannot read {source}: {error.strerror or error}.") from None
-    limits.check(len(content), limits.FILE_BYTES, "bytes or more", remedy)
-    return (content.encode(), path, True) if isinstance(content, str) else (content, path, False)
+    except UnicodeError as error:
+        raise DataError(f"Cannot read the text ({error}). Give the file's path.") from None
 
 
-def _drain(stream: IO[Any]) -> Any:
-    """A stream of unknown length, up to just past the limit."""
-    blocks, size = [stream.read(0)], 0
-    while size <= limits.FILE_BYTES and (block := stream.read(1 << 24)):
-        blocks.append(block)
-        size += len(block)
-    return blocks[0].join(blocks)
+def _drained(stream: IO[Any]) -> IO[bytes]:
+    """A stream of unknown length, refused as soon as it passes the limit."""
+    content = io.BytesIO()
+    while block := stream.read(1 << 24):
+        content.write(block.encode() if isinstance(block, str) else block)
+        limits.check(content.tell(), limits.FILE_BYTES, "bytes or more", formats.SMALLER)
+    content.seek(0)
+    return content
+
+
+def _check_row(name: str, row: int | None, rows: int) -> None:
+    if row is not None and not 1 <= row <= rows:
+        raise DataError(f"The {name} row must be from 1 to {rows:,}, not {row}.")
+
+
+def _typed_table(frame: pd.DataFrame, last_row: int | None, path: Path | None) -> Table:
+    _check_row("last", last_row, len(frame))
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row")).iloc[:last_row]
+    names = [str(name).strip() for name in frame.columns]
+    return Table(names, [column for _, column in frame.items()], path, [], typed=True)
 
 
 def _choose_sheet(grids: dict[str, Grid], wanted: Sequence[str], notes: list[str]) -> Grid:
@@ -163,11 +182,10 @@ def _cut_out(
     """The rows between the header and the notes, without the blank ones."""
     if not len(grid):
         raise DataError("The file is empty. Give a table with a header row and rows of data.")
-    for name, row in (("header", header_row), ("last", last_row)):
-        if row is not None and not 1 <= row <= len(grid):
-            raise DataError(f"The {name} row must be from 1 to {len(grid):,}, not {row}.")
+    _check_row("header", header_row, len(grid))
+    _check_row("last", last_row, len(grid))
     stop = last_row or len(grid)
-    start = header_row or layout.find_header(grid.rows(0, min(HEAD_ROWS, stop)), wanted) + 1
+    start = header_row or _header_row(grid.rows(0, min(HEAD_ROWS, stop)), wanted)
     filled = _filled_rows(grid)
     if last_row is None and filled.size:
         stop = int(filled[-1]) + 1
@@ -175,8 +193,8 @@ def _cut_out(
     body = filled[np.searchsorted(filled, start) : np.searchsorted(filled, stop)]
     if not body.size:
         raise DataError(f"There are no rows of data below the header in row {start}.")
-    notes += _skipped(grid, filled[filled < start - 1], "above")
-    notes += _skipped(grid, filled[filled >= stop], "below")
+    notes += _skipped(grid, filled[: np.searchsorted(filled, start - 1)], "above")
+    notes += _skipped(grid, filled[np.searchsorted(filled, stop) :], "below")
     lone = [cell for cell in grid.rows(stop - 1, stop)[0] if cell]
     if len(lone) == 1 and len(grid.columns) > 1 and last_row is None:
         notes.append(
@@ -184,6 +202,16 @@ def _cut_out(
             f"the table above it, as with {option('last_row', stop - 1)}."
         )
     return _table(grid, start, body, path, notes)
+
+
+def _header_row(rows: list[layout.Row], wanted: Sequence[str]) -> int:
+    position = layout.find_header(rows, wanted)
+    if layout.is_another_table(rows[:position], rows[position]):
+        raise DataError(
+            f"There is another table above the header in row {position + 1}. Choose one, as in "
+            f"{option('header_row', position + 1)} or --last-row {position}."
+        )
+    return position + 1
 
 
 def _skipped(grid: Grid, positions: np.ndarray, place: str) -> list[str]:
@@ -213,8 +241,9 @@ def _table(grid: Grid, start: int, body: np.ndarray, path: Path | None, notes: l
                 raise DataError(
                     f"Row {used.index[0]} has more cells than the header in row {start}: "
                     f"{used.iloc[0][:60]!r} has no column. Put quotes around any cell that holds "
-                    f"{grid.delimiter!r}, or, if that is not the header, give its row, as in "
-                    f"{option('header_row', start + 1)}."
+                    f"{grid.delimiter!r}, or add a heading for R's row names. If the header is "
+                    "another row, or there are several tables, use --last-row or "
+                    f"{option('header_row', int(used.index[0]))}."
                 )
         elif cells.null_count and not any("fewer cells" in note for note in notes):
             short = index[column.isna()][0]
@@ -232,7 +261,7 @@ def _filled_rows(grid: Grid) -> np.ndarray:
         doubtful = np.flatnonzero(blank) if j else slice(None)
         cells = column.take(pa.array(doubtful)) if j else column
         empty = pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells))
-        blank[doubtful] = empty.fill_null(True).to_numpy()
+        blank[doubtful] = empty.combine_chunks().fill_null(True).to_numpy(zero_copy_only=False)
         if not blank.any():
             break
     return np.flatnonzero(~blank)

@@ -1,6 +1,8 @@
 """A table found in a file, and its way to a frame of labels and numbers."""
 
+import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +32,16 @@ class Table:
     delimiter: str = ""
     typed: bool = False
 
+    @property
+    def row_names(self) -> str | None:
+        """A first column with no heading, as R and pandas write, unless it only counts the rows."""
+        if not self.names or not re.fullmatch(r"column \d+", self.names[0]):
+            return None
+        names = _as_text(self.columns[0])
+        counts = pd.Series(range(len(names) + 1)).astype("str").array
+        is_count = names.array.equals(counts[1:]) or names.array.equals(counts[:-1])
+        return self.names[0] if names.is_unique and not names.hasnans and not is_count else None
+
     def to_frame(
         self,
         labels: Sequence[str],
@@ -57,8 +69,8 @@ class Table:
         chosen, notes = set(headers.values()), list(self.notes)
 
         # Further right, "All" or "Combined" is more likely a category than a total.
-        row_names = [c for j, (name, c) in enumerate(columns.items()) if j < 2 or name in text]
-        if total != "keep" and (label := _column_with_totals(row_names)) is not None:
+        on_left = [c for j, (name, c) in enumerate(columns.items()) if j < 2 or name in text]
+        if total != "keep" and (label := _column_with_totals(on_left)) is not None:
             named = layout.named_totals(label)
             _settle_totals(label, named, total, "", notes)
             columns = {name: column[~named] for name, column in columns.items()}
@@ -75,10 +87,11 @@ class Table:
         }
         stored = {n: s.loc[label.index] for n, s in zip(columns, self.stored, strict=False)}
         reader = Reader(to_read, stored, numeric, missing, _MARKS[decimal], self.delimiter)
-        values = reader.read([name for name in to_read if name in chosen], notes)
-        for name in chosen - set(values):
-            column = columns[name]
-            values[name] = _as_text(column) if name in text else _as_typed(column, missing)
+        with ThreadPoolExecutor() as threads:  # Arrow's work releases the GIL
+            tidied = {name: threads.submit(_as_text, columns[name]) for name in chosen & text}
+            values = reader.read([name for name in to_read if name in chosen], notes, threads)
+        values |= {name: job.result() for name, job in tidied.items()}
+        values |= {name: _as_typed(columns[name], missing) for name in chosen - set(values)}
         frame = pd.DataFrame({name: values[header] for name, header in headers.items()}, copy=False)
 
         if total != "keep":

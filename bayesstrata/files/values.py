@@ -1,7 +1,7 @@
 """From columns of text to labels and numbers, settling the decimal mark on the way."""
 
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,9 +13,7 @@ import pyarrow.compute as pc
 from bayesstrata.columns import refuse
 from bayesstrata.errors import DataError
 from bayesstrata.files.names import option
-from bayesstrata.files.numerals import Spelling, has_codes, plain_numbers
-
-_PROBE = 500
+from bayesstrata.files.numerals import PROBE, Spelling, has_codes, plain_numbers
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,11 @@ class Reader:
     decimal: str | None
     delimiter: str
 
-    def read(self, names: Collection[str], notes: list[str]) -> dict[str, pd.Series]:
+    def read(
+        self, names: Collection[str], notes: list[str], threads: Executor
+    ) -> dict[str, pd.Series]:
         """These columns as numbers or as text. What a user should know is added to `notes`."""
-        with ThreadPoolExecutor(pa.cpu_count()) as threads:  # Arrow's casts release the GIL
-            plain = dict(zip(names, threads.map(self._plain, names), strict=True))
+        plain = dict(zip(names, threads.map(self._plain, names), strict=True))
         unsettled = [name for name, values in plain.items() if values is None]
         spellings = {name: self._spelling(name) for name in unsettled}
         # A column that looks plain may still hold thousands, beside others with decimal commas.
@@ -55,7 +54,7 @@ class Reader:
             return None
         cells = _arrow(column)
         values = plain_numbers(cells)
-        if values is None and plain_numbers(_arrow(tidy(column.iloc[:_PROBE], ()))) is not None:
+        if values is None and plain_numbers(_arrow(tidy(column.iloc[:PROBE], ()))) is not None:
             cells = _arrow(tidy(column, ()))
             values = plain_numbers(cells)
         if values is None or (name not in self.numbers and has_codes(cells, values)):
@@ -65,7 +64,7 @@ class Reader:
     def _may_be_thousands(self, name: str, values: pd.Series | None) -> bool:
         if values is None or values.dtype.kind != "f" or self.decimal:
             return False
-        return "." not in Spelling.of(self._typed(name, _PROBE)).marks
+        return "." not in Spelling.of(self._typed(name, PROBE)).marks
 
     def _typed(self, name: str, most: int | None = None) -> pd.Series:
         """The cells that were typed as text."""
@@ -76,7 +75,7 @@ class Reader:
         """How the column spells its numbers, or None if it is text."""
         if name in self.numbers:
             return Spelling.of(self._typed(name))
-        start = tidy(self.cells[name].iloc[:_PROBE], self.missing).dropna()
+        start = tidy(self.cells[name].iloc[:PROBE], self.missing).dropna()
         if 2 * Spelling.of(start).is_number.sum() < len(start):
             return None
         spelling = Spelling.of(self._typed(name))
@@ -94,6 +93,12 @@ class Reader:
         if not odd.any():
             whole = ((values % 1 == 0) & (values.abs() < 2**53)).all()
             return values.astype(int) if whole else values
+        if (repeats := text.index[text == name]).size:
+            raise DataError(
+                f"Row {repeats[0]} repeats the heading {name!r}, so the file seems to hold several "
+                f"tables. Delete that row, or choose one table with --last-row or "
+                f"{option('header_row', int(repeats[0]))}."
+            )
         if name in self.numbers or spelling.is_number[odd].any():
             _refuse_text(name, text, odd, spelling, mark)
         # Labels, or numbers with a suppressed cell. Whoever uses it as numbers is told which cell.
@@ -136,7 +141,7 @@ class Reader:
 
     @cached_property
     def _marks_elsewhere(self) -> set[str]:
-        starts = [Spelling.of(self._typed(name, 20 * _PROBE).dropna()) for name in self.cells]
+        starts = [Spelling.of(self._typed(name, 20 * PROBE).dropna()) for name in self.cells]
         return {
             mark
             for start in starts

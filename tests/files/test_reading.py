@@ -322,3 +322,40 @@ def test_an_accent_far_down_is_never_garbled():
     assert read(text)["plan"].iloc[-1] == "Zürich"
     with pytest.raises(bs.DataError, match=r"Line 60002.*--encoding"):
         read(text.encode("cp1252"))
+
+
+@pytest.mark.parametrize("options", [{}, {"numbers": ["mean", "se"]}])
+@pytest.mark.parametrize("first", [CLEAN, "plan,mean,se\nA,1.5,0.5\nB,2.5,0.4\nC,3.5,0.2\n"])
+def test_neither_of_two_stacked_tables_is_chosen_unasked(first, options):
+    text = f"Men\n{first}\nWomen\n{CLEAN}"
+    with pytest.raises(bs.DataError, match=r"(another table|several tables).*--header-row 8"):
+        read(text, **options)
+    assert read(text, header_row=8).to_dict("list") == RIGHT
+    assert read(text, last_row=5).equals(read("Men\n" + first))
+
+
+def test_details_above_the_table_are_no_second_table():
+    assert read("Year,2007\nWave,3\n\n" + CLEAN).to_dict("list") == RIGHT
+
+
+def test_a_guessed_encoding_is_pointed_out():
+    assert "Read as" in read(SAVED_AS["Windows"]).attrs["notes"][0]
+    assert not read(SAVED_AS["UTF-16"]).attrs["notes"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp932"])
+def test_letters_and_quotes_survive_the_edges_of_blocks(encoding):
+    labels = ["東京都", "大阪府", "北海道"] * 80_000 + ["大阪\n府"]
+    text = pd.DataFrame({"plan": labels, "y": 1}).to_csv(index=False)
+    assert read(text.encode(encoding))["plan"].tolist() == labels
+
+
+def test_open_text_files():
+    assert bs.read_table(io.StringIO("\ufeff" + CLEAN)).to_dict("list") == RIGHT
+    with pytest.raises(bs.DataError, match="Give the file's path"):
+        bs.read_table(io.TextIOWrapper(io.BytesIO(SAVED_AS["Windows"]), "utf-8"))
+
+
+def test_a_negative_last_row_drops_nothing():
+    with pytest.raises(bs.DataError, match="from 1 to 3"):
+        read(SAVED_AS["Parquet"], last_row=-1)
