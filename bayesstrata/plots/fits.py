@@ -5,9 +5,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from bayesstrata.errors import unknown
+from bayesstrata.errors import DataError, unknown
 from bayesstrata.plots import regression, strata
 from bayesstrata.plots.style import SERIES, new_figure, shortened, styled
+from bayesstrata.priors import Fixed
 from bayesstrata.strata.fit import StrataFit
 
 _MOST_CHAIN_ROWS = 6
@@ -25,12 +26,19 @@ def kinds(fit: Any) -> dict[str, Callable[..., Figure]]:
     return found
 
 
-def plot(fit: Any, kind: str | None = None, **options: Any) -> Figure:
-    """One of `kinds(fit)`."""
+def drawer(fit: Any, kind: str | None) -> Callable[..., Figure]:
+    """The function that draws one of `kinds(fit)`."""
     offered = kinds(fit)
     if kind is not None and kind not in offered:
         raise unknown("plot", kind, offered)
-    return offered[kind or next(iter(offered))](fit, **options)
+    if kind == "tau" and isinstance(fit.model.tau_prior, Fixed):
+        raise DataError("tau is fixed, so it has no prior or posterior to plot.")
+    return offered[kind or next(iter(offered))]
+
+
+def plot(fit: Any, kind: str | None = None, **options: Any) -> Figure:
+    """One of `kinds(fit)`."""
+    return drawer(fit, kind)(fit, **options)
 
 
 @styled()

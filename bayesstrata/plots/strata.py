@@ -23,7 +23,6 @@ from bayesstrata.plots.style import (
     shortened,
     styled,
 )
-from bayesstrata.priors import Fixed
 from bayesstrata.strata.counts import Proportions
 from bayesstrata.strata.fit import StrataFit
 from bayesstrata.strata.marginals import Marginals
@@ -136,8 +135,6 @@ def _draws(axes: Axes, fit: Any, name: str, edges: np.ndarray, per_log: bool = F
 def tau(fit: Any) -> Figure:
     """The prior of tau against its posterior."""
     model, prior = fit.model, fit.model.tau_prior
-    if isinstance(prior, Fixed):
-        raise DataError("tau is fixed, so it has no prior or posterior to plot.")
     middle, wide = fit.summary("tau").iloc[0], fit.summary("tau", 0.99).iloc[0]
     # On a plain axis, a long tail or a second mode would squeeze the rest against 0.
     per_log = middle["upper"] > 12 * middle["median"] or middle["upper"] > 400 * middle["lower"]

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -28,7 +28,6 @@ INK = "#222222"
 MUTED = "#767676"  # reference lines and context
 FAINT = "#E8E8E8"  # grids, bands and empty cells
 SERIES = (POSTERIOR, DIRECT, ACCENT, PRIOR, "#E69F00", "#56B4E9", INK, MUTED)
-MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")  # so that no series relies on colour alone
 
 # matplotlib's own font has no Chinese, Japanese, Korean or Indic letters; these fill the gaps.
 _WIDER_FONTS = ["Noto Sans CJK JP", "WenQuanYi Micro Hei", "Droid Sans Fallback", "FreeSans"]
@@ -40,7 +39,8 @@ _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
-    "axes.formatter.useoffset": False,
+    "axes.formatter.useoffset": True,
+    "axes.formatter.offset_threshold": 5,  # only for as many shared digits as in 1,000,016
     "font.size": 10,
     "text.color": INK,
     "figure.facecolor": "white",
@@ -98,7 +98,31 @@ class Plot(Figure):
 
 def new_figure(width: float = 7.0, height: float = 4.0) -> Figure:
     """An empty figure, sized in inches. Add axes with `figure.subplots()`."""
-    return Plot(figsize=(width, height), dpi=110, layout="constrained")
+    figure = Plot(figsize=(width, height), dpi=110, layout="constrained")
+    figure.add_axobserver(_space_numbers)
+    return figure
+
+
+class _SpacedNumbers(ScalarFormatter):
+    """Leaves out labels that would overlap. matplotlib allows about five digits for each."""
+
+    def format_ticks(self, values: Any) -> list[str]:
+        labels = super().format_ticks(values)
+        if len(values) < 2 or not isinstance(self.axis, Axis):
+            return labels
+        axes = self.axis.axes
+        points = 72 * axes.bbox.width / axes.figure.dpi
+        room = points * abs((values[1] - values[0]) / np.ptp(self.axis.get_view_interval()))
+        needed = 0.64 * mpl.rcParams["font.size"] * (max(map(len, labels)) + 0.5)
+        step = math.ceil(needed / room) if room > 0 else 1
+        middle = len(labels) // 2
+        return [label if (i - middle) % step == 0 else "" for i, label in enumerate(labels)]
+
+
+def _space_numbers(figure: Figure) -> None:
+    for axes in figure.axes:
+        if type(axes.xaxis.get_major_formatter()) is ScalarFormatter:
+            axes.xaxis.set_major_formatter(_SpacedNumbers())
 
 
 def shortened(label: object, most: int = 32) -> str:

@@ -1,7 +1,9 @@
 import io
+from itertools import pairwise
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
+import pytest
 
 from bayesstrata.plots import style
 
@@ -42,3 +44,15 @@ def test_a_log_axis_gets_plain_labels():
     axes.set(xscale="log", xlim=(0.1, 10))
     style.plain_log_ticks(axes.xaxis)
     assert {"0.2", "1", "5"} <= {tick.get_text() for tick in axes.get_xticklabels()}
+
+
+@pytest.mark.parametrize("centre", [0, 1e5, 1e9, -1e12])
+def test_long_numbers_do_not_overlap(centre):
+    with style.styled():
+        figure = style.new_figure()
+        for axes in figure.subplots(1, 2):
+            axes.set_xlim(centre - 4, centre + 4)
+    figure.savefig(io.BytesIO(), format="png")
+    boxes = [label.get_window_extent() for label in axes.get_xticklabels() if label.get_text()]
+    assert len(boxes) >= 2
+    assert all(left.x1 < right.x0 for left, right in pairwise(boxes))
