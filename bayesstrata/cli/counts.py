@@ -6,6 +6,7 @@ from typing import Any
 from bayesstrata.cli import common, questions
 from bayesstrata.cli.common import Role
 from bayesstrata.cli.sampling import add_sampler_options
+from bayesstrata.cli.strata_input import MODELS
 from bayesstrata.errors import DataError
 
 
@@ -26,7 +27,6 @@ ROLES = [
     common.LABEL,
     common.COVARIATES,
 ]
-NORMAL_MODELS = {"anchored": "Anchored", "1": "Model1", "2": "Model2"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -49,7 +49,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="let theta be related to the weights (default: for 6 or more weighted strata)",
     )
     add = parser.add_argument_group("log odds ratios in a normal model").add_argument
-    add("--normal", choices=NORMAL_MODELS, help="this model, in place of the exact likelihood")
+    normal = [name for name in MODELS if name != "general"]
+    add("--normal", choices=normal, help="this model, in place of the exact likelihood")
     add("--correction", metavar="C", type=float, help="added to a table with a zero (default 0.5)")
     add("--double-zero", choices=["correct", "unsampled"], help="the rule (default: correct)")
     add("--method", choices=["mcmc", "exact"], help="NUTS (default) or quadrature")
@@ -89,6 +90,6 @@ def _read_model(args: Namespace) -> Any:
     priors = {name: getattr(args, name) for name in ("tau", "mu") if getattr(args, name)}
     if args.normal:
         strata = counts.log_odds_ratios(frame=frame, **given, **rule)
-        return getattr(models, NORMAL_MODELS[args.normal])(strata, **priors)
+        return getattr(models, MODELS[args.normal])(strata, **priors)
     kind = counts.OddsRatios if has_controls else counts.Proportions
     return kind.from_frame(frame, **given, **priors, anchored=args.anchored)

@@ -59,15 +59,12 @@ def comma_list(text: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def add_input_options(
-    parser: ArgumentParser, roles: Sequence[Role], *, optional: bool = False
-) -> None:
+def add_input_options(parser: ArgumentParser, roles: Sequence[Role]) -> None:
     """Add FILE, a flag for each role, and the options that settle how the file is read."""
     parser.add_argument(
         "file",
         metavar="FILE",
         type=Path,
-        nargs="?" if optional else None,
         help="a CSV, TSV, Excel, Parquet or Stata file, or - for standard input",
     )
     add = parser.add_argument_group("columns").add_argument
@@ -104,6 +101,9 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
         last_row=args.last_row,
     )
     columns = _resolve(args, roles, table.names)
+    if LABEL in roles and args.label is None and not columns["label"]:
+        taken = [name for names in columns.values() for name in _each(names)]
+        columns["label"] = None if table.names[0] in taken else table.row_names
     frame = table.to_frame(
         labels=[name for role in roles if role.text for name in _each(columns[role.name])],
         numbers=[name for role in roles if not role.text for name in _each(columns[role.name])],

@@ -25,13 +25,11 @@ def say(message: str) -> None:
     print("".join(shown), file=sys.stderr)
 
 
-def add_output_options(
-    parser: ArgumentParser, *, plot: bool = True, report: bool = False, save: bool = False
-) -> None:
-    """Add --json and --tables, and those of --plot, --report and --save that are asked for."""
+def add_output_options(parser: ArgumentParser, *, report: bool = False, save: bool = False) -> None:
+    """Add --json, --tables and --plot, and those of --report and --save that are asked for."""
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print one JSON object in place of text")
-    offered = {"tables": True, "plot": plot, "report": report, "save": save}
+    offered = {"tables": True, "plot": True, "report": report, "save": save}
     for name, (suffixes, purpose) in _FILES.items():
         if offered[name]:
             metavar = "OUT" + "|".join(suffix for suffix in suffixes if suffix != ".htm")

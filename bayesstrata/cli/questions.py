@@ -1,6 +1,6 @@
 """Further questions to ask of a strata fit, and the fit printed with its answers."""
 
-import sys
+import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -76,32 +76,53 @@ class Answered:
 
 
 def fit_and_answer(model: Any, args: Namespace, **options: Any) -> int:
-    """Fit by --method, having first refused the questions that name no stratum."""
-    from bayesstrata.strata.matrices import chosen
-
-    for labels in [args.subset or [], *(args.contrast or [])]:
-        chosen(labels, model.strata.keys)
+    """Fit by --method. A question that cannot be answered is refused before any sampling."""
     settings = sampler_settings(args) | options
     if args.method != "exact":
+        rehearsal = _without_sampling(model)
+        _check_options(rehearsal, args)
+        list(_answers(rehearsal, args))
         return answer(model.sample(**settings), args)
     if set(settings) - {"seed"}:
         raise DataError("--method exact runs no sampler. Leave out the sampler's options.")
     return answer(model.exact(**settings), args)
 
 
-def answer(fit: Any, args: Namespace) -> int:
-    """Emit the fit with the answers that were asked for, and give the exit status."""
-    has_strata = hasattr(fit.model, "strata")
-    if not has_strata and any(getattr(args, name) not in (None, False) for name in _QUESTIONS):
-        raise DataError("Those questions are for a fit of strata. This fit is a regression.")
+def _without_sampling(model: Any) -> Any:
+    """A fit with two draws of zeros, which refuses whatever the real fit would refuse."""
+    import numpy as np
+    import xarray as xr
+
+    from bayesstrata.strata.counts.fit import CountsFit
+    from bayesstrata.strata.fit import StrataFit
+
+    sizes = {"theta_s": 1, "tau": 1, "mu": len(model.coefficients), "theta": len(model.strata)}
+    draws = {n: (["chain", "draw", f"{n}_row"], np.zeros((1, 2, k))) for n, k in sizes.items()}
+    tree = xr.DataTree.from_dict({"posterior": xr.Dataset(draws, attrs={"seed": 0})})
+    return (StrataFit if hasattr(model, "exact") else CountsFit)(model, tree)
+
+
+def _check_options(fit: Any, args: Namespace) -> None:
+    given = [
+        n for n in _QUESTIONS if (value := getattr(args, n)) is not None and value is not False
+    ]
+    if given and not hasattr(fit.model, "strata"):
+        flag = given[0].replace("_", "-")
+        raise DataError(f"--{flag} is for a fit of strata. This fit is a regression.")
     if args.report and not hasattr(fit, "report"):
         raise DataError("A report needs a posterior. Fit the regression by MCMC.")
-    answers = {}
-    try:
-        answers = dict(_answers(fit, args))
-    finally:  # a question that cannot be answered must not cost the fit
-        if getattr(fit, "mcmc", None) is not None or not sys.exception():
-            common.emit(Answered(fit, answers, args.plot_kind), args)
+    if args.plot_kind and not args.plot:
+        raise DataError("--plot-kind needs a file to draw in. Add --plot OUT.png.")
+    if args.plot_kind:
+        from bayesstrata.plots.fits import drawer
+
+        drawer(fit, args.plot_kind)
+
+
+def answer(fit: Any, args: Namespace) -> int:
+    """Emit the fit with the answers that were asked for, and give the exit status."""
+    _check_options(fit, args)
+    common.emit(Answered(fit, dict(_answers(fit, args)), args.plot_kind), args)
     return 0 if getattr(fit, "passed", True) else common.FAILED_CHECKS
 
 
@@ -116,13 +137,15 @@ def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
         name: value for name in ("above", "below") if (value := getattr(args, name)) is not None
     }
     if ends:
+        if not ends.get("above", -math.inf) <= ends.get("below", math.inf):
+            raise DataError("Give --above a smaller number than --below.")
         chance = (asked["estimated_weights"] if estimated else fit).probability(**ends)
         event = " and ".join(f"{name} {value:g}" for name, value in ends.items())
         yield (
             "probability",
             Section(f"theta_s {event}", pd.DataFrame({**ends, "probability": chance}, ["theta_s"])),
         )
-    if args.subset:
+    if args.subset is not None:
         asked["subset"] = fit.average(strata=args.subset, estimated=estimated)
     if (weight := getattr(args, "values", {}).get("other_weights")) is not None:
         asked["other_weights"] = fit.average(weight, estimated=estimated)

@@ -45,12 +45,10 @@ _GENERAL_ROLES = [
 MODELS = {"anchored": "Anchored", "1": "Model1", "2": "Model2", "general": "GeneralModel"}
 
 
-def add_strata_options(
-    parser: ArgumentParser, extra: tuple[Role, ...] = (), *, optional: bool = False
-) -> None:
+def add_strata_options(parser: ArgumentParser, extra: tuple[Role, ...] = ()) -> None:
     """Add FILE, its columns (with any `extra` ones) and the kinds of stratum."""
     roles = [*ROLES, _UNIT_ROLES[0], *_GENERAL_ROLES, *extra]
-    common.add_input_options(parser, roles, optional=optional)
+    common.add_input_options(parser, roles)
     add = parser.add_argument_group("strata").add_argument
     labels: dict[str, Any] = {"metavar": "A,B", "type": common.comma_list, "action": "extend"}
     add("--unsampled", default=[], help="strata with a weight but no estimate", **labels)
@@ -102,7 +100,7 @@ def _read_units(args: Namespace, declared: dict[str, Any], others: list[Role]) -
     frame, columns = common.read_input(args, _UNIT_ROLES)
     population = columns["weight"]
     if args.population:
-        sizes = _by_label(args.population, args)
+        sizes = _by_label(args.population, _read(args.population, args), args)
         named = [name for name in sizes if folded(name) in map(folded, _UNIT_ROLES[2].conventional)]
         if len(named or sizes.columns) != 1:
             raise DataError(
@@ -117,22 +115,27 @@ def _read_matrix(path: Path, args: Namespace) -> "pd.DataFrame":
     """The header holds the labels. A first column of row labels is optional."""
     table = _read(path, args)
     is_labelled = table.shape[1] != len(table)
-    return _by_label(path, args) if is_labelled else table.reset_index(drop=True)
+    return _by_label(path, table, args) if is_labelled else table.reset_index(drop=True)
 
 
-def _by_label(path: Path, args: Namespace) -> "pd.DataFrame":
-    """A table indexed by its labels as typed: the first column of text, or else the first."""
-    table = _read(path, args)
+def _by_label(path: Path, table: "pd.DataFrame", args: Namespace) -> "pd.DataFrame":
+    """The table read again, by its labels as typed: the first column of text, or else the first."""
     label = next(iter(table.select_dtypes("str")), table.columns[0])
-    return _read(path, args, labels=label).set_index(label)
+    return _read(path, args, label).set_index(label)
 
 
-def _read(path: Path, args: Namespace, **columns: Any) -> "pd.DataFrame":
-    from bayesstrata.files import read_table
+def _read(path: Path, args: Namespace, label: str | None = None) -> "pd.DataFrame":
+    """A second file. Its notes are shown on the first reading, which names no label."""
+    from bayesstrata.files.reading import read_table
 
-    return read_table(
-        path, decimal=args.decimal, encoding=args.encoding, total=args.total, **columns
-    )
+    options = {name: getattr(args, name) for name in ("decimal", "encoding", "total")}
+    try:
+        table = read_table(path, labels=label or (), **options)
+    except DataError as error:
+        raise DataError(f"In {path}: {error}") from None
+    for note in [] if label else table.attrs["notes"]:
+        common.say(f"note: {path}: {note}")
+    return table
 
 
 def build_model(args: Namespace, strata: "Strata") -> "NormalModel":

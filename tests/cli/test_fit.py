@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -175,6 +176,67 @@ def test_a_total_under_any_name_is_not_counted(rows, tmp_path, capsys):
     )
 
 
-def test_a_mistyped_label_is_refused_before_sampling(monkeypatch):
-    monkeypatch.delattr(bs.Anchored.__base__, "sample")
-    assert main([*MEDICAID, "--contrast", "1,3"]) == 2
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--contrast", "1,3"], "No stratum is labelled '3'"),
+        (["--contrast", "1,2,4"], "two labels"),
+        (["--subset", ""], "at least one stratum"),
+        (["--above", "2", "--below", "1"], "smaller"),
+        (["--weight", "", "--population-total"], "population sizes"),
+        (["--weight", "", "--estimated-weights"], "counts in a sample"),
+        (["--new-stratum", "age"], "NAME=NUMBER"),
+        (["--new-stratum", "age=3"], "covariates"),
+        (["--new-stratum", "--model", "2"], "weight"),
+        (["--plot-kind", "tau"], "--plot OUT"),
+        (["--plot-kind", "lines", "--plot", "out.png"], "no plot 'lines'"),
+        (["--plot-kind", "tau", "--plot", "out.png", "--tau", "1"], "fixed"),
+    ],
+)
+def test_a_bad_question_is_refused_before_sampling(options, message, monkeypatch, tmp_path, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(bs.Anchored.__base__, "sample", pytest.fail)
+    assert main([*MEDICAID, *options]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["fit", "counts"])
+@pytest.mark.parametrize("covariates", [[], ["--covariates", "x"]])
+def test_good_questions_reach_the_sampler(command, covariates, monkeypatch, tmp_path):
+    for kind in (bs.Anchored.__base__, bs.Proportions):
+        monkeypatch.setattr(kind, "sample", lambda *_: 1 / 0)
+    rows = "".join(f"{i},1,{i},20,{10 * i},{i % 3}\n" for i in range(1, 9))
+    (tmp_path / "in.csv").write_text(f"estimate,se,events,trials,size,x\n{rows}")
+    asked = ["--above", "0", "--subset", "1,2", "--contrast", "1,2", "--population-total"]
+    asked += ["--ranks", "--new-stratum", *["x=1"] * bool(covariates), *covariates]
+    for more in ([], ["--estimated-weights"]):
+        with pytest.raises(ZeroDivisionError):
+            main([command, str(tmp_path / "in.csv"), *asked, *more])
+
+
+def test_a_threshold_of_zero_is_no_question_for_a_regression(capsys):
+    saved = Path(__file__).parents[1] / "saved" / "format_1" / "regression.nc"
+    assert main(["show", str(saved), "--above", "0"]) == 2
+    assert "--above is for a fit of strata" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"), [("NSE", "NSE"), ("247", "247"), ("012", "123"), ("NNE", "123")]
+)
+def test_row_names_without_a_heading_are_the_labels(names, labels, tmp_path, capsys):
+    rows = "".join(f'"{name}",{i}.5,1\n' for i, name in enumerate(names))
+    (tmp_path / "in.csv").write_text(f'"","estimate","se"\n{rows}')
+    summary = as_json(capsys, ["fit", str(tmp_path / "in.csv"), "--method", "exact"])["summary"]
+    assert list(summary)[-3:] == [f"theta[{label}]" for label in labels]
+
+
+def test_a_second_files_notes_and_errors_name_it(tmp_path, capsys):
+    (tmp_path / "in.csv").write_text("stratum,estimate\na,1\nb,2\n")
+    argv = ["fit", str(tmp_path / "in.csv"), "--method", "exact", "--covariance"]
+    for text, status, message in [
+        ("Sigma\n,a,b\na,1,0\nb,0,1\n", 0, "Skipped"),
+        ("", 2, "The file"),
+    ]:
+        (tmp_path / "v.csv").write_text(text)
+        assert main([*argv, str(tmp_path / "v.csv")]) == status
+        assert capsys.readouterr().err.count(f"v.csv: {message}") == 1
