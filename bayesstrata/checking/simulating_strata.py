@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from scipy.special import expit
 
 from bayesstrata.arrays import Array
 from bayesstrata.priors import Flat, Normal
@@ -17,28 +17,21 @@ from bayesstrata.strata.draws import posterior_group
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.reduction import transform
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 type Model = NormalModel | CountsModel
 
 
 def without_prior(model: Model) -> dict[str, str]:
     """The parameters whose priors are improper, and so cannot be drawn from."""
     priors = model.priors()
-    is_improper = {"mu": isinstance(_mu_prior(model), Flat), "tau": not model.tau_prior.proper}
+    is_improper = {"mu": isinstance(model.mu_prior, Flat), "tau": not model.tau_prior.proper}
     return {name: priors[name] for name in is_improper if is_improper[name]}
-
-
-def _mu_prior(model: Model) -> Any:
-    return model.mu if isinstance(model, NormalModel) else model.mu_prior
 
 
 def draw_prior(
     model: Model, size: int, rng: np.random.Generator, held: Mapping[str, Any]
 ) -> xr.Dataset:
     """Draws named as in the posterior. The parameters in `held` stay at those values."""
-    (n, p), mu_prior = model.design.shape, _mu_prior(model)
+    (n, p), mu_prior = model.design.shape, model.mu_prior
     tau = (
         np.full(size, held["tau"]) if "tau" in held else model.tau_prior.quantile(rng.random(size))
     )
@@ -51,7 +44,7 @@ def draw_prior(
     if isinstance(model, NormalModel):
         theta += model.delta_mean + transform(model.reduction.back, delta)
     else:
-        theta = expit(theta + delta) if isinstance(model.likelihood, Binomial) else theta + delta
+        theta = model.inverse_link(theta + delta)
     draws = {"mu": mu, "tau": tau, "theta": theta, "beta": beta}
     return posterior_group(model, draws, chains=1)  # type: ignore[arg-type]
 
@@ -60,7 +53,7 @@ def replicate(model: Model, parameters: xr.Dataset, rng: np.random.Generator) ->
     """New estimates, or counts of events, for the same strata. Unsampled ones have none."""
     theta, strata = parameters["theta"], model.strata
     if isinstance(model, CountsModel):
-        y = model.replicate(xr.DataTree.from_dict({"posterior": parameters}), rng)
+        y = model.likelihood.draw(model.link(theta.to_numpy()), rng)
         return theta.copy(data=y).rename("y")
     noise = rng.standard_normal(theta.shape)
     if strata.covariance is None:
@@ -87,7 +80,7 @@ def with_estimates(model: NormalModel, estimates: Array) -> NormalModel:
     return replace(model, strata=strata, tau=model.tau_prior)
 
 
-def own_estimates(model: Model, y: Array) -> "tuple[Array, pd.Index, str]":
+def own_estimates(model: Model, y: Array) -> tuple[Array, pd.Index, str]:
     """Data or replicates on the scale of theta, with the strata that have one, and its name."""
     used = _used(model)
     if isinstance(model, NormalModel):

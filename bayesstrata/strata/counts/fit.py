@@ -13,6 +13,7 @@ from bayesstrata.priors import Fixed, Normal
 from bayesstrata.quantities import Quantities
 from bayesstrata.results import COLUMNS
 from bayesstrata.strata.counts.likelihoods import Hypergeometric
+from bayesstrata.strata.kernel import blocks
 from bayesstrata.strata.questions import NEW_STRATUM, StrataQuestions
 from bayesstrata.validation import Validation
 
@@ -48,9 +49,8 @@ class CountsFit(StrataQuestions):
         model, found = self.model, {}
         if isinstance(model.mu_prior, Normal):
             mean, sd = model.mu_prior.arrays(len(model.coefficients))
-            found["mu"] = -0.5 * (((np.moveaxis(self.values("mu"), 0, -1) - mean) / sd) ** 2).sum(
-                -1
-            )
+            scores = (np.moveaxis(self.values("mu"), 0, -1) - mean) / sd
+            found["mu"] = -0.5 * np.vecdot(scores, scores)
         if not isinstance(model.tau_prior, Fixed):
             found["tau"] = model.tau_prior.logpdf(self.values("tau")[0])
         if model.anchor is not None:
@@ -59,8 +59,11 @@ class CountsFit(StrataQuestions):
 
     def log_likelihood(self) -> Array:
         """log p(events_i | theta_i), shaped (chain, draw, stratum)."""
-        theta = self.idata["posterior"]["theta"].to_numpy()
-        return self.model.likelihood.evaluate(self.model.link(theta))[0]
+        model, theta = self.model, self._theta_draws()
+        values = np.empty(theta.shape)
+        for at in blocks(*theta.shape):
+            values[at] = model.likelihood.evaluate(model.link(theta[at]))[0]
+        return values.reshape(self.idata["posterior"]["theta"].shape)
 
     def notes(self) -> list[str]:
         notes, theta_s, direct = [], self.summary("theta_s").iloc[0], self.direct()

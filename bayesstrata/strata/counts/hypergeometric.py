@@ -85,3 +85,23 @@ def evaluate(eta: Array, y: Array, n1: Array, n0: Array, m: Array) -> Array:
     for i in range(len(eta)):
         values[0, i], values[1, i], values[2, i] = one_table(eta[i], y[i], n1[i], n0[i], m[i])
     return values
+
+
+@numba.njit(cache=True)
+def draw(eta: Array, n1: Array, n0: Array, m: Array, rng: np.random.Generator) -> Array:
+    """An x for each table, by Devroye's (1987) rejection method for log-concave distributions."""
+    draws = np.full(len(eta), np.nan)
+    for i in np.flatnonzero(~np.isnan(eta)):
+        margins, log_odds = (n1[i], n0[i], m[i]), min(max(eta[i], -200.0), 200.0)
+        mode = _mode(math.exp(log_odds), *margins)
+        peak, ways = math.exp(one_table(log_odds, mode, *margins)[0]), _log_ways(mode, *margins)
+        flat = 1 + peak / 2  # how far the envelope is level, in units of 1 / peak
+        while True:
+            is_level = rng.random() * (1 + flat) < flat
+            reach = flat * rng.random() if is_level else flat + rng.standard_exponential()
+            draws[i] = x = mode + np.rint(reach / peak) * (1 if rng.random() < 0.5 else -1)
+            if max(m[i] - n0[i], 0.0) <= x <= min(n1[i], m[i]):
+                log_ratio = _log_ways(x, *margins) - ways + (x - mode) * log_odds
+                if min(flat - reach, 0.0) - rng.standard_exponential() <= log_ratio:
+                    break
+    return draws

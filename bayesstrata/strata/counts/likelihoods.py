@@ -69,14 +69,11 @@ class Hypergeometric:
 
     def draw(self, eta: Array, rng: np.random.Generator) -> Array:
         """New counts of events among the treated."""
-        from scipy.stats import nchypergeom_fisher
+        from bayesstrata.strata.counts import hypergeometric
 
-        fewest, most = self.bounds
-        free, y = fewest < most, np.broadcast_to(fewest, eta.shape).copy()
-        total, n1, m = (each[free].astype(int) for each in (self.n1 + self.n0, self.n1, self.m))
-        odds_ratio = np.exp(eta[..., free].clip(-50, 50))
-        y[..., free] = nchypergeom_fisher.rvs(total, n1, m, odds_ratio, random_state=rng)
-        return y
+        arrays = np.broadcast_arrays(eta, self.n1, self.n0, self.m)
+        eta, n1, n0, m = (each.astype(float).ravel() for each in arrays)
+        return hypergeometric.draw(eta, n1, n0, m, rng).reshape(arrays[0].shape)
 
     def rough_estimate(self) -> Array:
         """The log odds ratio with half an event added to each cell."""

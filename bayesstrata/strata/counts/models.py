@@ -3,7 +3,7 @@
 import math
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,6 @@ from bayesstrata.strata.counts.fit import CountsFit
 from bayesstrata.strata.counts.likelihoods import Hypergeometric, Likelihood
 from bayesstrata.strata.data import Chosen, Strata
 from bayesstrata.strata.inputs import Mask
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _SLOPE_SD = 2.5  # of the default prior, for a change of one sd in the covariate
 _TARGET_ACCEPT = 0.95  # a zero count makes a steep wall, which longer steps run into
@@ -189,13 +186,6 @@ class CountsModel(Printable):
         from bayesstrata.strata.counts import mcmc
 
         return mcmc.build(self, form)
-
-    def replicate(self, idata: "xr.DataTree", rng: np.random.Generator) -> Array:
-        """Posterior predictive counts of `events`, shaped (chain, draw, stratum).
-
-        The trials stay as they were, and so does each 2 x 2 table's total of events.
-        """
-        return self.likelihood.draw(self.link(idata["posterior"]["theta"].to_numpy()), rng)
 
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""

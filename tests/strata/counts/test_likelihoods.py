@@ -88,3 +88,25 @@ def test_the_samplers_polynomials_equal_the_likelihood_in_and_out_of_range(kind)
         gaps.append(value - log_p)
         assert (np.abs(slope - score) * sd < 1e-4).all()
     assert np.abs(gaps - np.median(gaps, 0)).max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("n1", "n0", "m", "eta"),
+    [(20, 25, 9, -0.7), (1, 1, 1, 0), (3, 40, 41, 2), (9, 300, 5, -1), (3000, 4000, 2500, 0.3)],
+)
+def test_hypergeometric_draws_have_scipys_distribution(n1, n0, m, eta):
+    size, exact = 50_000, stats.nchypergeom_fisher(n1 + n0, n1, m, np.exp(eta))
+    tables = Hypergeometric(*floats(0, n1, n0, m))
+    draws = tables.draw(np.full((size, 1), eta), np.random.default_rng(0)).ravel().astype(int)
+    found, expected = np.bincount(draws, minlength=m + 1), size * exact.pmf(np.arange(m + 1))
+    assert not found[expected == 0].any()
+    assert (np.abs(found - expected) < 4 * np.sqrt(expected) + 2).all()
+
+
+def test_hypergeometric_draws_from_the_largest_tables_and_wildest_odds():
+    tables, rng = Hypergeometric(*floats(5e8, 2e9, 2e9, 1e9)), np.random.default_rng(0)
+    _, score, variance = tables.evaluate(np.array([0.3]))
+    z = (tables.draw(np.full((4000, 1), 0.3), rng) - (5e8 - score)) / np.sqrt(variance)
+    assert stats.kstest(z.ravel(), "norm").pvalue > 0.001
+    wild = tables.draw(np.array([[np.inf], [-1e6], [np.nan]]), rng).ravel()
+    np.testing.assert_array_equal(wild, [1e9, 0, np.nan])

@@ -117,12 +117,17 @@ def test_the_fit_says_what_it_is(odds_fit):
     )
 
 
+def replicates(fit):
+    checks = bs.predictive(fit, seed=0, draws=fit.values("tau").size)
+    return checks.idata["posterior_predictive"]["y"].to_numpy()
+
+
 def test_replicates_follow_the_draws(odds_fit):
     fit = bs.Proportions([0, 3, 12], [15, 20, 40]).sample(seed=1)
-    y = fit.model.replicate(fit.idata, np.random.default_rng(0))
+    y = replicates(fit)
     gap = (y - [15, 20, 40] * fit.idata["posterior"]["theta"].to_numpy()).reshape(-1, 3)
     assert (np.abs(gap.mean(0)) < 4 * gap.std(0) / np.sqrt(len(gap))).all()
-    y = odds_fit.model.replicate(odds_fit.idata, np.random.default_rng(0))
+    y = replicates(odds_fit)
     assert y.shape == (4, RUN["draws"], 4)
     assert (y.max((0, 1)) <= [12, 3, 0, 16]).all()
 
