@@ -79,7 +79,7 @@ class Question(NamedTuple):
 
 def question(model: NormalModel, name: str, above: float, below: float) -> Question:
     """Check a user's choice of one row of the summary, and of limits for it."""
-    variable = name.partition("[")[0]
+    variable = str(name).partition("[")[0]
     if variable not in VARIABLES:
         raise unknown("variable", name, VARIABLES)
     if name not in (known := labels(model, variable)):

@@ -99,14 +99,14 @@ def sensitivity(
 
 def read_choices(model: NormalModel, priors: Mapping[str, Any] | None) -> dict[str, Choice]:
     """The priors that a user's set stands for, or the default set."""
-    choices = {}
+    choices, variances, unit = {}, model.reduction.kernel.v, model.tau_unit
     for name, given in (_default_set(model) if priors is None else priors).items():
         with in_the_prior(name):
             given, tau = by_parameter(given, Choice._fields), model.tau_prior
             if "tau" in given:
-                tau = as_scale_prior(given["tau"], "tau")
-                tau = tau.for_variances(model.reduction.kernel.v, model.tau_unit)
-            choices[name] = Choice(tau, as_location_prior(given.get("mu", model.mu), "mu"))
+                tau = as_scale_prior(given["tau"], "tau").for_variances(variances, unit)
+            mu = as_location_prior(given["mu"], "mu") if "mu" in given else model.mu_prior
+            choices[name] = Choice(tau, mu)
     return choices
 
 

@@ -1,6 +1,6 @@
 """The ways to write a set of priors, whatever the model."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -18,7 +18,7 @@ def named(priors: Any) -> dict[str, Any]:
     if isinstance(priors, Mapping):
         pairs = [(str(name), prior) for name, prior in priors.items()]
     else:
-        several = isinstance(priors, list | tuple | np.ndarray)
+        several = isinstance(priors, Iterable) and not isinstance(priors, str)
         pairs = [(_name(prior), prior) for prior in (priors if several else [priors])]
     if not pairs:
         raise DataError("Give at least one prior, or leave priors out for the default set.")

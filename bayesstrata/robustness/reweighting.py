@@ -29,6 +29,7 @@ from bayesstrata.strata.kernel import blocks
 # Means could bear the usual 0.7, but the table also has sds and the ends of intervals.
 LARGEST_K = 0.5
 _MOST_ROWS = 200  # power-scaling leaves out a longer variable unless it is named
+_ROUNDING = 1e-9  # in a log density
 _SETTINGS = ("draws", "chains", "tune", "target_accept")
 
 
@@ -105,8 +106,8 @@ def importance_weights(fit: Any, variant: Any) -> Weights:
     if possible.sum() < SMALLEST_ESS:
         return Weights(None)
     k, kept = math.nan, log_ratio[possible]
-    # Between two uniform priors the ratio is constant, and has no tail to smooth.
-    if np.ptp(kept) > 1e-9:
+    # A ratio that is level at its top, as between two uniform priors, has no tail to smooth.
+    if np.sum(kept > kept.max() - _ROUNDING) < math.floor(3 * math.sqrt(kept.size)):
         with np.errstate(all="ignore"):
             # ArviZ expects log likelihoods to leave out, and so negates them.
             log_ratio[possible], k = array_stats.psislw(kept.max() - kept)
@@ -124,7 +125,7 @@ def power_scaling(fit: Any, names: Sequence[str] | None) -> PowerScaling:
     """
     from arviz_stats.base import array_stats
 
-    scaled = [name for name, density in fit.log_prior().items() if np.ptp(density) > 0]
+    scaled = [name for name, density in fit.log_prior().items() if np.ptp(density) > _ROUNDING]
     notes = [f"From the draws. The top-level priors were scaled: {', '.join(scaled) or 'none'}."]
     if names is None:
         long = [name for name in fit.names[1:] if len(fit.labels(name)) > _MOST_ROWS]
@@ -140,12 +141,21 @@ def power_scaling(fit: Any, names: Sequence[str] | None) -> PowerScaling:
     varies = np.ptp(draws, axis=(1, 2)) > 0
     densities = {"prior": _log_prior(fit), "likelihood": fit.log_likelihood().sum(-1)}
     for part, density in densities.items():
-        if np.ptp(density) > 0 and varies.any():
+        if np.ptp(density) > _ROUNDING and varies.any():
             moving = draws[varies]
-            log_weights = (array_stats.power_scale_lw(density, a, axis=[0, 1]) for a in ALPHAS)
-            lower, upper = (np.broadcast_to(softmax(each), moving.shape) for each in log_weights)
+            lower, upper = (np.broadcast_to(_tempering(density, a), moving.shape) for a in ALPHAS)
             table.loc[varies, part] = array_stats.power_scale_sense(moving, lower, upper, *ALPHAS)
     return PowerScaling(table, notes)
+
+
+def _tempering(log_density: Array, alpha: float) -> Array:
+    """Weights that raise a density to a power, Pareto-smoothed if they have a tail."""
+    from arviz_stats.base import array_stats
+
+    try:
+        return softmax(array_stats.power_scale_lw(log_density, alpha, axis=[0, 1]))
+    except ValueError:  # ArviZ refuses a tail whose values are all the same
+        return softmax((alpha - 1) * log_density)
 
 
 def _log_prior(fit: Any) -> Array:
@@ -207,8 +217,7 @@ class _Rows:
             if isinstance(source, Weights) and (weights := source.values) is not None:
                 parts = (describe_weighted(draws[at], weights, p) for at in blocks(*draws.shape))
                 return np.concatenate(list(parts))
-            return (source.summaries[variable] if isinstance(source, Refit) else own)[
-                :, : 2 + len(p)
-            ]
+            summary = source.summaries[variable] if isinstance(source, Refit) else own
+            return summary[:, : 2 + len(p)]
 
         return np.stack([row(source) for source in self.sources])

@@ -161,7 +161,7 @@ class Sensitivity(Printable):
         return sensitivity(self, rows[:FEW_ROWS])
 
     def _find(self, name: str) -> tuple[str, slice]:
-        variable = name.partition("[")[0]
+        variable = str(name).partition("[")[0]
         if variable not in self.variables:
             raise unknown("variable", name, self.variables)
         if name == variable:

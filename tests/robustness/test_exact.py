@@ -203,3 +203,10 @@ def test_many_strata_solved_together_match_fresh_fits(kind):
     for name, prior in priors.items():
         fresh = kind(strata, prior).exact().summary("theta")
         assert (table.loc[str(name)] - fresh).abs().max(axis=1).le(1e-6 * fresh["sd"] + 1e-14).all()
+
+
+def test_any_iterable_is_a_set_of_priors():
+    model = bs.Model1(bs.Strata([3, 5, 9], [1, 1, 2]))
+    want = bs.sensitivity(model, [0, 1, 2]).table
+    for priors in range(3), (tau for tau in range(3)):
+        assert bs.sensitivity(model, priors).table.equals(want)

@@ -7,6 +7,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesstrata as bs
+from bayesstrata.robustness import reweighting
 from bayesstrata.robustness.reweighting import describe_weighted
 
 pytestmark = pytest.mark.mcmc
@@ -158,3 +159,31 @@ def test_power_scaling_flags_a_regression_prior_in_conflict(regression):
     assert bs.power_scaling(regression, "sd").table.loc["sd[Days]", "diagnosis"] == "fine"
     narrow = replace(regression.model, sd={"Days": "half-t(30, 1)"}).sample(seed=1)
     assert "conflict" in bs.power_scaling(narrow, "sd").table.loc["sd[Days]", "diagnosis"]
+
+
+@pytest.fixture(scope="module")
+def under_flat_priors():
+    model = bs.Proportions([1, 3, 12, 7, 21], [15, 20, 40, 35, 60], tau="uniform(0, 3)", mu="flat")
+    return model.sample(seed=1)
+
+
+def test_flat_priors_have_nothing_to_scale(under_flat_priors):
+    result = bs.power_scaling(under_flat_priors)
+    assert not result.table["prior"].any()
+    assert result.table["likelihood"].all()
+    assert "scaled: none" in result.notes[0]
+
+
+def test_a_prior_with_a_level_top_is_reweighted(under_flat_priors):
+    prior = stats.trapezoid(0.05, 0.6, 0, 3)
+    result = bs.sensitivity(under_flat_priors, {"level": prior})
+    tau = under_flat_priors.values("tau").ravel()
+    assert result.priors["method"].item() == "reweighted"
+    expected = np.average(tau, weights=prior.pdf(tau))
+    assert result.summary("tau")["mean"].item() == pytest.approx(expected)
+
+
+def test_tempering_a_density_with_a_level_top():
+    density = np.minimum(np.random.default_rng(0).normal(size=(4, 1000)), 0)
+    expected = np.exp(0.01 * density)
+    assert reweighting._tempering(density, 1.01) == pytest.approx(expected / expected.sum())
