@@ -1,6 +1,6 @@
 """From a row for each respondent to a mean and standard error for each stratum."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,9 +39,13 @@ def summarise(
 
     place, n = stratum_at(table.index), table["n"].to_numpy()
     is_census = chosen(census, Keys(table.index))
+    remedy = "Remove its rows, or do not declare it unsampled."
+    has_rows = chosen(unsampled, Keys(table.index)) & (n > 0)
+    refuse(has_rows, place, "An unsampled stratum has respondents", remedy)
     unobserved = np.where(is_census, 0.0, 1.0)
     if population is not None:
         N = table["population"].to_numpy()
+        refuse(N <= 0, place, "The population size is not positive", "Leave the stratum out.")
         refuse(n > N, place, "There are more rows than people", "Give population sizes as counts.")
         remedy = "Declare it a census, or correct its population size."
         refuse((n == N) & ~is_census, place, "The whole population was observed", remedy)
@@ -88,11 +92,11 @@ def _merge(parts: pd.DataFrame) -> pd.DataFrame:
 
 def _join(table: pd.DataFrame, population: Any, unsampled: Sequence[Any]) -> pd.DataFrame:
     """Population sizes by label. Strata declared unsampled get a row with n = 0."""
-    if not isinstance(population, dict | pd.Series):
+    if not isinstance(population, Mapping | pd.Series):
         raise DataError(
             "Give the population sizes as a column's name, or a dict or Series by label."
         )
-    sizes = pd.Series(population)
+    sizes = population if isinstance(population, pd.Series) else pd.Series(dict(population))
     labels = columns.labels(sizes.index, "A population size's label", lambda at: f"entry {at + 1}")
     place = stratum_at(labels)
     refuse(labels.duplicated(), place, "The population size is given twice", "Give it once.")

@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,3 +71,15 @@ def test_missing_answers_and_changing_sizes_are_named():
         bs.Strata.from_units(ROWS.replace(2.0, np.nan), "age", "town", SIZES)
     with pytest.raises(bs.DataError, match="'size' is not constant in stratum 'b'"):
         bs.Strata.from_units(ROWS.assign(size=[9, 9, 9, 7, 8, 9]), "age", "town", "size")
+
+
+def test_population_sizes_and_unsampled_strata_are_checked_in_their_own_terms():
+    rows = pd.DataFrame({"y": [1, 2, 3, 5], "g": list("aabb")})
+    sizes = types.MappingProxyType({"a": 10, "b": 30})
+    assert bs.Strata.from_units(rows, "y", "g", sizes).weight.tolist() == pytest.approx(
+        [0.25, 0.75]
+    )
+    with pytest.raises(bs.DataError, match="unsampled stratum has respondents in stratum 'a'"):
+        bs.Strata.from_units(rows, "y", "g", sizes, unsampled=["a"])
+    with pytest.raises(bs.DataError, match="not positive in stratum 'c'"):
+        bs.Strata.from_units(rows, "y", "g", {**sizes, "c": 0}, unsampled=["c"])
