@@ -12,6 +12,7 @@ its posterior mean at that tau^2, and repeat. Since P Z = 0, only delta = tau^2 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,14 +39,14 @@ def is_indifferent(kernel: Kernel, a: Array) -> bool:
 class MeanSquaredError:
     """The MSE as a function of tau^2. What does not depend on theta is tabulated once."""
 
-    def __init__(self, kernel: Kernel, a: Array) -> None:
-        self.kernel, self.q = kernel, kernel.v * a
+    def __init__(self, kernel: Kernel, q: Array) -> None:
+        self.kernel, self.q = kernel, q
         self.grid = heterogeneity.scan_grid(kernel, 0.25)
-        fits_in_memory = len(self.grid) * len(a) < limits.STORED_VALUES / 10
+        fits_in_memory = len(self.grid) * len(q) < limits.STORED_VALUES / 10
         self.stored = list(self._tabulate()) if fits_in_memory else None
 
     def _tabulate(self) -> Iterator[tuple[Array, Array, Array]]:
-        for at in blocks(len(self.grid), self.kernel.Z.size):
+        for at in blocks(len(self.grid), self.q.size + self.kernel.Z.size):
             P = Projection(self.kernel, self.q, self.grid[at])
             PPq = P(P.Py)
             yield P.Py.T, PPq.T, self.grid[at] * np.vecdot(P.Py, PPq)
@@ -77,27 +78,56 @@ def minimum_mse(kernel: Kernel, a: Array) -> tuple[Array, NDArray[np.bool_]]:
     tau2, unsettled = np.zeros(len(kernel.y)), np.zeros(len(kernel.y), bool)
     if is_indifferent(kernel, a):
         return tau2, unsettled
-    mse = MeanSquaredError(kernel, a)
+    q = kernel.v * a
+    if len(kernel.y) >= 4 * len(a) and not heterogeneity.is_stiff(kernel):
+        kernel, q = _contrasts(kernel, q)
+    mse = MeanSquaredError(kernel, q)
     negligible = NEARLY_ZERO * heterogeneity.smallest_variance(kernel)
 
     def step(y: Array, tau2: Array) -> Array:
         return mse.minimum(tau2[:, None] * Projection(kernel, y, tau2).Py, tau2)
 
     active, current = np.arange(len(tau2)), mse.minimum(kernel.y)
-    cost = 2 * (kernel.Z.size + len(mse.grid))
+    before = np.full((2, len(tau2)), np.nan)
+    cost = 2 * (max(q.size, kernel.Z.size) + len(mse.grid))
     for steps_left in reversed(range(MOST_STEPS)):
         parts = blocks(len(active), cost, BATCH_BLOCK)
         new = np.concatenate([step(kernel.y[active[at]], current[at]) for at in parts])
         new[new <= negligible] = mse.grid[0]
         moving = np.abs(new - current) > TOLERANCE * new
         tau2[active[~moving]] = new[~moving]
-        active, current = active[moving], new[moving]
+        latest = np.array([current, new])[:, moving]
+        active, current, before = active[moving], _next(before[:, moving], latest), latest
         if not active.size:
             break
         if steps_left < LAST_STEPS:
             tau2[active] = np.maximum(tau2[active], current)
     unsettled[active] = True
     return unit**2 * np.where(tau2 > negligible, tau2, 0), unsettled
+
+
+def _contrasts(kernel: Kernel, q: Array) -> tuple[Kernel, Array]:
+    """The same problem in independent contrasts free of Z, where P is just 1 / (v + tau^2).
+
+    Finding them takes n^3 operations, which only a batch of data sets repays.
+    """
+    free = np.linalg.qr(kernel.Z, mode="complete").Q[:, kernel.Z.shape[1] :]
+    v, rotation = np.linalg.eigh(free.T * kernel.v @ free)
+    axes = free @ rotation
+    return replace(kernel, y=kernel.y @ axes, v=v, Z=np.empty((len(v), 0))), q @ axes
+
+
+def _next(before: Array, latest: Array) -> Array:
+    """Where to go on from two steps, each a row of starts and a row of ends.
+
+    Once the steps are small and shrinking fast, the rest form a geometric series, and are summed.
+    """
+    start, end = latest
+    with np.errstate(all="ignore"):
+        ratio = (end - before[1]) / (start - before[0])
+        is_closing_in = (np.abs(ratio) < 0.75) & (np.abs(start - before[0]) < 0.03 * end)
+        is_closing_in &= np.abs(end - start) < 0.01 * end
+        return np.where(is_closing_in, start + (end - start) / (1 - ratio), end)
 
 
 def best_shift(kernel: Kernel, a: Array) -> tuple[Array, float]:

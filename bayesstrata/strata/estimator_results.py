@@ -1,7 +1,7 @@
 """What the classical estimators and the homogeneity test return."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from bayesstrata.strata import adaptive, heterogeneity, marginals
 from bayesstrata.strata.data import Strata
 from bayesstrata.strata.existence import census_misfit
 from bayesstrata.strata.given import Given
+from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.procedures import FITTED, STANDARD, Classical
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Estimate(Printable):
     @property
     def I2(self) -> float:
         """100 tau^2 / (tau^2 + a typical sampling variance); NaN if tau^2 was not estimated."""
-        if self.method not in FITTED:
+        if self.method not in FITTED or self._is_indifferent:
             return math.nan
         typical = heterogeneity.typical_variance(self.estimator.model.reduction.kernel)
         return 100 * self.tau2 / (self.tau2 + typical) if self.tau2 else 0.0
@@ -90,9 +91,14 @@ class Estimate(Printable):
         model, tau2 = self.estimator.model, self.tau2
         if tau2 == math.inf and not model.strata.sampled.all():
             raise DataError("The direct estimate says nothing of unsampled strata. Use 'reml'.")
-        if tau2 == 0 and census_misfit(model.reduction.kernel)[0]:
-            tau2 = heterogeneity.floor(model.reduction.kernel)  # only the limit exists
+        if tau2 == 0 and not model.reduction.kernel.v.all():
+            return _pooled_with_a_census(model)
         return model.given(math.sqrt(tau2))
+
+    @property
+    def _is_indifferent(self) -> bool:
+        kernel, (a,) = self.estimator.model.reduction.kernel, self.estimator.theta_s.a
+        return self.method == "adaptive" and adaptive.is_indifferent(kernel, a)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -104,23 +110,19 @@ class Estimate(Printable):
         """The estimate and, where it comes from a model, mu and each stratum's theta."""
         if self.method in STANDARD:
             return {"estimate": self.table}
-        given, labels = (
-            self.given,
-            pd.Index(marginals.labels(self.estimator.model, "mu"), name="coefficient"),
-        )
+        given = self.given
+        labels = pd.Index(marginals.labels(given.model, "mu"), name="coefficient")
         mu = pd.DataFrame({"value": given.mu, "se": np.sqrt(given.mu_variance)}, labels)
         return {"estimate": self.table, "mu": mu, "strata": given.table}
 
     def cautions(self) -> list[str]:
         """What is unusual about this tau^2."""
-        estimator = self.estimator
         if not self.converged:
             return [
                 f"The adaptive rule had not settled after {adaptive.MOST_STEPS} steps, so tau^2 is "
                 f"the largest of its last {adaptive.LAST_STEPS} values."
             ]
-        kernel, (a,) = estimator.model.reduction.kernel, estimator.theta_s.a
-        if self.method == "adaptive" and adaptive.is_indifferent(kernel, a):
+        if self._is_indifferent:
             return ["Every tau has the same MSE with these weights, so tau^2 is reported as 0."]
         return []
 
@@ -156,10 +158,22 @@ class Estimate(Printable):
         title = f"Weighted average ({model}{100 * self.level:g}% interval)"
         tables = self.tables()
         headline = Section(title, tables.pop("estimate"), "\n".join(self.notes()))
-        titles = {"mu": f"Between strata (I2 = {number(self.I2, 10)}%)", "strata": "Strata"}
-        if self.method not in FITTED:
-            titles["mu"] = "Between strata"
+        I2 = "" if math.isnan(self.I2) else f" (I2 = {number(self.I2, 10)}%)"
+        titles = {"mu": f"Between strata{I2}", "strata": "Strata"}
         return [headline, *(Section(titles[name], table) for name, table in tables.items())]
+
+
+def _pooled_with_a_census(model: NormalModel) -> Given:
+    """The limit as tau falls to 0. Whatever is still shrinking at a tiny tau is 0 there."""
+    kernel = model.reduction.kernel
+    tiny = math.sqrt(heterogeneity.floor(kernel))
+    near, further = model.given(tiny if census_misfit(kernel)[0] else 0), model.given(2 * tiny)
+    limits: dict[str, Any] = {"tau": 0.0}
+    for name in "delta", "mu_variance", "delta_variance", "theta_variance", "theta_s_variance":
+        value = getattr(near, name)
+        limits[name] = value * (abs(value) > abs(getattr(further, name)) / 2) + 0.0
+    limits["delta"][np.abs(near.delta) < 1e-15 * np.abs(near.theta)] = 0
+    return replace(near, **limits)
 
 
 def scope_notes(strata: Strata) -> list[str]:

@@ -30,14 +30,15 @@ class Projection:
 
     def __init__(self, kernel: Kernel, y: Array, tau2: Array) -> None:
         self.Z, self.g = kernel.Z, 1 / (kernel.v + tau2[..., None])
-        self.gZ = self.g[..., None, :] * self.Z.T
-        self.cov, _ = balanced_inverse(self.gZ @ self.Z)
-        self.is_stiff = kernel.v.min() <= 1e-5 * kernel.v.max()
+        self.fits = 0 if not self.Z.size else 2 if is_stiff(kernel) else 1
+        if self.fits:
+            self.gZ = self.g[..., None, :] * self.Z.T
+            self.cov, _ = balanced_inverse(self.gZ @ self.Z)
         self.Py = self(y)
 
     def __call__(self, x: Array) -> Array:
         # A very precise stratum's residual is mostly rounding, which a second fit removes.
-        for _ in range(1 + self.is_stiff):
+        for _ in range(self.fits):
             x = x - fitted(self.Z, np.matvec(self.cov, np.vecdot(self.gZ, x[..., None, :])))
         return self.g * x
 
@@ -46,12 +47,23 @@ class Projection:
         """y'P y, as a sum of squares."""
         return np.vecdot(self.Py, self.Py / self.g)
 
-    def traces(self) -> tuple[Array, Array]:
-        """tr P and tr P^2."""
-        g, Z = self.g, self.Z
-        second, third = (self.cov @ ((g[..., None, :] ** k * Z.T) @ Z) for k in (2, 3))
-        squared = np.vecdot(g, g) + np.linalg.trace(second @ second - 2 * third)
-        return g.sum(-1) - np.linalg.trace(second), squared
+    def trace(self) -> Array:
+        """tr P."""
+        return self.g.sum(-1) - np.linalg.trace(self._weighted(2))
+
+    def trace_of_square(self) -> Array:
+        """tr P^2."""
+        second = self._weighted(2)
+        return np.vecdot(self.g, self.g) + np.linalg.trace(second @ second - 2 * self._weighted(3))
+
+    def _weighted(self, power: int) -> Array:
+        """(Z'G Z)^-1 Z'G^power Z."""
+        return self.cov @ (self.gZ * self.g[..., None, :] ** (power - 1) @ self.Z)
+
+
+def is_stiff(kernel: Kernel) -> bool:
+    """Whether some stratum is so much more precise than another that rounding needs care."""
+    return bool(kernel.v.min() <= 1e-5 * kernel.v.max())
 
 
 def standardised(kernel: Kernel) -> Kernel:
@@ -128,13 +140,17 @@ def iterated(kernel: Kernel, method: str) -> Array:
     unit, kernel = kernel.unit, standardised(kernel)
     y, df = kernel.y, degrees_of_freedom(kernel)
 
-    def derivatives(rows: Rows | slice, tau2: Array) -> tuple[Array, Array]:
-        P = Projection(kernel, y[rows], tau2)
-        squares = np.vecdot(P.Py, P.Py)
+    def slope(P: Projection) -> Array:
         if method == "pm":
-            return df - P.Q, squares
-        trace, squared = P.traces() if method == "reml" else (P.g.sum(-1), np.vecdot(P.g, P.g))
-        return trace - squares, 2 * np.vecdot(P.Py, P(P.Py)) - squared
+            return df - P.Q
+        return (P.trace() if method == "reml" else P.g.sum(-1)) - np.vecdot(P.Py, P.Py)
+
+    def derivatives(rows: Rows, tau2: Array) -> tuple[Array, Array]:
+        P = Projection(kernel, y[rows], tau2)
+        if method == "pm":
+            return slope(P), np.vecdot(P.Py, P.Py)
+        squared = P.trace_of_square() if method == "reml" else np.vecdot(P.g, P.g)
+        return slope(P), 2 * np.vecdot(P.Py, P(P.Py)) - squared
 
     def deviance(rows: Rows, tau2: Array) -> Array:
         given = condition(replace(kernel, y=y[rows]), tau2)
@@ -144,6 +160,6 @@ def iterated(kernel: Kernel, method: str) -> Array:
 
     grid = scan_grid(kernel, 0.5)
     parts = blocks(len(grid), y.size + kernel.Z.size, BATCH_BLOCK)
-    slopes = np.concatenate([derivatives(slice(None), grid[at, None])[0] for at in parts])
+    slopes = np.concatenate([slope(Projection(kernel, y, grid[at, None])) for at in parts])
     tau2 = global_minimum(grid, slopes.T, derivatives, deviance)
     return unit**2 * np.where(tau2 > NEARLY_ZERO * smallest_variance(kernel), tau2, 0)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from bayesstrata.strata.data import Strata
 from bayesstrata.strata.existence import census_misfit
 from bayesstrata.strata.kernel import Kernel, Targets, condition, moments
 from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2, NormalModel
+from bayesstrata.strata.subjects import model_of
 
 STANDARD = ("direct", "inverse_variance", "test_then_estimate")
 FITTED = ("adaptive", "dl", "pm", "ml", "reml")  # these estimate tau^2
@@ -170,12 +171,13 @@ class Catalogue:
         chosen = self.common_mean if method in STANDARD else self.model(model)
         return Classical(method, chosen, self.alpha)
 
-    def choose(self, chosen: Chosen) -> dict[str, Classical | NormalModel]:
+    def choose(self, chosen: Any) -> dict[str, Classical | NormalModel]:
         """Estimators by the names of their rows. A model stands for its posterior."""
         if isinstance(chosen, Mapping):
-            named = [(str(name), each) for name, each in chosen.items()]
+            named = [(str(name), model_of(each)) for name, each in chosen.items()]
         else:
-            items = [chosen] if isinstance(chosen, str | NormalModel) else chosen
+            is_several = isinstance(chosen, Iterable) and not isinstance(chosen, str)
+            items = map(model_of, chosen if is_several else [chosen])
             named = [(each.name if isinstance(each, NormalModel) else each, each) for each in items]
         names = pd.Index([name for name, _ in named])
         if names.empty:

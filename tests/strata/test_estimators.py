@@ -333,3 +333,42 @@ def test_the_table_names_own_models_and_explains_empty_rows():
 def test_bad_requests_are_refused(call, message):
     with pytest.raises(bs.DataError, match=message):
         call(plans())
+
+
+@pytest.mark.parametrize("y", [[1.1, 2.3, 6.7], [1.1, 1.1, 1.1]])
+def test_a_full_census_leaves_no_rounding_noise(y):
+    got = bs.estimate(bs.Strata(y, [0, 0, 0], [1, 1, 2], census=[1, 2, 3]))
+    assert got.tables()["mu"].loc["mu"].tolist() == [approx(np.mean(y)), 0]
+    assert got.given.delta == approx(y - np.mean(y) if np.ptp(y) else [0] * 3, rel=1e-9, abs=0)
+    assert "e-" not in str(got)
+
+
+def test_a_census_pins_only_the_coefficients_that_it_reaches():
+    strata = bs.Strata([10, 12, 15, 9], [0, 1, 2, 1], covariates=[0, 1e9, 2e9, -1e9], census=[1])
+    variances = bs.estimate(strata, "equal_effects").given.mu_variance
+    assert variances[1] == approx(1e-18 / 3, rel=1e-6, abs=0)
+    assert variances[0] < 1e-25
+
+
+def test_there_is_no_I2_when_tau_cannot_matter():
+    got = bs.estimate(bs.Strata([0, 50, 100], [1, 1, 1]))
+    assert math.isnan(got.I2)
+    assert "I2" not in str(got)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_adaptive_is_the_same_in_a_large_batch_and_without_its_shortcut(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    strata = random_strata(rng, n=6, covariates=seed % 2, correlated=seed // 2)
+    Y = rng.normal(size=(60, 6)) * np.geomspace(0.3, 10, 60)[:, None]
+    estimator = Catalogue(strata).classical("adaptive")
+    together = estimator(Y).tau2
+    monkeypatch.setattr(adaptive, "_next", lambda before, latest: latest[1])
+    assert together == approx([estimator(y[None]).tau2.item() for y in Y], rel=1e-6)
+    assert together.any()
+
+
+def test_a_fit_stands_for_its_model():
+    model = bs.Model2(plans())
+    table = bs.compare_estimators(model.strata, [model.exact(), "posterior_2"]).table
+    assert table.loc["Model 2"].tolist() == table.loc["posterior_2"].tolist()
