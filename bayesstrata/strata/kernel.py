@@ -12,6 +12,7 @@ tau, many data sets, or both. The last axis runs over strata, coefficients or ta
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from bayesstrata.arrays import Array
 
 _BLOCK = 2**14  # values in a working array; larger ones miss the cache and cost page faults
 BATCH_BLOCK = 2**17  # for many small data sets, where the cost of each call matters more
+_STRATA = 2**13  # summed at a time, for the same reason as _BLOCK
+_TINY = 1e-300  # some rows may say nothing of beta
 
 
 @dataclass(frozen=True)
@@ -86,31 +89,71 @@ class Moments(NamedTuple):
     slope: Array
 
 
+class _Rows(NamedTuple):
+    """Some rows of the regression of y on Z and x, with their weights g."""
+
+    g: Array
+    Z: Array
+    y: Array
+    x: Array | None
+
+
+class _Slope(NamedTuple):
+    """The least-squares beta in some rows, its precision, and the weighted squares left over."""
+
+    beta: Array
+    precision: Array
+    Q: Array
+
+
 def condition(kernel: Kernel, tau2: Array) -> Conditional:
     """Generalised least squares for gamma, and the likelihood of tau."""
-    Z, prior_Z = kernel.Z, kernel.prior_Z
-    total = kernel.v + tau2[..., None]
-    g = 1 / total
-    gZ = g[..., None, :] * Z.T
-    cov, log_det = balanced_inverse(gZ @ Z + prior_Z.T @ prior_Z)
+    v, Z, y, x = kernel.v, kernel.Z, kernel.y, kernel.x
+    parts = [
+        _Rows(1 / (v[at] + tau2[..., None]), Z[at], y[..., at], None if x is None else x[at])
+        for at in blocks(len(v), 1, _STRATA)
+    ]
+    if kernel.prior_y.size:
+        ones = np.ones(len(kernel.prior_y))
+        parts.append(_Rows(ones, kernel.prior_Z, kernel.prior_y, None if x is None else 0 * ones))
 
-    def regress(y: Array, prior_y: Array) -> tuple[Array, Array, Array]:
-        gamma = np.matvec(cov, np.vecdot(gZ, y[..., None, :]) + prior_y @ prior_Z)
-        return gamma, y - fitted(Z, gamma), prior_y - gamma @ prior_Z.T
-
-    gamma, r, prior_r = regress(kernel.y, kernel.prior_y)
-    if kernel.x is None:
-        gamma_x, beta, precision = np.zeros(cov.shape[:-1]), 0 * gamma[..., 0], 0 * tau2
-    else:
-        gamma_x, r_x, prior_r_x = regress(kernel.x, 0 * kernel.prior_y)
-        g_r_x = g * r_x
-        precision = np.vecdot(g_r_x, r_x) + np.vecdot(prior_r_x, prior_r_x)
-        beta = (np.vecdot(g_r_x, r) + np.vecdot(prior_r_x, prior_r)) / precision
-        r, prior_r = r - beta[..., None] * r_x, prior_r - beta[..., None] * prior_r_x
-    # Squaring the residuals themselves avoids the cancellation in sum g y^2 - (sum g y)^2 / sum g.
-    Q = np.vecdot(g * r, r) + np.vecdot(prior_r, prior_r)
-    log_likelihood = kernel.log_constant - 0.5 * (np.log(total).sum(-1) + log_det + Q)
+    sums = zip(*map(_sums, parts), strict=True)
+    log_g, ZgZ, Zgy, Zgx = (reduce(np.add, each) for each in sums)
+    cov, log_det = balanced_inverse(ZgZ)
+    gamma, gamma_x = np.matvec(cov, Zgy), np.matvec(cov, Zgx)
+    beta, precision, Q = reduce(_pool, (_slope(rows, gamma, gamma_x) for rows in parts))
+    log_likelihood = kernel.log_constant + 0.5 * (log_g - log_det - Q)
     return Conditional(tau2, gamma, cov, log_likelihood, Q, gamma_x, beta, precision)
+
+
+def _sums(rows: _Rows) -> tuple[Array, Array, Array, Array]:
+    """sum log g, Z'gZ, Z'gy and Z'gx."""
+    g, Z, y, x = rows
+    gZ = g[..., None, :] * Z.T
+    Zgx = np.zeros(Z.shape[1]) if x is None else np.vecdot(gZ, x)
+    return np.log(g).sum(-1), gZ @ Z, np.vecdot(gZ, y[..., None, :]), Zgx
+
+
+def _slope(rows: _Rows, gamma: Array, gamma_x: Array) -> _Slope:
+    """Squaring the residuals avoids the cancellation in sum g y^2 - (sum g y)^2 / sum g."""
+    g, Z, y, x = rows
+    r = y - fitted(Z, gamma)
+    if x is None:
+        return _Slope(0 * gamma[..., 0], gamma_x[..., 0], np.vecdot(g * r, r))
+    r_x = x - fitted(Z, gamma_x)
+    g_r_x = g * r_x
+    precision = np.vecdot(g_r_x, r_x)
+    beta = np.vecdot(g_r_x, r) / (precision + _TINY)
+    r = r - beta[..., None] * r_x
+    return _Slope(beta, precision, np.vecdot(g * r, r))
+
+
+def _pool(first: _Slope, second: _Slope) -> _Slope:
+    """One beta for two sets of rows."""
+    precision, gap = first.precision + second.precision, second.beta - first.beta
+    shares = first.precision / (precision + _TINY), second.precision / (precision + _TINY)
+    Q = first.Q + second.Q + first.precision * shares[1] * gap * gap
+    return _Slope(shares[0] * first.beta + shares[1] * second.beta, precision, Q)
 
 
 def moments(kernel: Kernel, given: Conditional, targets: Targets) -> Moments:
@@ -158,8 +201,12 @@ def blocks(count: int, cost: int, size: int = _BLOCK) -> list[slice]:
 
 
 def in_blocks[T: tuple](work: Callable[[slice], T], count: int, cost: int) -> T:
-    """Do `work` a block at a time, and join its named tuples of arrays along the first axis."""
-    parts = [work(block) for block in blocks(count, cost)]
+    """Do `work` a block at a time, and join the results."""
+    return join([work(block) for block in blocks(count, cost)])
+
+
+def join[T: tuple](parts: list[T]) -> T:
+    """Join named tuples of arrays along their first axis."""
     if len(parts) == 1:
         return parts[0]
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))

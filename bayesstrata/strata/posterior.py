@@ -20,6 +20,7 @@ from bayesstrata.strata.kernel import (
     condition,
     fitted,
     in_blocks,
+    join,
     moments,
     take,
 )
@@ -128,7 +129,8 @@ class Posterior:
 def condition_at(kernel: Kernel, log_tau: Array) -> Conditional:
     """The conditionals at each log tau, for every data set in the kernel."""
     tau2 = kernel.tau_squared(log_tau).reshape(-1, *[1] * (kernel.y.ndim - 1))
-    cost = kernel.y.size * kernel.Z.shape[1]
+    # Many strata are summed in pieces, and each piece should serve a few values of tau.
+    cost = min(kernel.y.shape[-1], 2**12) * math.prod(kernel.y.shape[:-1]) * kernel.Z.shape[1]
     return in_blocks(lambda at: condition(kernel, tau2[at]), len(tau2), cost)
 
 
@@ -153,43 +155,52 @@ def log_prior_mass(kernel: Kernel, prior: ScalePrior, panels: Panels) -> Array:
     nodes, weights = panels.nodes, panels.weights
     limit = existence.moment_limit(kernel, prior)
     if panels.right[-1] > kernel.log_tau_range[1] - 1e-6 and limit < math.inf:
-        decay = limit - _highest_moment(np.array(limit))
+        decay = limit - _highest_moment(limit)
         weights[-1] += np.exp(-decay * (panels.right[-1] - nodes[-1])) / decay
     return log_prior(prior, nodes) + np.log(weights)
 
 
-def _highest_moment(limits: Array) -> Array:
-    return np.where(limits > 2, 2, np.where(limits > 1, 1, 0))
+def _highest_moment(limit: float) -> int:
+    return 2 if limit > 2 else 1 if limit > 1 else 0
 
 
 def choose_panels(kernel: Kernel, priors: Sequence[ScalePrior]) -> Panels:
-    """Panels that resolve the posterior and its variance under each prior, for each data set."""
+    """The panels of `resolve`."""
+    return resolve(kernel, priors)[0]
+
+
+def resolve(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[Panels, Conditional]:
+    """Panels that resolve each prior's posterior and its variance, and the conditionals on them."""
     for prior in priors:
         existence.check_proper(kernel, prior)
-    limits = np.array([existence.moment_limit(kernel, prior) for prior in priors])
-    powers = _highest_moment(limits)
+    powers = np.array([_highest_moment(existence.moment_limit(kernel, each)) for each in priors])
     # Every conditional variance grows no faster than tau^2, and theta's stop growing near here.
     log_ceiling = math.log(kernel.v.max() or kernel.unit**2)
+    tried: list[Conditional] = []
 
     def log_integrands(log_tau: Array) -> Array:
-        likelihood = log_likelihood(kernel, condition_at(kernel, log_tau)).reshape(len(log_tau), -1)
+        tried.append(condition_at(kernel, log_tau))
+        likelihood = log_likelihood(kernel, tried[-1]).reshape(len(log_tau), -1)
         densities = log_densities(priors, log_tau).T
         f, t = likelihood[:, :, None] + densities[:, None, :], log_tau[:, None, None]
         capped = f - np.logaddexp(-2 * t, -log_ceiling)
         return np.concatenate([f, f + powers * t, capped], axis=1).reshape(len(log_tau), -1)
 
-    with np.errstate(divide="ignore"):
-        supports = np.log([prior.support for prior in priors])
-        medians = np.log([prior.quantile(0.5) for prior in priors if prior.proper])
-        spread = np.abs(kernel.y).max() + np.abs(kernel.prior_y).sum() * kernel.unit
-        misfit = existence.census_misfit(kernel)[0]
-        errors = np.sqrt(kernel.v[kernel.v > 0])
-        scales = np.log([kernel.unit, errors.min(initial=kernel.unit), errors.max(initial=0)])
-        scales = np.concatenate([scales, np.log([max(spread, kernel.unit), misfit]), medians])
-    scales = scales[np.abs(scales - math.log(kernel.unit)) < 80]
-    features = scales.min() - 1, scales.max() + 1
-    support = supports[:, 0].min(), min(supports[:, 1].max(), kernel.log_tau_range[1])
-    return adapt(log_integrands, features, support, supports[np.isfinite(supports)].tolist())
+    bounds = [math.log(end) if end else -math.inf for prior in priors for end in prior.support]
+    support = min(bounds), min(max(bounds), kernel.log_tau_range[1])
+    panels, kept = adapt(log_integrands, _features(kernel, priors), support, bounds)
+    return panels, take(join(tried), kept)
+
+
+def _features(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[float, float]:
+    """The range of log tau that holds every scale of the data and the priors."""
+    unit, variances = kernel.unit, kernel.v[kernel.v > 0]
+    spread = np.abs(kernel.y).max() + np.abs(kernel.prior_y).sum() * unit
+    scales = [unit, max(spread, unit), existence.census_misfit(kernel)[0]]
+    scales += [math.sqrt(variances.min()), math.sqrt(variances.max())] if variances.size else []
+    scales += [float(prior.quantile(0.5)) for prior in priors if prior.proper]
+    logs = [math.log(scale) for scale in scales if math.exp(-80) < scale / unit < math.exp(80)]
+    return min(logs) - 1, max(logs) + 1
 
 
 def integrate(kernel: Kernel, prior: ScalePrior, panels: Panels | None = None) -> Posterior:
@@ -201,8 +212,10 @@ def integrate(kernel: Kernel, prior: ScalePrior, panels: Panels | None = None) -
         )
         evidence = log_likelihood(kernel, given)
         return Posterior(kernel, None, given, np.ones_like(evidence), evidence[0])
-    panels = panels or choose_panels(kernel, [prior])
-    given = condition_at(kernel, panels.nodes)
+    if panels is None:
+        panels, given = resolve(kernel, [prior])
+    else:
+        given = condition_at(kernel, panels.nodes)
     prior_mass = log_prior_mass(kernel, prior, panels).reshape(given.tau2.shape)
     return Posterior(kernel, panels, given, *normalise(log_likelihood(kernel, given) + prior_mass))
 

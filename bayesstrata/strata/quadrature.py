@@ -3,20 +3,22 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial import legendre
+from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
 from bayesstrata.errors import DataError
+from bayesstrata.strata.kernel import join, take
 
 ORDER = 16
 _X, _W = legendre.leggauss(ORDER)
 # Values at the nodes -> Legendre coefficients of the polynomial through them.
 _COEFFICIENTS = legendre.legvander(_X, ORDER - 1).T * _W * (np.arange(ORDER)[:, None] + 0.5)
 _WIDTH = 0.8  # of the first panels; the likelihood has no feature much sharper, bar its peak
-_TAIL = np.array([1.5, 3.5, 7.0, 14.0, 28.0])
+_TAIL = [1.5, 3.5, 7.0, 14.0, 28.0]
 _RESOLVED = 1e-7  # the last coefficients over the whole integral; the error is far smaller
 _NEGLIGIBLE = 1e-13
 _FADED = 1e-11  # an integrand at the end of the range, over its peak
@@ -34,12 +36,12 @@ class Panels:
     @property
     def nodes(self) -> Array:
         """Every panel's nodes, in order."""
-        return (self.left[:, None] + np.outer(self.right - self.left, (_X + 1) / 2)).ravel()
+        return (self.left[:, None] + (self.right - self.left)[:, None] * (_X + 1) / 2).ravel()
 
     @property
     def weights(self) -> Array:
         """The quadrature weight of each node."""
-        return np.outer((self.right - self.left) / 2, _W).ravel()
+        return ((self.right - self.left)[:, None] * _W / 2).ravel()
 
     def split(self, parts: int | np.ndarray) -> Self:
         """Each panel cut into equal parts; 0 parts drops it."""
@@ -87,66 +89,94 @@ def _polynomials(mass: Array) -> tuple[Array, Array]:
 def adapt(
     log_integrands: Callable[[Array], Array],
     features: tuple[float, float],
-    support: tuple[float, float] = (-math.inf, math.inf),
-    breaks: Sequence[float] = (),
-) -> Panels:
+    support: tuple[float, float],
+    breaks: Sequence[float],
+) -> tuple[Panels, NDArray[np.intp]]:
     """Panels on which all the integrands are resolved, and outside which they are negligible.
 
     `log_integrands` maps values of log tau to an array (value, integrand). Outside `features`
-    they must only fall away. `breaks` are values at which one of them jumps.
+    they must only fall away. `breaks` are values at which one of them jumps. The second result
+    says where the panels' nodes stand among all the values tried, so that none is tried twice.
     """
     low, high = features
-    core = np.linspace(low, high, math.ceil((high - low) / _WIDTH) + 1)
-    ends = [end for end in support if math.isfinite(end)]
-    edges = np.unique(np.clip([*(low - _TAIL), *core, *(high + _TAIL), *breaks, *ends], *support))
-    new = Panels(edges[:-1], edges[1:])
-    left, right, log_f = np.empty(0), np.empty(0), np.empty(0)
+    new = _first_panels(features, support, breaks)
+    rounds, live = [], np.empty(0, np.intp)
     for _ in range(_ROUNDS):
         values = log_integrands(new.nodes).reshape(len(new.left), ORDER, -1)
-        log_f = np.concatenate([log_f.reshape(-1, *values.shape[1:]), values])
-        left, right = np.append(left, new.left), np.append(right, new.right)
-        order = left.argsort()
-        left, right, log_f = left[order], right[order], log_f[order]
-        share, parts = _assess(log_f, right - left)
-        at_ends = np.exp(log_f[[0, -1], [0, -1]] - log_f.max(axis=(0, 1))).max(1)
+        rounds.append(_Tried(new.left, new.right, values))
+        tried = join(rounds)
+        live = np.concatenate([live, np.arange(len(tried.left) - len(values), len(tried.left))])
+        live = live[tried.left[live].argsort()]
+        left, right, log_f = take(tried, live)
+        relative = np.maximum(log_f - (top := log_f.max(axis=(0, 1))), -1e300)
+        f = np.exp(relative)
+        share, parts = _assess(f, top, right - left)
+        # Far below the features, what looks like a peak is rounding in a census's residual.
+        hiding = _beside_sharp_peaks(relative)
+        parts[hiding[right[hiding] > low - _TAIL[2]]] = 4
 
-        new = Panels(left, right).split(parts)
         # A tail that still matters is followed outwards in panels of doubling width.
-        if at_ends[0] > _FADED and left[0] > support[0] + 1e-9:
-            further = max(left[0] - max(low - left[0], 2), support[0])
-            new = Panels(np.append(new.left, further), np.append(new.right, left[0]))
-        if at_ends[1] > _FADED and right[-1] < support[1] - 1e-9:
-            further = min(right[-1] + max(right[-1] - high, 2), support[1])
-            new = Panels(np.append(new.left, right[-1]), np.append(new.right, further))
-        if not new.left.size:
-            return Panels(left[share > _NEGLIGIBLE], right[share > _NEGLIGIBLE])
-        if len(left) + len(new.left) > _MOST_PANELS:
+        further = []
+        if f[0, 0].max() > _FADED and left[0] > support[0] + 1e-9:
+            further.append((max(left[0] - max(low - left[0], 2), support[0]), left[0]))
+        if f[-1, -1].max() > _FADED and right[-1] < support[1] - 1e-9:
+            further.append((right[-1], min(right[-1] + max(right[-1] - high, 2), support[1])))
+        if not further and not parts.any():
+            kept = share > _NEGLIGIBLE
+            nodes = ORDER * live[kept, None] + np.arange(ORDER)
+            return Panels(left[kept], right[kept]), nodes.ravel()
+        finer = Panels(left, right).split(parts)
+        new = Panels(*np.vstack([np.column_stack([finer.left, finer.right]), *further]).T)
+        if len(live) + len(new.left) > _MOST_PANELS:
             break
-        left, right, log_f = left[parts == 0], right[parts == 0], log_f[parts == 0]
+        live = live[parts == 0]
     raise DataError(
         "The integral over tau did not settle, so the posterior is improper or nearly so. "
         "Use a prior on tau that is nearer the scale of the data."
     )
 
 
-def _assess(log_f: Array, width: Array) -> tuple[Array, np.ndarray]:
-    """Each panel's largest share of an integral, and how many parts to cut it into (0: none)."""
-    top = log_f.max(axis=(0, 1))
-    relative = np.maximum(log_f - top, -1e300)
-    coefficients = _COEFFICIENTS @ np.exp(relative)
+class _Tried(NamedTuple):
+    left: Array
+    right: Array
+    log_f: Array  # (panel, node, integrand)
+
+
+def _first_panels(
+    features: tuple[float, float], support: tuple[float, float], breaks: Sequence[float]
+) -> Panels:
+    """Even panels across the features, and ever wider ones beyond them."""
+    low, high = features
+    count = math.ceil((high - low) / _WIDTH)
+    edges = [low + (high - low) * step / count for step in range(count + 1)]
+    edges += [edge for reach in _TAIL for edge in (low - reach, high + reach)]
+    edges += filter(math.isfinite, [*breaks, *support])
+    inside = np.array(sorted({min(max(edge, support[0]), support[1]) for edge in edges}))
+    return Panels(inside[:-1], inside[1:])
+
+
+def _assess(f: Array, top: Array, width: Array) -> tuple[Array, np.ndarray]:
+    """Each panel's largest share of an integral, and how many parts to cut it into (0: none).
+
+    Each integrand `f` is relative to its peak, whose log is `top`.
+    """
+    coefficients = _COEFFICIENTS @ f
     scale = width[:, None] / (width @ coefficients[:, 0])
     share = (coefficients[:, 0] * scale).max(1)
     error = (np.abs(coefficients[:, -2]) + np.abs(coefficients[:, -1])) * scale
     # A huge log density carries rounding noise that no refinement removes.
     excess = (error / np.maximum(_RESOLVED, 1e-14 * np.abs(top))).max(1)
-    parts = np.where(excess > 3e3, 4, np.where(excess > 1, 2, 0))
+    return share, np.where(excess > 3e3, 4, np.where(excess > 1, 2, 0))
 
-    # A second peak, narrower than the nodes' spacing, can hide between two low values. It cannot
-    # rise above the nearer of them by more than the fall to the next node.
-    line = relative.reshape(-1, relative.shape[-1])
-    steps = np.diff(line, axis=0)
+
+def _beside_sharp_peaks(log_f: Array) -> NDArray[np.intp]:
+    """The panels in which a second peak, narrower than the nodes' spacing, could hide.
+
+    It cannot rise above the nearer of two low values by more than the fall to the next node.
+    """
+    line = log_f.reshape(-1, log_f.shape[-1])
+    steps = line[1:] - line[:-1]
     at, which = np.nonzero((steps[:-1] > 0) & (steps[1:] <= 0))
     fall = np.maximum(steps[at, which], -steps[at + 1, which])
     sharp = at[(fall > 5) & (fall < 1e299) & (line[at + 1, which] + fall > -40)]
-    parts[sharp // ORDER] = parts[(sharp + 2) // ORDER] = 4
-    return share, parts
+    return np.concatenate([sharp, sharp + 2]) // ORDER

@@ -161,3 +161,11 @@ def test_a_variance_that_barely_exists_is_integrated_to_the_end():
         return quad(integrand, -20, 60)[0] + np.exp((power - shape - 1) * 60) / (1 + shape - power)
 
     assert row["sd"] ** 2 + row["mean"] ** 2 == pytest.approx(integral(1) / integral(0), rel=1e-6)
+
+
+@pytest.mark.parametrize("gap", [1e5, 3e5, 1e7, 1e8, 7e8])
+def test_a_census_far_from_the_only_other_stratum(gap):
+    """Nothing is pooled across such a gap, so the answer is the direct estimate."""
+    strata = with_census([1.3 * gap, 0.4 * gap], [0, 0.7], [3, 2])
+    mean, sd = bs.Anchored(strata).exact().summary("theta_s").iloc[0, :2]
+    assert (mean - strata.direct()[0], sd) == pytest.approx((0, strata.direct()[1]), abs=1e-4)
