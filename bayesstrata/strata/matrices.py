@@ -61,7 +61,7 @@ def _by_label(names: pd.Index, labels: pd.Index, what: str) -> NDArray[np.intp]:
 def chosen(strata: Any, keys: Keys) -> NDArray[np.bool_]:
     """A mask from one label, a list of labels, or a mask."""
     labels = keys.labels
-    if isinstance(strata, pd.Series) and strata.dtype == bool:
+    if isinstance(strata, pd.Series) and pd.api.types.is_bool_dtype(strata):
         strata = strata.iloc[keys.positions(strata.index, "The Series of True and False")]
     names = np.atleast_1d(np.asarray(list(strata) if isinstance(strata, set) else strata))
     if names.dtype == bool:

@@ -175,3 +175,10 @@ def test_limits_are_refused_before_any_work():
         bs.Strata(np.broadcast_to(1.0, limits.STRATA + 1), np.broadcast_to(1.0, limits.STRATA + 1))
     with pytest.raises(bs.DataError, match=r"past the limit.*exact"):
         bs.Model1(read(frame())).sample(draws=10**9)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "boolean", "bool[pyarrow]"])
+def test_a_series_of_true_and_false_is_aligned_by_label(dtype):
+    census = pd.Series([False, False, True], ["c", "b", "a"], dtype)
+    strata = bs.Strata([1, 2, 3], [0, 1, 1], label=["a", "b", "c"], census=census)
+    assert strata.census.tolist() == [True, False, False]
