@@ -135,7 +135,7 @@ class Fit(Shareable):
             tables.append(self._summaries[name, level])
         if not tables:
             raise DataError("Name at least one variable to summarise.")
-        return pd.concat(tables) if len(tables) > 1 else tables[0].copy()
+        return pd.concat(tables) if len(tables) > 1 else tables[0].copy(deep=False)
 
     def summary_of_rows(self, name: str, rows: Iterable[int]) -> pd.DataFrame:
         """Some rows of a variable by position, without the cost of all the others."""

@@ -42,9 +42,8 @@ def beta_given_tau(given: Conditional, reach: float = 0.0) -> Beta:
     u2 = np.exp(2 * log_u)
     b, precision = given.beta[..., None], given.beta_precision[..., None]
     variances = 1 / (precision + u2)
-    b_precision = precision * u2 * variances  # of b, with beta integrated out
-    log_weights = (
-        np.log1p(np.exp(-s)) + log_u - 0.5 * (u2 - np.log(b_precision) + b_precision * b**2)
-    )
-    weights = np.exp(log_weights - log_weights.max(-1, keepdims=True))
-    return Beta(weights / weights.sum(-1, keepdims=True), b * precision * variances, variances)
+    means = b * precision * variances
+    # With beta integrated out, b ~ N(0, 1 / precision + 1 / u^2).
+    log_prior = np.log1p(np.exp(-s)) + log_u - u2 / 2
+    weights = np.exp(log_prior - 0.5 * b * means * u2) * np.sqrt(u2 * variances)
+    return Beta(weights / weights.sum(-1, keepdims=True), means, variances)

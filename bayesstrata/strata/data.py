@@ -213,6 +213,11 @@ class Strata(Printable):
         return self.se == 0
 
     @property
+    def variance(self) -> Array:
+        """The sampling variances, with 0 for the unsampled strata."""
+        return np.where(self.sampled, self.se**2, 0)
+
+    @property
     def sampled_weight(self) -> Array:
         """The weights rescaled to sum to 1 over the sampled strata, and 0 for the rest."""
         weight = self.weight * self.sampled
@@ -221,7 +226,7 @@ class Strata(Printable):
     def times_covariance(self, vector: Array) -> Array:
         """Sigma times a vector, with 0 for the unsampled strata."""
         if self.covariance is None:
-            return np.where(self.sampled, self.se**2 * vector, 0)
+            return self.variance * vector
         return self.covariance @ vector
 
     def direct(self) -> tuple[float, float]:

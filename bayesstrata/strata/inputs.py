@@ -31,7 +31,7 @@ class Inputs:
         if "label" not in given:
             series += [each for each in given.values() if isinstance(each, pd.Series)]
         self.index = index = series[0].index if series else None
-        row = columns.rows_of(pd.RangeIndex(1, self.count + 1) if index is None else index)
+        row = columns.rows_of(range(1, self.count + 1) if index is None else index)
         self.place: Place = row
         for role, values in given.items():
             self.check_length(self.title(role), values)

@@ -76,8 +76,8 @@ def without_false_moments(table: Array, limits: Array, positive: bool = False) -
 
 
 def describe(mixture: NormalMixture, p: Array) -> Array:
-    """The mean, sd and quantiles along the last axis."""
-    return np.stack([mixture.mean, mixture.sd, *mixture.quantile(p)], axis=-1)
+    """A row for each quantity: its mean, sd and quantiles."""
+    return np.array([mixture.mean, mixture.sd, *mixture.quantile(p)]).T
 
 
 @dataclass(frozen=True)

@@ -75,8 +75,9 @@ class NormalMixture:
         components may differ in width by many decades.
         """
         largest = self.weights.reshape(-1, self.weights.shape[-1]).max(0)
-        order = largest.argsort()
-        matters = order[largest[order].cumsum() > 1e-8 * min(p.min(), 1 - p.max())]
+        ordered = np.sort(largest)
+        least = ordered[ordered.cumsum().searchsorted(1e-8 * min(p.min(), 1 - p.max()))]
+        matters = (largest >= least).nonzero()[0]
         weights, means = self.weights[..., matters], self._deviations[..., matters]
         precisions = 1 / (np.sqrt(self.variances[..., matters]) + 1e-300)
         unit = 1 / np.vecdot(weights, precisions)

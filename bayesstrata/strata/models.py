@@ -102,7 +102,7 @@ class NormalModel(Printable):
         if isinstance(self.tau, ScalePrior):
             return self.tau.for_variances(self.reduction.kernel.v, self.tau_unit)
         strata = self.strata
-        typical = math.sqrt(strata.sampled_weight @ np.nan_to_num(strata.se) ** 2)
+        typical = math.sqrt(strata.sampled_weight @ strata.variance)
         if strata.census.all() and np.ptp(strata.estimate) == 0:
             return Fixed(0.0)
         # A full census has no standard errors to take a scale from.
@@ -129,7 +129,7 @@ class NormalModel(Printable):
     def reduction(self) -> Reduction:
         """The model in the kernel's terms. Any full matrix is factorised here, once."""
         strata, Z = self.strata, self.design
-        Sigma = np.nan_to_num(strata.se) ** 2 if strata.covariance is None else strata.covariance
+        Sigma = strata.variance if strata.covariance is None else strata.covariance
         prior = self.mu.arrays(Z.shape[1]) if isinstance(self.mu, Normal) else None
         T, h = self.delta_covariance, self.delta_mean
         return reduce(strata.estimate, Sigma, Z, T, h, self.anchor, prior)

@@ -96,8 +96,8 @@ def reduce(
     # strata then have residuals near 0, whatever the origin of Y and of the covariates.
     smallest = math.sqrt(v[v > 0].min()) if v.any() else np.abs(Y).max() or 1.0
     root_precision = 1 / np.maximum(np.sqrt(v), 1e-6 * smallest)
-    Q, R = np.linalg.qr(root_precision[:, None] * white_Z[sampled])
-    basis = np.linalg.inv(R)
+    Q, basis = _orthonormalise(root_precision[:, None] * white_Z[sampled])
+    log_jacobian += np.log(np.abs(basis.diagonal())).sum()
     origin = basis @ (Q.T @ (root_precision * transform(forward, Y)[sampled]))
     y = transform(forward, np.where(sampled, Y - Z @ origin, 0))[sampled]
     white_Z = white_Z @ basis
@@ -109,7 +109,7 @@ def reduce(
         white_Z[census, np.count_nonzero(lengths > 1e-8 * lengths[0]) :] = 0
 
     n, p = len(y), len(origin)
-    log_constant = log_jacobian - np.log(np.abs(R.diagonal())).sum() - n * math.log(2 * math.pi) / 2
+    log_constant = log_jacobian - n * math.log(2 * math.pi) / 2
     if mu_prior is None:
         prior_y, prior_Z = np.empty(0), np.empty((0, p))
         log_constant += p * math.log(2 * math.pi) / 2
@@ -125,6 +125,15 @@ def reduce(
     return Reduction(
         kernel, sampled, forward, back, h + Z @ origin, origin, basis, white_Z, white_x
     )
+
+
+def _orthonormalise(Z: Array) -> tuple[Array, Array]:
+    """Q = Z basis with orthonormal columns, and that triangular basis."""
+    if Z.shape[1] == 1:
+        basis = (Z.T @ Z) ** -0.5
+        return Z * basis, basis
+    Q, R = np.linalg.qr(Z)
+    return Q, np.linalg.inv(R)
 
 
 def _diagonalise(
