@@ -1,11 +1,13 @@
 """Rows a piece at a time, from a DataFrame, Parquet files or a Dask DataFrame."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from glob import glob
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -36,10 +38,16 @@ def partitions(source: Any, names: Sequence[Any]) -> Iterator[pd.DataFrame]:
 
 
 def _from_dask(source: Any, names: list[Any]) -> Iterator[tuple[str, pd.DataFrame]]:
+    from dask import config
+
     for name in names:
         if name not in source.columns:
             raise unknown("column", name, source.columns)
-    for number, part in enumerate(source[names].to_delayed()):
+    # Each partition is computed on its own. Dask's usual shuffles order the rows differently every
+    # time, so that after a merge, partitions cut from them would repeat some rows and miss others.
+    with config.set({"dataframe.shuffle.method": "tasks"}):
+        parts = source[names].to_delayed()
+    for number, part in enumerate(parts):
         yield f"partition {number}", part.compute()
 
 
@@ -58,37 +66,50 @@ def _from_parquet(source: Any, names: list[Any]) -> Iterator[tuple[str, pd.DataF
     for each in given:
         path = os.fspath(each)
         try:
-            for path, keys in _files(os.fspath(each)):
+            for path in _files(os.fspath(each)):
                 if Path(path).resolve() in seen:
                     raise DataError(f"{path} is listed twice. Give each file once.")
                 seen.add(Path(path).resolve())
-                for frame in _batches(path, keys, names):
+                for frame in _batches(path, names):
                     yield path, frame
         except (OSError, ArrowException) as error:
             raise DataError(f"Cannot read {path} as Parquet: {error}") from error
 
 
-def _files(pattern: str) -> list[tuple[str, dict[str, Any]]]:
-    """Each file, with the values that the key=value folders above it stand for."""
-    from pyarrow import dataset
+def _files(pattern: str) -> list[str]:
+    from pyarrow.dataset import dataset
 
-    matches = [pattern] if Path(pattern).exists() else sorted(glob(pattern))  # noqa: PTH207
-    found = [
-        (part.path, dataset.get_partition_keys(part.partition_expression))
-        for match in matches
-        for part in dataset.dataset(Path(match), partitioning="hive").get_fragments()
-    ]
+    matches = [pattern] if Path(pattern).exists() else glob(pattern, recursive=True)  # noqa: PTH207
+    found = dict.fromkeys(path for match in sorted(matches) for path in dataset(Path(match)).files)
     if not found:
         raise DataError(f"There are no Parquet files at {pattern}. Check the path.")
-    return found
+    return list(found)
 
 
-def _batches(path: str, keys: dict[str, Any], names: list[Any]) -> Iterator[pd.DataFrame]:
+def _folder_values(path: str) -> dict[str, Any]:
+    """What the key=value folders above a file stand for.
+
+    pyarrow's own guess at their types would merge 01 with 1, and leave 0.5 as text.
+    """
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    def typed(text: str | None) -> Any:
+        is_number = text and re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9]|\.0)?", text)
+        return pd.to_numeric(text) if is_number else text
+
+    keys = {unquote(part.partition("=")[0]) for part in Path(path).parent.parts if "=" in part}
+    folders = dataset.HivePartitioning(pa.schema(dict.fromkeys(keys, pa.string())))
+    texts = dataset.get_partition_keys(folders.parse(path))
+    return {key: typed(text) for key, text in texts.items()}
+
+
+def _batches(path: str, names: list[Any]) -> Iterator[pd.DataFrame]:
     from pyarrow.parquet import ParquetFile
 
     # Buffered reads keep memory small even if the whole file is one row group.
     with ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-        stored = file.schema_arrow.names
+        stored, keys = file.schema_arrow.names, _folder_values(path)
         for name in names:
             if name not in stored and name not in keys:
                 raise DataError(f"In {path}: {unknown('column', name, [*stored, *keys])}")

@@ -59,10 +59,42 @@ def test_dask_equals_memory(frame):
     assert_equal(ours, bs.Groups.from_frame(frame[frame["g"] > 6], "y", ["x", "f"], "g"))
 
 
+def merged_equals_memory(frame):
+    dd = pytest.importorskip("dask.dataframe")
+    sectors = pd.DataFrame({"g": range(23), "w": np.cos(np.arange(23))})
+    lazy = dd.from_pandas(frame.sample(frac=1, random_state=1), npartitions=5)
+    lazy = lazy.merge(dd.from_pandas(sectors, npartitions=4), on="g").repartition(npartitions=15)
+    expected = bs.Groups.from_frame(lazy.compute(), "y", ["x", "w"], "g")
+    assert_equal(bs.Groups.from_dask(lazy, "y", ["x", "w"], "g"), expected)
+
+
+def test_every_row_of_a_shuffled_dask_frame_counts_once(frame):
+    merged_equals_memory(frame)
+
+
+@pytest.mark.slow
+def test_and_so_it_does_on_a_cluster(frame):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, **options) as cluster, distributed.Client(cluster):
+        merged_equals_memory(frame)
+
+
 def test_folders_named_for_a_column(frame, tmp_path):
     frame.to_parquet(tmp_path / "data", partition_cols=["f"])
     ours = bs.Groups.from_parquet(tmp_path / "data", "y", ["x", "f"], "g")
     assert_equal(ours, bs.Groups.from_frame(frame, "y", ["x", "f"], "g"))
+
+
+def test_folder_names_keep_their_zeros_and_their_fractions(frame, tmp_path):
+    frame["g"] = np.array(["1", "01", "1.10", "1.1", "a/b", "10"])[frame["g"] % 6]
+    frame["dose"] = np.array([-0.5, 1, 2.25])[frame.index % 3]
+    frame.to_parquet(tmp_path / "data", partition_cols=["g", "dose"])
+    expected = bs.Groups.from_frame(frame, "y", ["x", "dose"], "g")
+    for pattern in ["data", "data/g=*", "**/*.parquet", "data/**"]:
+        ours = bs.Groups.from_parquet(tmp_path / pattern, "y", ["x", "dose"], "g")
+        assert sorted(ours.labels) == sorted(expected.labels)
+        assert_equal(ours, expected)
 
 
 def test_category_order_is_kept_and_types_may_differ_between_files(frame, tmp_path):
