@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
 from bayesstrata.display import track
+from bayesstrata.errors import DataError
 
 
 def run_jobs[Job, Outcome](
@@ -18,5 +19,10 @@ def run_jobs[Job, Outcome](
     Each job must carry its own seed, so that it gives the same outcome wherever it runs and
     however often a scheduler has to start it again.
     """
+    if not isinstance(executor, Executor | None):
+        raise DataError(
+            f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}. "
+            "Give ProcessPoolExecutor(4), or for a Dask cluster, client.get_executor()."
+        )
     outcomes = map(work, jobs) if executor is None else executor.map(work, jobs)
     return list(track(outcomes, label, len(jobs), progress))

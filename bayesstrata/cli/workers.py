@@ -1,7 +1,7 @@
 """The --workers option, for commands whose jobs are independent."""
 
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import BrokenExecutor, Executor
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,5 +31,7 @@ def executor_for(workers: int) -> Iterator[Executor | None]:
     pool = ProcessPoolExecutor(workers, get_context("spawn"))
     try:
         yield pool
+    except BrokenExecutor:
+        raise DataError("A worker died, perhaps short of memory. Use fewer --workers.") from None
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,10 +1,12 @@
 import json
+import os
 
 import pandas as pd
 import pytest
 
 import bayesstrata as bs
 from bayesstrata.cli import main
+from bayesstrata.cli.workers import executor_for
 
 SMALL = {"datasets": 2, "groups": 12, "rows": 14, "predictors": 4, "seed": 1}
 COMMAND = ["study", "mu=0/4", *(f"--{name}={value}" for name, value in SMALL.items())]
@@ -29,3 +31,8 @@ def test_it_writes_a_tidy_table_and_the_chart(tmp_path, capsys):
 def test_bad_input_exits_with_2(arguments, capsys):
     assert main(["study", *arguments]) == 2
     assert capsys.readouterr().err.startswith("error: ")
+
+
+def test_a_worker_that_dies_is_reported():
+    with pytest.raises(bs.DataError, match="fewer --workers"), executor_for(2) as pool:
+        pool.submit(os._exit, 1).result()

@@ -117,3 +117,9 @@ def test_a_posterior_guide_is_sampled_again_in_each_fold():
     assert by_mcmc.table.loc["MAIC"].equals(by_ml.table.loc["MAIC"])
     gap = abs(by_mcmc.table["ratio"] - by_ml.table["ratio"])["HNRM"]
     assert 0 < gap < by_ml.table.loc["HNRM", "ratio_se"]
+
+
+def test_something_other_than_an_executor_is_explained():
+    groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
+    with pytest.raises(bs.DataError, match=r"not int.*client\.get_executor"):
+        bs.tradeoff(groups, executor=4)
