@@ -11,9 +11,10 @@ import xarray as xr
 
 from bayesstrata.arrays import Array
 from bayesstrata.priors import Flat
-from bayesstrata.regression.data import ALIASED, Groups
+from bayesstrata.regression.data import Groups
 from bayesstrata.regression.fit import RegressionFit
 from bayesstrata.regression.model import RandomCoefficients
+from bayesstrata.regression.rank import ALIASED
 from bayesstrata.regression.rows import Rows
 
 _PAIR = ("varying", "varying_other")

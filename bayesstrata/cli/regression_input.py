@@ -52,7 +52,7 @@ def add_model_options(parser: ArgumentParser) -> None:
 def read_groups(args: Namespace) -> tuple[Any, Any]:
     """The groups in the file, and their weights by label if a column was named."""
     from bayesstrata.regression.data import Groups
-    from bayesstrata.regression.variables import in_order
+    from bayesstrata.regression.labels import in_order
 
     numeric, text = _design_columns(args)
     asked = Namespace(**{**vars(args), "predictors": numeric, "factors": text})

@@ -1,6 +1,5 @@
 """Rows in groups, checked and reduced to what a regression needs."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from pandas.api.types import is_hashable, is_list_like
+from pandas.api.types import is_hashable
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
@@ -18,15 +17,11 @@ from bayesstrata.columns import column, refuse, rows_of
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.partitions import partitions
-from bayesstrata.regression.design import Design
+from bayesstrata.regression.design import Design, as_list
+from bayesstrata.regression.labels import extend, label_codes, refuse_respelt
+from bayesstrata.regression.rank import EXACT, project_out, refuse_aliased
 from bayesstrata.regression.reduction import Reducer, Scaling
 from bayesstrata.regression.rows import Rows, checked_rows, read_rows
-from bayesstrata.regression.variables import label_codes
-
-ALIASED = 1e-7
-"""A column is aliased if the columns before it leave less than this share of its length."""
-EXACT = 1e-11
-"""Residuals shorter than this share of the response's length are rounding error."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -214,7 +209,7 @@ class Groups(Printable):
         reducer = Reducer(len(design.names) + 1, design.intercept)
         for piece in scan(columns):
             rows, found = read_rows(design, piece, group, se)
-            positions, labels = _extend(labels, found)
+            positions, labels = extend(labels, found)
             _check_size(design, labels)
             reducer.add(rows, positions)
         return cls._of_reducer(design, group, labels, reducer, se is not None, None)
@@ -229,9 +224,10 @@ class Groups(Printable):
         covariance: Mapping[Any, ArrayLike] | None,
     ) -> "Groups":
         if not isinstance(frame, pd.DataFrame):
+            kind = f"{type(frame).__module__.partition('.')[0]}.{type(frame).__name__}"
             raise DataError(
-                f"Expected a pandas DataFrame, not {type(frame).__name__}. Convert it, or use "
-                "Groups.from_parquet or Groups.from_dask."
+                f"Expected a pandas DataFrame, not {kind.removeprefix('builtins.')}. Convert it, "
+                "or use Groups.from_parquet or Groups.from_dask."
             )
         _check_names(group=group, se=se)
         design = design.learn(lambda _: [frame], frame)
@@ -263,7 +259,7 @@ class Groups(Printable):
                 "two: name another column, or use ordinary least squares."
             )
         R, scaling = reducer.finish()
-        _refuse_aliased(design, R, known)
+        refuse_aliased(design, R, known)
         labels = labels.rename("group")
         return cls(design, group, labels, reducer.n, R, scaling, known, reducer.log_det, rows)
 
@@ -286,8 +282,8 @@ class Groups(Printable):
         if not isinstance(frame, pd.DataFrame):
             raise DataError(f"Give the new rows as a pandas DataFrame, not {type(frame).__name__}.")
         codes, found = label_codes(column(frame, self.group))
-        positions, labels = _extend(self.labels, found)
-        _refuse_respelt(self.labels, labels[len(self.labels) :])
+        positions, labels = extend(self.labels, found)
+        refuse_respelt(self.labels, labels[len(self.labels) :])
         return positions[codes], labels.rename("group")
 
     def varying(self, fixed: Iterable[str]) -> NDArray[np.bool_]:
@@ -295,7 +291,7 @@ class Groups(Printable):
         columns = {name: (j,) for j, name in enumerate(self.design.names)}
         varying = np.ones(len(columns), bool)
         known = columns | {term.name: term.columns for term in self.design.terms}
-        for name in map(str, _names(fixed)):
+        for name in map(str, as_list(fixed)):
             if name not in known:
                 raise unknown("coefficient or term", name, known)
             varying[list(known[name])] = False
@@ -346,14 +342,6 @@ class Groups(Printable):
         return [Section("Groups", text=text)]
 
 
-def project_out(X: Array, others: Array) -> tuple[NDArray[np.intp], Array]:
-    """The rank of each X in a stack, and the residuals of `others` on its columns."""
-    U, lengths, _ = np.linalg.svd(X, full_matrices=False)
-    used = lengths > EXACT * lengths[:, :1]
-    U = U * used[:, None, :]
-    return used.sum(1), others - U @ (U.mT @ others)
-
-
 def _parse(formula: str) -> Design:
     from bayesstrata.regression.formula import parse
 
@@ -369,14 +357,10 @@ def _design(
 ) -> Design:
     if formula is None and response is not None:
         _check_names(response=response)
-        return Design.of_columns(response, _names(predictors), _names(factors), intercept)
+        return Design.of_columns(response, as_list(predictors), as_list(factors), intercept)
     if formula is None or response is not None or len(predictors) or len(factors) or not intercept:
         raise DataError("Give either a `formula`, or a `response` and `predictors`.")
     return _parse(formula)
-
-
-def _names(names: Any) -> list[Any]:
-    return list(names) if is_list_like(names) else [] if names is None else [names]
 
 
 def _check_names(**names: Any) -> None:
@@ -385,54 +369,7 @@ def _check_names(**names: Any) -> None:
             raise DataError(f"`{role}` must be one column's name, not {type(name).__name__}.")
 
 
-def _refuse_respelt(fitted: pd.Index, new: pd.Index) -> None:
-    """A group whose label lost its zeros or capitals in another file must not pass for new."""
-
-    def plain(label: str) -> str:
-        return re.sub(r"^0*(\d+?)(?:\.0*)?$", r"\1", label.strip().casefold())
-
-    if new.empty:
-        return
-    spellings = {plain(label): label for label in fitted}
-    for label in new:
-        if (old := spellings.get(plain(label))) is not None:
-            raise DataError(
-                f"Group {label!r} was not fitted, but {old!r} was. Spell it that way, or if it is "
-                "a new group, give it a clearly different label."
-            )
-
-
-def _extend(labels: pd.Index, found: pd.Index) -> tuple[NDArray[np.intp], pd.Index]:
-    """The positions of `found` among `labels`, once the new ones are put at the end."""
-    positions = labels.get_indexer(found)
-    new = positions < 0
-    positions[new] = len(labels) + np.arange(new.sum())
-    return positions, labels.append(found[new]) if new.any() else labels
-
-
 def _check_size(design: Design, labels: pd.Index) -> None:
     limits.check(len(labels), limits.GROUPS, "groups", "Merge groups or fit them in parts.")
     stored = len(labels) * (len(design.names) + 1) ** 2
     limits.check(stored, limits.STORED_VALUES, "stored values", "Use fewer groups or predictors.")
-
-
-def _refuse_aliased(design: Design, R: Array, known: bool) -> None:
-    """Name the first column that those before it determine, over all the groups together."""
-    pooled = np.linalg.qr(R.reshape(-1, R.shape[-1]), mode="r")
-    lengths = np.linalg.norm(pooled, axis=0)
-    if lengths[-1] == 0 and not known:
-        raise DataError(
-            f"The response {design.response!r} is constant, so there is nothing to fit."
-        )
-    for j in np.flatnonzero(np.abs(pooled.diagonal()) <= ALIASED * lengths)[:1]:
-        if j == len(design.names):
-            return
-        name = design.names[j]
-        if lengths[j] == 0:
-            raise DataError(f"{name!r} is the same in every row. Remove it from the model.")
-        shares = np.abs(np.linalg.solve(pooled[:j, :j], pooled[:j, j])) * lengths[:j] / lengths[j]
-        others = [design.names[k] for k in np.flatnonzero(shares > 1e-6)]
-        raise DataError(
-            f"{name!r} is aliased with {listed(others)}: it is a linear combination of them, so "
-            "their coefficients cannot be told apart. Remove one from the model."
-        )

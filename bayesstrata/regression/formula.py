@@ -2,15 +2,16 @@
 
 import ast
 import re
+from collections import Counter
 from typing import Any
 
 from formulaic import Formula
-from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Token
 
 from bayesstrata import limits
-from bayesstrata.errors import DataError
+from bayesstrata.errors import DataError, listed
 from bayesstrata.regression.design import Design
 from bayesstrata.regression.variables import FUNCTIONS, Tree, Variable
 
@@ -28,7 +29,43 @@ _OPERATORS: dict[type, str] = {
     ast.NotEq: "!=",
 }
 _CALLS = ["center", "scale", *filter(str.isidentifier, FUNCTIONS)]
-_QUOTED = re.compile(r"`([^`]*)`")
+_WORD = re.compile(r"""`[^`]+`|'[^']*'|"[^"]*"|%in%|[\w.]++(?P<call>\(|\s*=(?!=))?""")
+_NUMBER = re.compile(r"[\d.][\d._]*(?:[eE]\d*)?")
+
+
+class _Masked:
+    """A formula with stand-ins for its names and quoted text.
+
+    formulaic passes whatever is inside a call through Python's parser, which refuses a name such
+    as yield, respells others, and garbles names in backticks.
+    """
+
+    def __init__(self, formula: str) -> None:
+        self.uses: Counter[str] = Counter()
+        self._words: dict[str, str] = {}
+        self._stand_ins: dict[str, str] = {}
+        # Inside I(), Python would read R's power sign as another operator with another precedence.
+        self.text = _WORD.sub(self._mask, formula).replace("^", "**")
+
+    def _mask(self, found: re.Match[str]) -> str:
+        word = found[0]
+        if found["call"] or word in ("%in%", "True", "False") or _NUMBER.fullmatch(word):
+            return word
+        is_text = word[0] in "'\""
+        word = word[1:-1] if is_text else word
+        name = word if is_text else word.strip("`")
+        stand_in = self._stand_ins.setdefault(name, f"_{len(self._stand_ins)}_")
+        self._words.setdefault(stand_in, word)
+        self.uses[name] += not is_text
+        return repr(stand_in) if is_text else stand_in
+
+    def name(self, stand_in: Any) -> Any:
+        """The column's name or the text that this stands for."""
+        return next((name for name, each in self._stand_ins.items() if each == stand_in), stand_in)
+
+    def written(self, text: str) -> str:
+        """Part of the formula, as the user spelt it."""
+        return re.sub(r"\b_\d+_\b", lambda found: self._words.get(found[0], found[0]), text)
 
 
 def parse(formula: str) -> Design:
@@ -37,40 +74,50 @@ def parse(formula: str) -> Design:
         raise DataError("The formula comes first, as text such as 'y ~ x1 + x2'.")
     remedy = "Name the columns in a list."
     limits.check(len(formula), limits.FORMULA_CHARACTERS, "characters in a formula", remedy)
-    # Inside I(), Python would read R's power sign as another operator with another precedence.
-    text = re.sub(r"""`[^`]*`|'[^']*'|"[^"]*"|(\^)""", lambda m: "**" if m[1] else m[0], formula)
-    bare = _QUOTED.sub("x", text)
-    if "|" in bare:
+    masked = _Masked(formula)
+    if "|" in masked.text:
         raise DataError(
             "Leave terms such as (x | g) out of the formula and name the grouping column in "
             "`group`. Every coefficient varies between groups unless the model lists it in `fixed`."
         )
-    if re.search(r"(?<![\w.])\.(?![\w.])", bare):
+    if re.search(r"(?<![\w.])\.(?![\w.])", masked.text):
         raise DataError("A formula cannot use '.' for the other columns. Name each one.")
-    _refuse_explosion(bare)
     try:
-        _refuse_arithmetic(formula, list(tokenize(text)))
-        parsed: Any = Formula(text)
-    except (FormulaicError, SyntaxError, RecursionError) as error:
-        reason = str(error).split("\n")[0]
+        _refuse_arithmetic(formula, masked)
+        if _size(DefaultFormulaParser().get_ast(masked.text)) > limits.FORMULA_TERMS:
+            raise DataError("The formula expands to too many terms. Use fewer interactions.")
+        parsed: Any = Formula(masked.text)
+    except DataError:
+        raise
+    except Exception as error:  # formulaic lets TypeError and others through, besides its own
+        reason = masked.written(str(error).split("\n")[0])
         raise DataError(f"The formula {formula!r} cannot be read: {reason}") from None
     if len(getattr(parsed, "lhs", ())) != 1 or len(parsed.lhs[0].factors) != 1:
         raise DataError(f"The formula {formula!r} needs one response, as in 'y ~ x1 + x2'.")
 
     variables: dict[Variable, int] = {}
-    products = tuple(
-        tuple(variables.setdefault(_variable(f), len(variables)) for f in term.factors if f != "1")
-        for term in parsed.rhs
-    )
-    target = _variable(parsed.lhs[0].factors[0])
+
+    def position(factor: Any) -> int:
+        return variables.setdefault(_variable(factor.expr, masked), len(variables))
+
+    products = tuple(tuple(position(f) for f in term.factors if f != "1") for term in parsed.rhs)
+    target = _variable(parsed.lhs[0].factors[0].expr, masked)
     if target.tree[0] == "factor":
         raise DataError(f"The response must be a number, not the factor {target.name!r}.")
-    return Design(target, tuple(variables), products)
+    design = Design(target, tuple(variables), products)
+    used = {*target.columns, *design.columns}
+    if lost := [name for name, count in masked.uses.items() if count == 1 and name not in used]:
+        raise DataError(
+            f"In a formula, a minus sign removes a term, so {listed(lost)} would play no part. "
+            "For a difference, write I(a - b)."
+        )
+    return design
 
 
-def _refuse_arithmetic(formula: str, tokens: list[Token]) -> None:
+def _refuse_arithmetic(formula: str, masked: _Masked) -> None:
     """Outside I(), signs act on terms: y - z would quietly mean y, and log(x)^2 mean log(x)."""
-    words = [_as_written(token) for token in tokens]
+    tokens = list(tokenize(masked.text))
+    words = [token.token for token in tokens]
     is_variable = [token.kind in (Token.Kind.NAME, Token.Kind.PYTHON) for token in tokens]
     tilde = next((k for k, word in enumerate(words) if word[0] == "~" and not is_variable[k]), 0)
     if sum(word not in ("(", ")") for word in words[:tilde]) > 1:
@@ -79,88 +126,85 @@ def _refuse_arithmetic(formula: str, tokens: list[Token]) -> None:
             f"I({formula.rpartition('~')[0].strip()})."
         )
     opened, start = [], 0  # `start` is where the last variable or bracket began
+    buried = False
     for k, word in enumerate(words):
         if is_variable[k]:
             start = k
-            if word == "`1`":
-                raise DataError("A column named 1 would be taken for the intercept. Write I(`1`).")
         elif word == "(":
             opened.append(k)
         elif word == ")" and opened:
             start = opened.pop()
         elif word == "**" and (sum(is_variable[start:k]) < 2 or "+" not in words[start:k]):
-            power = f"{''.join(words[start:k])}^{next(filter(str.isdigit, words[k:]), 2)}"
+            base = masked.written("".join(words[start:k]))
+            power = f"{base}^{next(filter(str.isdigit, words[k:]), 2)}"
             raise DataError(
                 f"In a formula, {power} crosses a term with itself and adds nothing. "
                 f"For a power, write I({power})."
             )
         elif word == "in":  # formulaic would add the main effect, which R does not
             raise DataError("In place of a %in% b, write a:b, or b / a to include b as well.")
-        elif word[0].isdigit() and word not in ("0", "1") and "**" not in words[k - 1 : k]:
-            raise DataError(
-                f"The number {word} is not a term. Put arithmetic inside I(), as in I(x / {word})."
-            )
+        elif word[0].isdigit() and "**" not in words[k - 1 : k]:
+            if word not in ("0", "1"):
+                raise DataError(
+                    f"The number {word} is not a term. Put arithmetic inside I(), as in "
+                    f"I(x / {word})."
+                )
+            buried |= bool(opened or {":", "*", "/"} & set(words[k - 1 : k + 2]))
+    if buried:  # formulaic would keep the intercept of (0 + x), which R drops
+        raise DataError("Write the intercept's 0 or 1 on its own, outside brackets and products.")
 
 
-def _as_written(token: Token) -> str:
-    is_quoted = token.kind is Token.Kind.NAME and not token.token.isidentifier()
-    return f"`{token.token}`" if is_quoted else token.token
+def _size(node: Any) -> float:
+    """A bound on the terms that formulaic writes out on its way to expanding this node."""
+    if not hasattr(node, "operator"):
+        return 1
+    first, *rest = map(_size, node.args)
+    symbol, second = node.operator.symbol, sum(rest)
+    if symbol == "**":
+        return min(first, 1e6) ** min(float(node.args[1].token), 20)
+    return {":": first * second, "*": 3 * first * second}.get(symbol, first + second)
 
 
-def _refuse_explosion(formula: str) -> None:
-    """Products and powers of sums multiply the terms. Refuse before they are all written out."""
-    sizes = [
-        (total.count("+") + 1) ** min(float(power), 20)
-        for total, power in re.findall(r"\(([^()]*)\)\s*\*\*\s*(\d+)", formula)
-    ]
-    products = formula.replace("**", "").split("+")
-    sizes += [4 ** min(product.count("*"), 20) for product in products]
-    if max(sizes) > limits.FORMULA_TERMS:
-        raise DataError("The formula expands to too many terms. Use fewer interactions.")
-
-
-def _variable(factor: Any) -> Variable:
-    if factor.eval_method.value == "lookup":
-        return Variable(factor.expr, ("column", factor.expr))
+def _variable(text: str, masked: _Masked) -> Variable:
     try:
-        node = ast.parse(_QUOTED.sub(lambda name: f"Q({name[1]!r})", factor.expr), mode="eval").body
-        match node:
-            case ast.Call(ast.Name("C" | "factor"), [inner, *rest], keywords):
-                match _tree(inner), [*rest, *keywords]:
-                    case ("column", name), []:
+        match node := ast.parse(text, mode="eval").body:
+            case ast.Name(name):
+                return Variable(masked.name(name), ("column", masked.name(name)))
+            case ast.Call(ast.Name("C" | "factor"), [ast.Name(stand_in)], keywords):
+                name = masked.name(stand_in)
+                match keywords:
+                    case []:
                         return Variable(name, ("factor", name))
-                    case ("column", name), [ast.keyword("base", ast.Constant(level))]:
-                        return Variable(name, ("factor", name, level))
+                    case [ast.keyword("base", ast.Constant(level))]:
+                        return Variable(name, ("factor", name, masked.name(level)))
             case ast.Constant():
                 pass
             case _:
-                return Variable(factor.expr, _tree(node))
+                return Variable(masked.written(text), _tree(node, masked))
     except (SyntaxError, RecursionError, OverflowError):
         pass
     raise DataError(
-        f"{factor.expr!r} is not allowed in a formula. Use column names (in `backticks` if they "
-        "have spaces), C(column), C(column, base='level'), arithmetic inside I(), "
+        f"{masked.written(text)!r} is not allowed in a formula. Use column names (in `backticks` "
+        "if they have spaces), C(column), C(column, base='level'), arithmetic inside I(), "
         f"and {', '.join(_CALLS)}. Compute anything else as a column first."
     )
 
 
-def _tree(node: ast.expr) -> Tree:
+def _tree(node: ast.expr, masked: _Masked) -> Tree:
     match node:
-        case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
-            return ("column", name)
-        case ast.Attribute() if re.fullmatch(r"[\w.]+", dotted := ast.unparse(node)):
-            return ("column", dotted)
+        case ast.Name(name):
+            return ("column", masked.name(name))
         case ast.Constant(int(value) | float(value)):
             return ("number", float(value))
         case ast.UnaryOp(ast.USub(), operand):
-            return ("-", ("number", 0.0), _tree(operand))
+            return ("-", ("number", 0.0), _tree(operand, masked))
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
             type(op) in _OPERATORS
         ):
-            return (_OPERATORS[type(op)], _tree(left), _tree(right))
+            return (_OPERATORS[type(op)], _tree(left, masked), _tree(right, masked))
         case ast.Call(ast.Name("I"), [inner], []):
-            return _tree(inner)
+            return _tree(inner, masked)
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np"), name), [inner], []):
             if name in _CALLS:
-                return (name, _tree(inner))
+                return (name, _tree(inner, masked))
     raise SyntaxError

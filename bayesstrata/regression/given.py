@@ -14,7 +14,7 @@ from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed
 from bayesstrata.regression.closed_form import Conditional, conditional
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.variables import label_codes
+from bayesstrata.regression.labels import label_codes
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,7 +11,8 @@ from bayesstrata.display import Printable, Section, number
 from bayesstrata.errors import DataError, listed
 from bayesstrata.priors import Fixed, Flat, HalfNormal, HalfT, Normal
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.regression.data import EXACT, Groups
+from bayesstrata.regression.data import Groups
+from bayesstrata.regression.rank import EXACT
 from bayesstrata.regression.scatter import Scatter
 
 if TYPE_CHECKING:

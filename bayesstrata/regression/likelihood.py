@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from bayesstrata import limits
 from bayesstrata.arrays import Array
 from bayesstrata.errors import DataError, listed
-from bayesstrata.regression.data import EXACT, Groups, project_out
+from bayesstrata.regression.data import Groups
 from bayesstrata.regression.deviance import Problem
 from bayesstrata.regression.modes import lowest
+from bayesstrata.regression.rank import EXACT, project_out
 from bayesstrata.regression.scatter import Scatter
 
 _NEGLIGIBLE = 1e-7

@@ -17,6 +17,7 @@ from bayesstrata.priors import Fixed, Flat, Jeffreys
 from bayesstrata.priors.base import Prior, ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior
 from bayesstrata.regression.data import Groups
+from bayesstrata.regression.design import as_list
 from bayesstrata.regression.hierarchy import Hierarchy
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class RandomCoefficients(Printable):
             kind = type(self.groups).__name__
             raise DataError(f"Expected Groups, not {kind}. Build them with Groups.from_frame.")
         self._set("residual", self.residual or ("known" if self.groups.known else "by_group"))
-        self._set("fixed", (self.fixed,) if isinstance(self.fixed, str) else tuple(self.fixed))
+        self._set("fixed", tuple(as_list(self.fixed)))
         self._check_structure()
         self._set("mu", as_location_prior(self.mu, "mu"))
         if not isinstance(self.mu, Flat):

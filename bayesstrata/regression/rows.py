@@ -13,7 +13,7 @@ from bayesstrata.arrays import Array
 from bayesstrata.columns import Place, column, numbers, refuse, rows_of
 from bayesstrata.errors import DataError, listed
 from bayesstrata.regression.design import Design
-from bayesstrata.regression.variables import label_codes
+from bayesstrata.regression.labels import label_codes
 
 
 @dataclass(frozen=True, eq=False)

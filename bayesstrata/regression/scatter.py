@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
 from bayesstrata.errors import DataError
-from bayesstrata.regression.data import EXACT, Groups, project_out
+from bayesstrata.regression.data import Groups
+from bayesstrata.regression.rank import EXACT, project_out
 
 
 @dataclass(frozen=True)

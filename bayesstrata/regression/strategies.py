@@ -16,13 +16,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from pandas.api.types import is_list_like
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
 from bayesstrata.errors import DataError, unknown
-from bayesstrata.regression.data import ALIASED, EXACT, Groups
-from bayesstrata.regression.design import Design
+from bayesstrata.regression.data import Groups
+from bayesstrata.regression.design import Design, as_list
+from bayesstrata.regression.rank import ALIASED, EXACT
 from bayesstrata.regression.subsets import Criterion, Mask, Terms, search
 
 SEARCHES = ("stepwise", "exhaustive")
@@ -80,7 +80,7 @@ class Rules:
             needs[t, list(term.margins)] = True
         forced = np.zeros(len(names), bool)
         forced[0] = design.intercept
-        for name in map(str, force if is_list_like(force) else [force]):
+        for name in map(str, as_list(force)):
             if name not in names:
                 raise unknown("term", name, names)
             forced[names.index(name)] = True

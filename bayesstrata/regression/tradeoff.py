@@ -16,8 +16,9 @@ from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, FitWarning, listed, whole_number
 from bayesstrata.parallel import run_jobs
 from bayesstrata.regression import continuum
-from bayesstrata.regression.data import EXACT, Groups
+from bayesstrata.regression.data import Groups
 from bayesstrata.regression.model import RandomCoefficients
+from bayesstrata.regression.rank import EXACT
 from bayesstrata.regression.rows import Rows
 from bayesstrata.regression.selection import groups_of, guide_coefficients, variances_known
 from bayesstrata.regression.strategies import Chooser, Rules

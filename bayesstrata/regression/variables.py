@@ -14,8 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesstrata import limits
-from bayesstrata.columns import column, labels, numbers, refuse, rows_of
+from bayesstrata.columns import column, numbers, refuse, rows_of
 from bayesstrata.errors import DataError, listed
+from bayesstrata.regression.labels import as_text, in_order, label_codes
 
 type Tree = Sequence[Any]
 type Scan = Callable[[list[Any]], Iterable[pd.DataFrame]]
@@ -88,26 +89,6 @@ def evaluate(tree: Tree, frame: pd.DataFrame) -> Any:
     return np.asarray(FUNCTIONS[head](*(evaluate(part, frame) for part in rest)), float)
 
 
-def label_codes(values: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
-    """Each row's position among the distinct labels, which are text, in order of appearance."""
-    codes, distinct = values.array.factorize(use_na_sentinel=False)
-    text = _as_text(distinct)
-    if any(not label.strip() for label in text):
-        labels(values, f"Column {values.name!r}", rows_of(values.index))
-    position: dict[str, int] = {}
-    merged = np.array([position.setdefault(label, len(position)) for label in text], np.intp)
-    return merged[codes], pd.Index(list(position), dtype="str")
-
-
-def _as_text(values: Any) -> list[str]:
-    """3 and 3.0 are one label, since a column's type can change from one file to the next."""
-    objects = np.asarray(values, object)
-    return [
-        "" if missing else str(int(v) if isinstance(v, float) and v.is_integer() else v)
-        for v, missing in zip(objects.tolist(), pd.isna(objects).tolist(), strict=True)
-    ]
-
-
 def learn(variable: Variable, scan: Scan, first: pd.DataFrame) -> Variable:
     """The variable with its levels, or its mean and SD, taken from the data."""
     head, name, *base = variable.tree
@@ -118,7 +99,7 @@ def learn(variable: Variable, scan: Scan, first: pd.DataFrame) -> Variable:
     orders = set()
     for piece in scan([name]):
         values = column(piece, name)
-        orders.add(tuple(_as_text(values.cat.categories)) if values.dtype == "category" else ())
+        orders.add(tuple(as_text(values.cat.categories)) if values.dtype == "category" else ())
         seen.update(label_codes(values)[1])
         if len(seen) > limits.COEFFICIENTS:
             break
@@ -132,20 +113,11 @@ def learn(variable: Variable, scan: Scan, first: pd.DataFrame) -> Variable:
         levels = in_order(seen)
     if len(levels) < 2:
         raise DataError(f"Column {name!r} has one level, {listed(levels)}. Leave it out.")
-    for level in _as_text(base):
+    for level in as_text(base):
         if level not in levels:
             raise DataError(f"Column {name!r} has no level {level!r}. It has {listed(levels)}.")
         levels.insert(0, levels.pop(levels.index(level)))
     return Variable(variable.name, ("factor", name), tuple(levels))
-
-
-def in_order(levels: Iterable[str]) -> list[str]:
-    """Sorted, by value if all are numbers: a file's codes arrive as text, and 2 is before 10."""
-    as_text = sorted(levels)
-    try:
-        return sorted(as_text, key=float)
-    except ValueError:
-        return as_text
 
 
 def _holds_labels(values: pd.Series) -> bool:

@@ -102,6 +102,39 @@ def test_formulas_as_r_users_write_them(frame):
     assert X.shape[1] == 7
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "yield",
+        "`class`",
+        "`a`",
+        "\N{MICRO SIGN}g",
+        "z.1",
+        "`z b`",
+        "`1`",
+        "`it's`",
+        "`log(z)`",
+        "_0_",
+    ],
+)
+def test_any_name_will_do_inside_and_outside_a_call(frame, name):
+    x, z = frame["x"] - 1970, frame["z"]
+    frame = frame.assign(**{name.strip("`"): x, "z b c": z})
+    formula = f"y ~ {name} + scale(log({name})) + I(`z b c` / {name}) + log(z):h"
+    groups = bs.Groups.from_formula(formula, frame, "g")
+    expected = [x, (np.log(x) - np.log(x).mean()) / np.log(x).std(), z / x]
+    assert_allclose(groups.rows.X[:, 1:4].T, expected, atol=1e-12)
+    assert_allclose(groups.rows.X[:, 4:].sum(1), np.log(z))
+    assert groups.design.names[1:3] == (name.strip("`"), f"scale(log({name}))")
+
+
+@pytest.mark.parametrize("level", ["b|c", "b)", "x", "b^2", True])
+def test_any_level_can_be_the_base(frame, level):
+    frame["class"] = np.where(frame["z"] > 1.5, level, False if level is True else "a")
+    design = bs.Groups.from_formula(f"y ~ x + C(class, base={level!r})", frame, "g").design
+    assert design.variables[1].levels[0] == str(level)
+
+
 def test_no_text_is_run_as_code(frame, tmp_path):
     marker = tmp_path / "ran"
     code = f"open({marker.as_posix()!r}, 'w')"
@@ -214,6 +247,10 @@ def test_bad_data_are_named(frame, change, message):
         ("y ~ C(f, base='q')", "no level 'q'"),
         ("y ~ x + I(2 * x)", "aliased with 'x'"),
         ("y ~ (" + "+".join("abcdefghijklmnop") + ")^9", "too many terms"),
+        ("y ~ (" + "+".join(f"log({name})" for name in "abcdefghijk") + ")^9", "too many terms"),
+        ("y ~ ((x + z) + k)^19", "too many terms"),
+        ("y ~ (x]", "cannot be read"),
+        ("y ~ (x - x) / z", "cannot be read"),
         ("y ~ " + "*".join("abcdefghijklmnop"), "too many terms"),
     ],
 )
@@ -263,7 +300,10 @@ def test_whole_numbers_are_one_label_whatever_their_type(frame):
         ("y ~ (x - z)^2", "For a power"),
         ("y ~ x / 100", r"inside I\(\)"),
         ("y ~ x %in% f", "write a:b"),
-        ("y ~ x + `1`", "taken for the intercept"),
+        ("y ~ x - z", "'z' would play no part"),
+        ("y ~ (0 + x)", "outside brackets"),
+        ("y ~ (x + z - 1)^2", "outside brackets"),
+        ("y ~ z + x:1", "outside brackets and products"),
     ],
 )
 def test_arithmetic_is_never_read_as_terms(frame, formula, message):
@@ -307,10 +347,13 @@ def test_values_in_place_of_names_are_explained(frame):
         bs.Groups.from_frame(frame, "y", ["x"], ["g", "f"])
     with pytest.raises(bs.DataError, match="as a pandas DataFrame, not dict"):
         build(frame).locate({"g": ["u"]})
+    with pytest.raises(bs.DataError, match=r"not dask\S*DataFrame"):
+        build(pytest.importorskip("dask.dataframe").from_pandas(frame))
     with pytest.raises(bs.DataError, match="True or False"):
         bs.RandomCoefficients(build(frame)).ml("ml")
 
 
 def test_numbered_columns_can_be_fixed(frame):
     groups = build(frame.rename(columns={"x": 5}), [5])
-    assert groups.varying([5]).tolist() == [True, False]
+    assert bs.RandomCoefficients(groups, fixed=5).varying.tolist() == [True, False]
+    assert bs.RandomCoefficients(groups, fixed=None).varying.all()
