@@ -117,34 +117,39 @@ def squares_back(
 def _eliminate(C: Array) -> float:
     """The first columns of Cholesky factors, in place in C[row, column, group]; sum log pivots."""
     rows, columns, G = C.shape
-    log_determinant = 0.0
+    log_determinant, product, inverse = 0.0, 1.0, np.zeros(G)
     for j in range(columns):
         for k in range(j):
             for a in range(j, rows):
                 for g in range(G):
                     C[a, j, g] -= C[a, k, g] * C[j, k, g]
         for g in range(G):
-            C[j, j, g] = np.sqrt(C[j, j, g])
-        for g in range(G):
-            log_determinant += np.log(C[j, j, g])
-        for a in range(j + 1, rows):
+            inverse[g] = 1 / np.sqrt(C[j, j, g])
+        for a in range(j, rows):
             for g in range(G):
-                C[a, j, g] /= C[j, j, g]
-    return log_determinant
+                C[a, j, g] *= inverse[g]
+        for g in range(G):
+            product *= C[j, j, g]
+            if not 1e-100 < product < 1e100:  # a logarithm for every pivot would be slow
+                log_determinant, product = log_determinant + np.log(product), 1.0
+    return log_determinant + np.log(product)
 
 
 @_kernel
 def _eliminate_back(C: Array, d_C: Array, d_log_determinant: float) -> None:
     """Turn the gradient for the factors into that for the matrices, in place."""
     rows, columns, G = C.shape
+    inverse = np.zeros(G)
     for j in range(columns - 1, -1, -1):
+        for g in range(G):
+            inverse[g] = 1 / C[j, j, g]
         for a in range(j + 1, rows):
             for g in range(G):
-                d_C[a, j, g] /= C[j, j, g]
+                d_C[a, j, g] *= inverse[g]
             for g in range(G):
                 d_C[j, j, g] -= d_C[a, j, g] * C[a, j, g]
         for g in range(G):
-            d_C[j, j, g] = (d_C[j, j, g] + d_log_determinant / C[j, j, g]) / (2 * C[j, j, g])
+            d_C[j, j, g] = (d_C[j, j, g] + d_log_determinant * inverse[g]) * inverse[g] / 2
         for k in range(j):
             for a in range(j, rows):
                 for g in range(G):

@@ -16,7 +16,7 @@ from scipy.optimize._numdiff import approx_derivative
 
 import bayesstrata as bs
 from bayesstrata.priors import Exponential, Fixed, Flat, HalfNormal, Normal, Uniform
-from bayesstrata.regression import graph, mcmc
+from bayesstrata.regression import graph, loops, mcmc
 from tests.regression.designs import groups_of, simulate
 
 pytestmark = pytest.mark.mcmc
@@ -158,3 +158,11 @@ def test_the_coordinates_make_the_coefficients_standard_normal():
     gradient, size = flat_function(conditional, last)
     z = np.random.default_rng(2).normal(size=size)
     np.testing.assert_allclose(gradient(z), -z[-12:], atol=1e-8)
+
+
+@pytest.mark.parametrize("unit", [1e-280, 1, 1e280])
+def test_the_log_determinant_of_many_groups_in_any_units(unit):
+    root = np.random.default_rng(0).normal(size=(2000, 3, 8))
+    H = unit * root @ root.mT
+    found = loops._eliminate(np.moveaxis(H, 0, -1).copy())
+    assert found == pytest.approx(np.linalg.slogdet(H)[1].sum() / 2, rel=1e-12)
