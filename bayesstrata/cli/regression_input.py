@@ -166,7 +166,8 @@ def _read_covariances(args: Namespace, group: Any) -> dict[str, Any]:
     from bayesstrata.files.reading import read_table
 
     path, names = args.known_covariance, ["i", "j", "covariance"]
-    entries = read_table(path, labels=["group"], numbers=names, decimal=args.decimal)
+    written = {"decimal": args.decimal, "encoding": args.encoding}
+    entries = read_table(path, labels=["group"], numbers=names, **written)
 
     def place(position: int) -> str:
         return f"row {entries.index[position]} of {path}"

@@ -85,6 +85,15 @@ def test_a_diagonal_covariance_file_is_the_standard_errors(capsys, sleep):
     assert by_matrix["fit"][0]["loglik"] == pytest.approx(by_se["fit"][0]["loglik"])
 
 
+def test_the_covariance_file_is_in_the_encoding_of_the_data(capsys, sleep):
+    sleep = sleep.assign(Subject="\N{CYRILLIC CAPITAL LETTER ZHE}" + sleep["Subject"].astype(str))
+    sleep.to_csv("old.csv", index=False, encoding="koi8-r")
+    entries = {"group": sleep["Subject"], "i": sleep["Days"] + 1, "j": sleep["Days"] + 1}
+    pd.DataFrame(entries).assign(covariance=600).to_csv("V.csv", index=False, encoding="koi8-r")
+    options = ["--method", "ml", "--known-covariance", "V.csv", "--encoding", "koi8-r"]
+    assert run(capsys, "old.csv", *SLEEP[1:], *options)["fit"][0]["converged"]
+
+
 def test_the_closed_form_and_its_predictions(capsys):
     options = ["--method", "exact", "--given", "600,10;10,35", "--sigma", "25"]
     found = run(capsys, *SLEEP, *options, "--predict", "new.csv")
