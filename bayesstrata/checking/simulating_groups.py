@@ -124,9 +124,8 @@ def group_summary(groups: Groups, column: Array) -> tuple[str, Array]:
     """
     scaling = groups.scaling
     if groups.design.intercept:
-        return "group_mean", scaling.centre[-1] + scaling.y_scale * column[..., 0] / groups.R[
-            :, 0, 0
-        ]
+        scaled = column[..., 0] / groups.R[:, 0, 0]
+        return "group_mean", scaling.centre[-1] + scaling.y_scale * scaled
     return "group_rms", scaling.y_scale * np.sqrt(np.vecdot(column, column) / groups.n)
 
 
@@ -135,9 +134,7 @@ def statistics(groups: Groups, column: Array) -> dict[str, Array]:
     name, summary = group_summary(groups, column)
     found = {f"sd of {name.replace('_', ' ')}": summary.std(-1)}
     X, p = groups.R[:, :-1, :-1], len(groups.coefficients)
-    is_full = (np.abs(np.diagonal(X, axis1=1, axis2=2)) > ALIASED * np.linalg.norm(X, axis=1)).all(
-        1
-    )
+    is_full = (np.abs(X.diagonal(0, 1, 2)) > ALIASED * np.linalg.norm(X, axis=1)).all(1)
     if is_full.sum() > 1:
         own = groups.scaling.to_user(np.matvec(np.linalg.inv(X[is_full]), column[..., is_full, :p]))
         slopes = list(enumerate(groups.coefficients))[groups.design.intercept :]
@@ -158,9 +155,8 @@ def residual_shapes(
 ) -> dict[str, tuple[Array, Array]]:
     """The shape of the standardised residuals at each draw, and of as many standard normals."""
     table = rows.whitened()
-    observed = (table[:, -1] - _expected(draws, table[:, :-1], rows)) / draws.sigmas[
-        ..., rows.codes
-    ]
+    residuals = table[:, -1] - _expected(draws, table[:, :-1], rows)
+    observed = residuals / draws.sigmas[..., rows.codes]
 
     def shape(z: Array) -> list[Array]:
         square = z * z

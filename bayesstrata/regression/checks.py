@@ -63,12 +63,9 @@ def validate(fit: "RegressionFit") -> Validation:
 def _moments(fit: "RegressionFit", roots: Array, sigmas: Array) -> tuple[Array, Array]:
     """The means and sds of (mu, beta_1, ..., beta_G) for each of some draws of the variances."""
     groups, scaling = fit.model.groups, fit.model.groups.scaling
-    A, b = fit.model.mu_equations
-    prior = A @ scaling.matrix, b - A @ scaling.offset
+    prior = scaling.equations(*fit.model.mu_equations)
     exact = conditional(groups.R, scaling.inverse @ roots, sigmas / scaling.y_scale, prior)
     means = np.concatenate([exact.mu_mean[:, None], exact.beta_mean], 1)
     covariances = np.concatenate([exact.mu_cov[:, None], exact.beta_cov], 1)
-    variances = ((scaling.matrix @ covariances) * scaling.matrix).sum(-1)
-    return scaling.to_user(means).reshape(len(roots), -1), np.sqrt(variances).reshape(
-        len(roots), -1
-    )
+    sds = np.sqrt(((scaling.matrix @ covariances) * scaling.matrix).sum(-1))
+    return scaling.to_user(means).reshape(len(roots), -1), sds.reshape(len(roots), -1)

@@ -1,8 +1,8 @@
 """The closed-form posterior at given variances, in the user's units and with labels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from bayesstrata.errors import DataError, listed
 from bayesstrata.regression.closed_form import Conditional, conditional
 from bayesstrata.regression.data import Groups
 from bayesstrata.regression.labels import label_codes
+
+if TYPE_CHECKING:
+    from bayesstrata.regression.model import RandomCoefficients
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,24 +141,14 @@ class Given(Printable):
         return pd.DataFrame(values, self.groups.labels, self.groups.coefficients)
 
 
-def given(
-    groups: Groups,
-    Sigma: Any,
-    sigma: Any = None,
-    *,
-    residual: str,
-    covariance: str = "full",
-    fixed: Iterable[str] = (),
-    prior: tuple[Array, Array] | None = None,
-) -> Given:
-    """The posterior at these variances. `prior` is (A, b) for A mu ~ N(b, I); None is flat."""
-    scaling, varying = groups.scaling, groups.varying(fixed)
-    user_root = _root(Sigma, groups.coefficients, varying, covariance == "diagonal")
+def given(model: "RandomCoefficients", Sigma: Any, sigma: Any) -> Given:
+    """The model's posterior at these variances."""
+    groups, varying, scaling = model.groups, model.varying, model.groups.scaling
+    user_root = _root(Sigma, groups.coefficients, varying, model.covariance == "diagonal")
     root = scaling.inverse[:, varying] @ user_root
-    noise = _sigma(sigma, groups, residual) / scaling.y_scale
-    if prior is not None:
-        prior = prior[0] @ scaling.matrix, prior[1] - prior[0] @ scaling.offset
-    return Given(groups, residual, varying, root, noise, conditional(groups.R, root, noise, prior))
+    noise = _sigma(sigma, groups, model.residual) / scaling.y_scale
+    scaled = conditional(groups.R, root, noise, scaling.equations(*model.mu_equations))
+    return Given(groups, model.residual, varying, root, noise, scaled)
 
 
 def _root(Sigma: Any, names: pd.Index, varying: NDArray[np.bool_], diagonal: bool) -> Array:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from bayesstrata.regression.closed_form import conditional
 from bayesstrata.regression.given import Given
 from bayesstrata.regression.likelihood import maximise
 from bayesstrata.results import Shareable
+
+if TYPE_CHECKING:
+    from bayesstrata.regression.model import RandomCoefficients
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +30,7 @@ class MLFit(Given, Shareable):
     (-875.97, 25.59, False)
     """
 
-    model: Any
+    model: "RandomCoefficients"
     reml: bool
     loglik: float
     converged: bool
@@ -66,13 +69,13 @@ class MLFit(Given, Shareable):
         return facts | {"root": self.root, "sigma": self.noise}
 
     @classmethod
-    def from_state(cls, model: Any, state: Mapping[str, Any]) -> "MLFit":
+    def from_state(cls, model: "RandomCoefficients", state: Mapping[str, Any]) -> "MLFit":
         """The fit of this model that `to_state` described."""
         root, noise = np.asarray(state["root"], float), np.asarray(state["sigma"], float)
         return cls(
             groups=model.groups,
             residual=model.residual,
-            varying=model.groups.varying(model.fixed),
+            varying=model.varying,
             root=root,
             noise=noise,
             scaled=conditional(model.groups.R, root, noise),
@@ -113,12 +116,11 @@ _NOT_CONVERGED = (
 )
 
 
-def fit_ml(model: Any, reml: bool = False) -> MLFit:
-    """Fit a model that has `groups`, `residual`, `covariance` and `fixed`."""
+def fit_ml(model: "RandomCoefficients", reml: bool) -> MLFit:
+    """The model at the maximum of its likelihood, or of its restricted likelihood."""
     if reml not in (True, False):
         raise DataError(f"`reml` must be True or False, not {reml!r}.")
-    varying = model.groups.varying(model.fixed)
-    found = maximise(model.groups, model.residual, model.covariance, varying, reml)
+    found = maximise(model.groups, model.residual, model.covariance, model.varying, reml)
     if not found.converged:
         warnings.warn(_NOT_CONVERGED, FitWarning, stacklevel=3)
     return MLFit.from_state(model, vars(found) | {"reml": reml})

@@ -128,9 +128,7 @@ class RandomCoefficients(Printable):
         """
         from bayesstrata.regression.given import given
 
-        structure = {name: getattr(self, name) for name in ("residual", "covariance", "fixed")}
-        prior = None if isinstance(self.mu, Flat) else self.mu_equations
-        return given(self.groups, Sigma, sigma, prior=prior, **structure)
+        return given(self, Sigma, sigma)
 
     def to_pymc(self, form: str = "textbook") -> Any:
         """An ordinary `pm.Model` to read, extend or sample; "conditional" is what `sample` runs.

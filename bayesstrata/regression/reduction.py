@@ -47,6 +47,10 @@ class Scaling:
     def to_scaled(self, beta: Array) -> Array:
         return (beta - self.offset) @ self.inverse.T
 
+    def equations(self, A: Array, b: Array) -> tuple[Array, Array]:
+        """The equations A beta = b, for the scaled beta."""
+        return A @ self.matrix, b - A @ self.offset
+
 
 class Reducer:
     """Running QR factors and moments. Memory depends on the groups, not on the rows seen."""
