@@ -121,6 +121,7 @@ def _as_utf8(file: IO[bytes], encoding: str) -> tuple[pa.Buffer, bool]:
     writer, text, has_quotes = pa.FixedSizeBufferWriter(data), "", False
     file.seek(0)
     try:
+        "".encode(encoding)  # refuses the codecs that are not for text, such as hex
         for text in codecs.iterdecode(iter(partial(file.read, _DECODED_BYTES), b""), encoding):
             writer.write(text.encode())
             has_quotes |= '"' in text

@@ -26,20 +26,35 @@ def plain_numbers(cells: pa.ChunkedArray) -> NDArray[np.number] | None:
     for kind in (pa.int64(), pa.float64()):
         try:
             pc.cast(cells[:PROBE], kind)  # a cast that fails is slow, so fail on a few cells
-            values = pc.cast(cells, kind).to_numpy()
+            cast = pc.cast(cells, kind)
         except pa.ArrowInvalid:
             continue
-        finite = kind == pa.int64() or np.isfinite(values).sum() == len(cells) - cells.null_count
-        return np.require(values, requirements="W") if finite else None
+        if not pc.all(pc.is_finite(cast), min_count=0).as_py():
+            return None
+        if cast.null_count or cast.num_chunks != 1:
+            return np.require(cast, requirements="W")
+        # Arrow's own view of its new numbers is read-only, and a copy is slow.
+        return np.frombuffer(cast.chunk(0).buffers()[1], kind.to_pandas_dtype(), len(cast))
     return None
 
 
 def has_codes(cells: pa.ChunkedArray, values: NDArray[np.number]) -> bool:
     """Whether reading these as numbers would lose something: 01, 0x1F, a 20-digit identifier."""
     if values.dtype.kind == "i":
-        return _any_match(cells.filter(pc.starts_with(cells, "0")), r"^0[\dxX]")
+        return _any_match(cells.filter(first_bytes(cells) == ord("0")), r"^0[\dxX]")
     huge = max(np.nanmax(values, initial=0), -np.nanmin(values, initial=0)) > 2**53
     return _any_match(cells if huge else cells[:PROBE], r"^0\d|^\d{17,}$")
+
+
+def first_bytes(cells: pa.ChunkedArray) -> NDArray[np.uint8]:
+    """Each cell's first byte, or 0. It picks out cells in doubt far faster than Arrow's tests."""
+    found = [np.zeros(0, np.uint8)]
+    for chunk in cells.cast(pa.large_string()).fill_null("").chunks:
+        _, offsets, text = chunk.buffers()
+        starts = np.frombuffer(offsets, np.int64, len(chunk) + 1, 8 * chunk.offset)
+        letters = np.frombuffer(text or b"\0", np.uint8)
+        found.append(letters.take(starts[:-1], mode="clip") * (starts[1:] > starts[:-1]))
+    return np.concatenate(found)
 
 
 def _any_match(cells: pa.ChunkedArray, pattern: str) -> bool:

@@ -10,7 +10,6 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesstrata import limits
@@ -19,6 +18,7 @@ from bayesstrata.files import formats, layout
 from bayesstrata.files.atomic import PathLike
 from bayesstrata.files.formats import HEAD_ROWS, Grid
 from bayesstrata.files.names import option
+from bayesstrata.files.numerals import first_bytes
 from bayesstrata.files.table import Table
 
 type Source = PathLike | IO[Any]
@@ -256,12 +256,11 @@ def _table(grid: Grid, start: int, body: np.ndarray, path: Path | None, notes: l
 
 def _filled_rows(grid: Grid) -> np.ndarray:
     """The positions of the rows that are not blank. Each column looks only at those in doubt."""
-    blank = np.ones(len(grid), bool)
-    for j, column in enumerate(grid.columns):
-        doubtful = np.flatnonzero(blank) if j else slice(None)
-        cells = column.take(pa.array(doubtful)) if j else column
-        empty = pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells))
-        blank[doubtful] = empty.combine_chunks().fill_null(True).to_numpy(zero_copy_only=False)
-        if not blank.any():
-            break
-    return np.flatnonzero(~blank)
+    start = first_bytes(grid.columns[0])
+    filled = (start >= ord("!")) & (start <= ord("~"))
+    for column in grid.columns:
+        if not filled.all():
+            doubtful = np.flatnonzero(~filled)
+            cells = column.take(doubtful).fill_null("")
+            filled[doubtful] = pc.binary_length(pc.utf8_trim_whitespace(cells)).to_numpy() > 0
+    return np.flatnonzero(filled)

@@ -35,7 +35,7 @@ class Table:
     @property
     def row_names(self) -> str | None:
         """A first column with no heading, as R and pandas write, unless it only counts the rows."""
-        if not self.names or not re.fullmatch(r"column \d+", self.names[0]):
+        if not re.fullmatch("index" if self.typed else r"column \d+", self.names[0]):
             return None
         names = _as_text(self.columns[0])
         counts = pd.Series(range(len(names) + 1)).astype("str").array

@@ -57,7 +57,12 @@ class Reader:
         if values is None and plain_numbers(_arrow(tidy(column.iloc[:PROBE], ()))) is not None:
             cells = _arrow(tidy(column, ()))
             values = plain_numbers(cells)
-        if values is None or (name not in self.numbers and has_codes(cells, values)):
+        if values is None:
+            return None
+        # In a column of numbers 01 is 1, but Arrow would also take 0x1F for 31.
+        if has_codes(cells, values) and (
+            name not in self.numbers or self.cells[name].str.contains("[xX]").any()
+        ):
             return None
         return pd.Series(values, column.index, copy=False)
 

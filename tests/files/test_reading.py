@@ -229,6 +229,8 @@ def test_what_is_no_total():
         (CLEAN.replace("9.75", "9.75%"), NAMED, "% signs"),
         (CLEAN.encode("cp1252"), {"encoding": "utf-8"}, "Line 4.*--encoding"),
         (CLEAN, {"encoding": "utf-9"}, "no encoding"),
+        (CLEAN, {"encoding": "hex"}, "no encoding"),
+        (CLEAN.replace("655", "0x10"), NAMED, "'size' is not a number in row 4"),
         (CLEAN, {"sheet": "Data"}, "no sheets"),
         (CLEAN, {"header_row": 9}, "from 1 to 4"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), {}, "not a CSV"),
