@@ -7,33 +7,25 @@ The groups are ArviZ's own, plus `bayesstrata`, which holds the model's arrays. 
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+import bayesstrata as bs
 from bayesstrata import __version__, limits
 from bayesstrata.errors import DataError
 from bayesstrata.files.atomic import PathLike, atomic_write, check_output
-from bayesstrata.regression.fit import RegressionFit
-from bayesstrata.regression.ml import MLFit
-from bayesstrata.regression.model import RandomCoefficients
-from bayesstrata.strata.counts import OddsRatios, Proportions
-from bayesstrata.strata.counts.fit import CountsFit
-from bayesstrata.strata.fit import StrataFit
-from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2
 
 FORMAT = 1
 _GROUP = "bayesstrata"
 _MOST_EXACT_VALUES = 40_000_000
-_KINDS: dict[str, tuple[Any, Any]] = {
-    "Model1": (Model1, StrataFit),
-    "Model2": (Model2, StrataFit),
-    "Anchored": (Anchored, StrataFit),
-    "GeneralModel": (GeneralModel, StrataFit),
-    "Proportions": (Proportions, CountsFit),
-    "OddsRatios": (OddsRatios, CountsFit),
-    "RandomCoefficients": (RandomCoefficients, RegressionFit),
+# Each kind of model and its fit, by name, so that opening a file loads only the code it needs.
+_FITS = {
+    **dict.fromkeys(["Model1", "Model2", "Anchored", "GeneralModel"], "strata.fit:StrataFit"),
+    **dict.fromkeys(["Proportions", "OddsRatios"], "strata.counts.fit:CountsFit"),
+    "RandomCoefficients": "regression.fit:RegressionFit",
 }
 
 
@@ -43,10 +35,10 @@ def save(fit: Any, path: PathLike) -> None:
         raise DataError(f"Cannot save to {path}: the name must end in .nc.")
     check_output(path)
     kind = type(fit.model).__name__
-    if _KINDS.get(kind, [None])[0] is not type(fit.model):
+    if kind not in _FITS or getattr(bs, kind) is not type(fit.model):
         raise DataError(f"A {kind} cannot be saved. Save its draws with fit.idata.to_netcdf(path).")
     state = {"kind": kind, "model": fit.model.to_state()}
-    if isinstance(fit, MLFit):
+    if not hasattr(fit, "mcmc"):  # maximum likelihood
         tree, state = xr.DataTree(), state | {"method": "ml", "estimates": fit.to_state()}
     elif fit.mcmc is None:
         draws = min(1000, max(10, _MOST_EXACT_VALUES // (4 * len(fit.model.strata))))
@@ -116,10 +108,12 @@ def _check_format(tree: xr.DataTree, path: Path) -> None:
 
 def _rebuild(tree: xr.DataTree) -> Any:
     state = _restore(json.loads(tree.attrs["bayesstrata_fit"]), tree[_GROUP])
-    model_type, fit_type = _KINDS[state["kind"]]
-    model, idata = model_type.from_state(state["model"]), tree.drop_nodes(_GROUP)
+    fit_type = resolve_name(f"bayesstrata.{_FITS[state['kind']]}")
+    model, idata = getattr(bs, state["kind"]).from_state(state["model"]), tree.drop_nodes(_GROUP)
     idata.attrs = {}
     if state["method"] == "ml":
+        from bayesstrata.regression.ml import MLFit
+
         return MLFit.from_state(model, state["estimates"])
     if state["method"] == "exact":
         return model.exact(seed=state["seed"])
