@@ -61,7 +61,7 @@ def predictive(result: "Predictive", canvas: Canvas = style.new_figure) -> Figur
     for axes, (kind, replicates, colour) in zip(panels, kinds, strict=True):
         (_by_label if by_label else _by_quantile)(axes, values, replicates, colour)
         axes.set_title(f"{kind} replicates (50% and 95%)")
-    panels[1].legend(loc="best")
+    top.legend(*panels[1].get_legend_handles_labels(), loc="outside upper right")
 
     axes = bottom.subplots()
     rows, p = style.label_rows(axes, table.index), table["p_value"].to_numpy()

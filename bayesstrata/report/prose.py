@@ -8,12 +8,13 @@ from bayesstrata.priors import Fixed, Flat
 from bayesstrata.regression.fit import RegressionFit
 from bayesstrata.strata.models import NormalModel
 
+_NORMAL = "Normal takes a mean and a variance, but a prior written normal(m, s) has sd s."
 STRATA_NOTATION = (
-    "Normal takes a mean and a variance. theta_i is stratum i's true value and w_i its weight. "
+    f"{_NORMAL} theta_i is stratum i's true value and w_i its weight. "
     "mu is the centre of the strata, and tau their spread about it. theta_s is the target."
 )
 REGRESSION_NOTATION = (
-    "Normal takes a mean and a variance. beta_i holds the coefficients of group i. They vary about "
+    f"{_NORMAL} beta_i holds the coefficients of group i. They vary about "
     "mu with covariance Sigma, reported as standard deviations (sd) and correlations (corr)."
 )
 REGRESSION_PRIORS = (
