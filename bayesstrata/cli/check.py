@@ -68,10 +68,10 @@ def run(args: Namespace) -> int:
 
     subject = read_subject(args)
     fit = subject.exact() if isinstance(subject, NormalModel) else subject
-    jobs = {
+    jobs = {  # in this order, a bad --model-prior is refused before the longer checks
+        "compare": lambda: bs.compare_models(fit, prior=args.model_prior),
         "predictive": lambda: bs.predictive(fit, args.seed, draws=args.draws),
         "leave-one-out": lambda: bs.leave_one_out(fit),
-        "compare": lambda: bs.compare_models(fit, prior=args.model_prior),
     }
     demanded = {*(args.only or ["predictive"]), *["compare"] * bool(args.model_prior)}
     results, skipped = {}, {}
@@ -84,5 +84,5 @@ def run(args: Namespace) -> int:
             if name in demanded:
                 raise
             skipped[name] = str(error)
-    common.emit(Checks(results, skipped), args)
+    common.emit(Checks({name: results[name] for name in CHECKS if name in results}, skipped), args)
     return 0

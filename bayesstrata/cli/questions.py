@@ -140,7 +140,7 @@ def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
         if not ends.get("above", -math.inf) <= ends.get("below", math.inf):
             raise DataError("Give --above a smaller number than --below.")
         chance = (asked["estimated_weights"] if estimated else fit).probability(**ends)
-        event = " and ".join(f"{name} {value:g}" for name, value in ends.items())
+        event = " and ".join(f"{name} {value:.15g}" for name, value in ends.items())
         yield (
             "probability",
             Section(f"theta_s {event}", pd.DataFrame({**ends, "probability": chance}, ["theta_s"])),

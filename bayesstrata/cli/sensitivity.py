@@ -23,7 +23,8 @@ _ANALYSES = {
     "power_scaling": ("temper the priors and the likelihood", ("quantity",)),
     "implied": ("what each prior implies for the spread and the shrinkage", ("prior", "level")),
 }
-_PRIOR = re.compile(r"(?:(?P<name>[^=]+)=)?(?:\s*(?P<parameter>\w+)\s*~)?(?P<text>.*)", re.DOTALL)
+_NAME = r"(?P<name>(?:[^=(]|\([^=()]*\))+)"  # an "=" inside a prior's brackets ends no name
+_PRIOR = re.compile(rf"(?:{_NAME}=)?(?:\s*(?P<parameter>\w+)\s*~)?(?P<text>.*)", re.DOTALL)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

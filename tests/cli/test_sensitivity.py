@@ -74,3 +74,10 @@ def test_a_saved_fit_brings_its_own_model(tmp_path, capsys):
 def test_bad_options_exit_2(flags, message, capsys):
     assert main([*COMMAND, *flags.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_an_equals_sign_inside_a_prior_names_nothing(capsys):
+    assert main([*COMMAND, "--prior", "half-normal(scale=1)"]) == 2
+    assert "Write it as half-normal(scale)" in capsys.readouterr().err
+    assert main([*COMMAND, "--prior", "wide (x4)=half-normal(20)"]) == 0
+    assert "wide (x4)  " in capsys.readouterr().out
