@@ -28,15 +28,15 @@ def column(frame: pd.DataFrame, name: Any) -> pd.Series:
     return values
 
 
-def rows_of(index: pd.Index) -> Place:
+def rows_of(index: pd.Index | range) -> Place:
     """Name rows by the frame's index, which `read_table` sets to the file's row numbers."""
     return lambda position: f"row {index[position]}"
 
 
 def refuse(bad: NDArray[np.bool_], place: Place, problem: str, remedy: str) -> None:
     """Raise if anything is bad, naming the first few places."""
-    positions = np.flatnonzero(bad)
-    if positions.size:
+    if np.count_nonzero(bad):
+        positions = np.flatnonzero(bad)
         places = ", ".join(place(int(position)) for position in positions[:5])
         more = f" and {positions.size - 5:,} more" if positions.size > 5 else ""
         raise DataError(f"{problem} in {places}{more}. {remedy}")
