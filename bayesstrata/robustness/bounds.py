@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _STEP = 0.2  # in log tau; a conditional mean takes several such steps to turn
 _TAIL = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 9])
 _FLAT = 1e-9  # in posterior sds, or in probability
+_PEAKS = 4  # followed on each curve at a time
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -167,13 +168,18 @@ def bounds(
 
 
 def _refined(curves: Callable[[Array], Array], grid: Array) -> Array:
-    """The curves' values, on a grid halved around every turning point until it is flat there."""
+    """The curves' values, on a grid halved around their turning points until it is flat there.
+
+    Rounding can make countless small turns, so only those that may reach furthest are followed.
+    """
     values = curves(grid)
     for _ in range(40):
-        steps = np.diff(values, axis=0)
-        before, after = steps[:-1], steps[1:]
-        steep = np.abs(before) + np.abs(after) > _FLAT + 1e-13 * np.abs(values[1:-1])
-        turns = np.flatnonzero(((np.sign(before) != np.sign(after)) & steep).any(1))
+        both = np.hstack([values, -values])  # a trough is a peak of the negative
+        rise, fall = both[1:-1] - both[:-2], both[1:-1] - both[2:]
+        steep = rise + fall > _FLAT + 1e-13 * np.abs(both[1:-1])
+        reach = np.where((rise >= 0) & (fall >= 0) & steep, both[1:-1] + rise + fall, -np.inf)
+        best = np.argsort(-reach, axis=0)[:_PEAKS]
+        turns = best[np.take_along_axis(reach, best, 0) > -np.inf]
         cut = np.union1d(turns, turns + 1)
         cut = cut[np.diff(grid)[cut] > 1e-7]
         if not cut.size:

@@ -8,6 +8,7 @@ from scipy.special import expit, logit, ndtr
 
 import bayesstrata as bs
 from bayesstrata.priors import Fixed, Gamma, HalfCauchy, HalfNormal, LogNormal, Uniform
+from bayesstrata.robustness.bounds import _refined
 from tests.strata.dense import SE, SIZE, Y, conditional, medicaid, random_problem
 from tests.strata.test_hard_cases import BIMODAL, with_census
 
@@ -98,3 +99,14 @@ def test_an_improper_prior_has_only_the_bounds_over_every_prior():
 def test_bad_requests_are_refused(options):
     with pytest.raises(bs.DataError):
         bs.bounds(bs.Model1(medicaid()), **options)
+
+
+def test_rounding_noise_is_not_chased():
+    calls = []
+
+    def noisy(x):
+        calls.append(len(x))
+        assert sum(calls) < 5000
+        return (np.exp(-((x - 0.37) ** 2)) + 1e-8 * np.sin(1e9 * x))[:, None]
+
+    assert _refined(noisy, np.linspace(-20, 20, 100)).max() == pytest.approx(1, abs=3e-8)
