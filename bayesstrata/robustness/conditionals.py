@@ -12,7 +12,7 @@ from bayesstrata.arrays import Array
 from bayesstrata.errors import DataError, unknown
 from bayesstrata.results import Rows
 from bayesstrata.strata import existence
-from bayesstrata.strata.kernel import Kernel, Targets
+from bayesstrata.strata.kernel import Conditional, Kernel, Targets
 from bayesstrata.strata.marginals import labels
 from bayesstrata.strata.mixture import NormalMixture
 from bayesstrata.strata.models import NormalModel
@@ -30,8 +30,12 @@ class Conditionals:
     @classmethod
     def at(cls, kernel: Kernel, log_tau: Array) -> Self:
         """Condition on each value of log tau."""
-        given = condition_at(kernel, log_tau)
-        return cls(Posterior(kernel, None, given, np.ones(len(log_tau)), np.zeros(())))
+        return cls.of(kernel, condition_at(kernel, log_tau))
+
+    @classmethod
+    def of(cls, kernel: Kernel, given: Conditional) -> Self:
+        """From conditionals that are already at hand."""
+        return cls(Posterior(kernel, None, given, np.ones(len(given.tau2)), np.zeros(())))
 
     @cached_property
     def log_likelihood(self) -> Array:

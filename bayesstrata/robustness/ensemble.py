@@ -10,11 +10,12 @@ from scipy.special import ndtr, ndtri
 
 from bayesstrata.arrays import Array
 from bayesstrata.priors import Fixed
-from bayesstrata.priors.base import ScalePrior, log_densities
+from bayesstrata.priors.base import ScalePrior
 from bayesstrata.results import Rows
 from bayesstrata.robustness.conditionals import Conditionals, Question
+from bayesstrata.robustness.shared_panels import weigh
 from bayesstrata.strata import existence
-from bayesstrata.strata.kernel import Targets, blocks
+from bayesstrata.strata.kernel import Targets, blocks, join
 from bayesstrata.strata.marginals import (
     moment_limits,
     target_blocks,
@@ -23,7 +24,7 @@ from bayesstrata.strata.marginals import (
 )
 from bayesstrata.strata.mixture import NormalMixture
 from bayesstrata.strata.models import NormalModel
-from bayesstrata.strata.posterior import choose_panels, log_prior_mass, normalise
+from bayesstrata.strata.posterior import condition_at
 from bayesstrata.strata.quadrature import ORDER, Panels
 
 _PANEL_SDS = 4.0  # a panel this many sds wide holds a normal's CDF to about 1e-8
@@ -51,23 +52,17 @@ class Ensemble:
         free = {row: prior for row, prior in enumerate(priors) if row not in fixed}
         for prior in fixed.values():
             existence.check_proper(kernel, prior)
-        densities = list(free.values())
-        panels = choose_panels(kernel, densities) if free else Panels(np.empty(0), np.empty(0))
-        nodes = panels.nodes
-        with np.errstate(divide="ignore"):
-            points = np.log([prior.value for prior in fixed.values()])
-        conditionals = Conditionals.at(kernel, np.append(nodes, points))
-
-        mass = np.zeros((len(priors), len(nodes) + len(fixed)))
-        mass[list(fixed), len(nodes) :] = np.eye(len(fixed))
+        panels, parts, mass = Panels(np.empty(0), np.empty(0)), [], np.empty((0, 0))
         if free:
-            if panels.right[-1] < kernel.log_tau_range[1] - 1:
-                log_mass = log_densities(densities, nodes) + np.log(panels.weights)
-            else:  # some tail is so slow that it must be closed analytically
-                log_mass = np.array([log_prior_mass(kernel, each, panels) for each in densities])
-            log_mass += conditionals.log_likelihood[: len(nodes)]
-            mass[list(free), : len(nodes)] = normalise(log_mass.T)[0].T
-        return cls(model, priors, panels, conditionals, mass)
+            panels, given, mass = weigh(kernel, list(free.values()))
+            parts.append(given)
+        if fixed:
+            with np.errstate(divide="ignore"):
+                parts.append(condition_at(kernel, np.log([each.value for each in fixed.values()])))
+            mass = np.pad(mass, (0, len(fixed)))
+            mass[-len(fixed) :, -len(fixed) :] = np.eye(len(fixed))
+            mass = mass[np.argsort([*free, *fixed])]
+        return cls(model, priors, panels, Conditionals.of(kernel, join(parts)), mass)
 
     def describe(self, variable: str, p: Array, rows: Rows = slice(None)) -> Array:
         """The mean, the sd and the quantiles at `p`, shaped (prior, row, 2 + len(p))."""

@@ -210,3 +210,20 @@ def test_any_iterable_is_a_set_of_priors():
     want = bs.sensitivity(model, [0, 1, 2]).table
     for priors in range(3), (tau for tau in range(3)):
         assert bs.sensitivity(model, priors).table.equals(want)
+
+
+@pytest.mark.parametrize("family", [HalfNormal, HalfCauchy, Exponential, DuMouchel])
+@pytest.mark.parametrize("seed", range(4))
+def test_scales_between_those_that_chose_the_panels_are_exact(family, seed):
+    rng = np.random.default_rng(seed)
+    n, spread = [(2, 1), (5, 3), (40, 0), (300, 30)][seed]
+    se = rng.lognormal(size=n)
+    strata = bs.Strata(rng.normal(0, np.hypot(se, spread)), se, rng.lognormal(size=n))
+    kind, scales = [bs.Model1, bs.Anchored][seed % 2], rng.permutation(np.geomspace(0.03, 300, 80))
+    result = bs.sensitivity(kind(strata), [*map(family, scales), 2.0])
+    for row in [*range(0, 80, 8), 80]:
+        want = kind(strata, family(scales[row]) if row < 80 else 2.0).exact()
+        for name in "theta_s", "tau":
+            expected = want.summary(name).to_numpy()[0]
+            tolerance = 1e-6 * (expected[4] - expected[2]) / 4 + 1e-14
+            assert_allclose(result.summary(name).iloc[row], expected, rtol=1e-7, atol=tolerance)
