@@ -113,6 +113,10 @@ class Point:
         moment = np.eye(len(self.sd)) + (means.T @ means - (spread.mT @ spread).sum(0)) / len(means)
         return self.root @ moment @ self.root.T
 
+    def noise_squares(self) -> Array:
+        """Each group's residual sum of squares at mu, in its rows of plain noise."""
+        return ((self.problem.noise @ self._solved[:, -1]) ** 2).sum(1)
+
     def quadratic(self) -> Quadratic:
         """The Taylor expansion in the coordinates of `moved`.
 

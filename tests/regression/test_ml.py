@@ -133,6 +133,17 @@ def test_the_higher_of_two_maxima_is_found():
         assert bs.RandomCoefficients(groups).ml().loglik == pytest.approx(grid.max(), abs=1e-4)
 
 
+def test_the_highest_maximum_is_found_when_groups_disagree_about_a_fixed_slope():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(8, 100))
+    y = np.array([0, 0, 0, 10, 14, 18, 22, 26])[:, None] * x + rng.normal(size=x.shape)
+    # With Sigma = 0 and no intercept, each slope on a grid gives a lower bound.
+    variances = ((y - np.linspace(-1, 41, 421)[:, None, None] * x) ** 2).mean(-1)
+    bound = (-50 * (np.log(2 * np.pi * variances) + 1)).sum(1).max()
+    groups = bs.Groups.from_arrays(x.reshape(-1, 1), y.ravel(), np.arange(8).repeat(100))
+    assert bs.RandomCoefficients(groups, fixed="x1").ml().loglik >= bound
+
+
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
 def test_identical_groups_end_on_sigma_zero_and_say_so(covariance):
     one = bs.datasets.sleepstudy()[:10]
