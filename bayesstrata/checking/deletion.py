@@ -204,7 +204,7 @@ def refit(model: "NormalModel", stratum: int) -> Without:
     Y[stratum] = np.nan
     rest = ~np.isnan(Y)
     check_columns(Z[rest], model.coefficients)
-    Sigma = np.nan_to_num(strata.se) ** 2 if strata.covariance is None else strata.covariance
+    Sigma = strata.variance if strata.covariance is None else strata.covariance
     mu = model.mu.arrays(Z.shape[1]) if isinstance(model.mu, Normal) else None
     # If only this stratum told beta from mu, beta keeps its Cauchy prior, which has no moments.
     loses_beta = x is not None and mu is None and _spans(Z[rest], x[rest])

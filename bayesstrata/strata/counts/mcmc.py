@@ -24,7 +24,7 @@ FORMS = ["conditional", "noncentred", "centred"]
 
 def build(model: "CountsModel", form: str) -> pm.Model:
     """The PyMC model in the named form."""
-    form = form.lower().replace("-", "").replace("centered", "centred")
+    form = str(form).lower().replace("-", "").replace("centered", "centred")
     if form not in FORMS:
         raise unknown("form", form, FORMS)
     if form == "centred" and model.tau_prior == Fixed(0):

@@ -81,7 +81,7 @@ class CountsModel(Printable):
         return eta
 
     @property
-    def typical_variance(self) -> Array:
+    def _typical_variance(self) -> Array:
         """The sampling variance of each estimate of eta if the strata were alike."""
         raise NotImplementedError
 
@@ -114,7 +114,7 @@ class CountsModel(Printable):
         if not (by_default if self.anchored is None else self.anchored):
             return None
         w = self.strata.weight * used / (self.strata.weight @ used)
-        x = w * np.where(used, self.typical_variance, 0)
+        x = w * np.where(used, self._typical_variance, 0)
         x /= math.sqrt(w @ x)
         centred = (x - w @ x) * used
         if np.abs(centred).max() < 1e-9 * x.max():
@@ -128,7 +128,7 @@ class CountsModel(Printable):
         if not isinstance(self.tau, ScalePrior):
             return HalfNormal(1.0)
         used = likelihoods.informative(self.likelihood)
-        return self.tau.for_variances(self.typical_variance[used])
+        return self.tau.for_variances(self._typical_variance[used])
 
     @cached_property
     def mu_prior(self) -> Flat | Normal:

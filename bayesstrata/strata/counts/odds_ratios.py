@@ -85,7 +85,7 @@ class OddsRatios(CountsModel):
         return tables, corrected_strata(counts, tables, self.covariates, counts.unsampled), checked
 
     @property
-    def typical_variance(self) -> Array:
+    def _typical_variance(self) -> Array:
         n1, n0 = np.maximum(self.trials, 1), np.maximum(self.control_trials, 1)
         p = (self.events + self.control_events + 0.5) / (n1 + n0 + 1)
         return (1 / n1 + 1 / n0) / (p * (1 - p))

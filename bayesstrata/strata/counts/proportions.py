@@ -81,7 +81,7 @@ class Proportions(CountsModel):
         return special.expit(eta)
 
     @property
-    def typical_variance(self) -> Array:
+    def _typical_variance(self) -> Array:
         p = (self.events.sum() + 0.5) / (self.trials.sum() + 1)
         return 1 / (np.maximum(self.trials, 1) * p * (1 - p))
 
