@@ -27,7 +27,8 @@ _CHECKS = chebyshev.chebpts2(_TERMS + 1)  # between the nodes, where the error p
 
 def tabulate(data: Likelihood, mean: Array, sd: Array) -> Array:
     """A table for strata whose eta have about these posterior means and sds."""
-    table = np.column_stack([np.full((len(mean), _COUNTS), np.nan), *vars(data).values()])
+    table = np.column_stack([np.ones((len(mean), _COUNTS)), *vars(data).values()])
+    table[:, 0] = np.inf  # until a stratum has a polynomial, no eta is in range
     evaluate = binomial if isinstance(data, Binomial) else hypergeometric
     rest = np.flatnonzero(sd > 0)
     for reach in _REACHES:

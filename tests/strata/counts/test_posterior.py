@@ -93,9 +93,10 @@ def test_no_divergences_from_tiny_strata_to_huge(strata, trials, mu, tau):
     assert bs.Proportions(y, n, rng.lognormal(size=strata)).sample(seed=1).diagnostics.passed
 
 
-def test_huge_tables_agree_with_the_normal_model():
+@pytest.mark.parametrize("trials", [400_000, 2_000_000_000])  # the largest have no polynomials
+def test_huge_tables_agree_with_the_normal_model(trials):
     rng = np.random.default_rng(0)
-    n = np.full(5, 400_000)
+    n = np.full(5, trials)
     tables = rng.binomial(n, rng.uniform(0.3, 0.32, 5)), n, rng.binomial(n, 0.25), n
     found = bs.OddsRatios(*tables).sample(seed=1).summary()
     normal = bs.Model1(bs.log_odds_ratios(*tables), "half-normal(1)", "normal(0, 2.5)").exact()
