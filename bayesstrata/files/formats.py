@@ -167,6 +167,7 @@ def _split(data: pa.Buffer, delimiter: str, width: int, has_quotes: bool) -> lis
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
+                quote_char='"' if has_quotes else False,
                 newlines_in_values=has_quotes,
                 ignore_empty_lines=False,
                 invalid_row_handler=None if even else set_aside,

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
+from bayesstrata.files.screening import first_bytes
 
 _SPACES = " '’\u00a0\u2009\u202f"
 PROBE = 500  # cells to try before a whole column is worked on
@@ -41,20 +42,10 @@ def plain_numbers(cells: pa.ChunkedArray) -> NDArray[np.number] | None:
 def has_codes(cells: pa.ChunkedArray, values: NDArray[np.number]) -> bool:
     """Whether reading these as numbers would lose something: 01, 0x1F, a 20-digit identifier."""
     if values.dtype.kind == "i":
-        return _any_match(cells.filter(first_bytes(cells) == ord("0")), r"^0[\dxX]")
+        zeros = first_bytes(cells) == ord("0")
+        return bool(zeros.any()) and _any_match(cells.filter(zeros), r"^0[\dxX]")
     huge = max(np.nanmax(values, initial=0), -np.nanmin(values, initial=0)) > 2**53
     return _any_match(cells if huge else cells[:PROBE], r"^0\d|^\d{17,}$")
-
-
-def first_bytes(cells: pa.ChunkedArray) -> NDArray[np.uint8]:
-    """Each cell's first byte, or 0. It picks out cells in doubt far faster than Arrow's tests."""
-    found = [np.zeros(0, np.uint8)]
-    for chunk in cells.cast(pa.large_string()).fill_null("").chunks:
-        _, offsets, text = chunk.buffers()
-        starts = np.frombuffer(offsets, np.int64, len(chunk) + 1, 8 * chunk.offset)
-        letters = np.frombuffer(text or b"\0", np.uint8)
-        found.append(letters.take(starts[:-1], mode="clip") * (starts[1:] > starts[:-1]))
-    return np.concatenate(found)
 
 
 def _any_match(cells: pa.ChunkedArray, pattern: str) -> bool:

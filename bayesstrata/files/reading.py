@@ -18,7 +18,7 @@ from bayesstrata.files import formats, layout
 from bayesstrata.files.atomic import PathLike
 from bayesstrata.files.formats import HEAD_ROWS, Grid
 from bayesstrata.files.names import option
-from bayesstrata.files.numerals import first_bytes
+from bayesstrata.files.screening import first_bytes
 from bayesstrata.files.table import Table
 
 type Source = PathLike | IO[Any]

@@ -14,6 +14,7 @@ from bayesstrata.columns import refuse
 from bayesstrata.errors import DataError
 from bayesstrata.files.names import option
 from bayesstrata.files.numerals import PROBE, Spelling, has_codes, plain_numbers
+from bayesstrata.files.screening import is_tidy
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,8 @@ def _arrow(cells: pd.Series) -> pa.ChunkedArray:
 
 def tidy(cells: pd.Series, missing: Collection[str]) -> pd.Series:
     """Text without stray spaces, and missing where empty."""
+    if not missing and is_tidy(_arrow(cells)):
+        return cells
     if pc.all(pc.string_is_ascii(_arrow(cells))).as_py():
         trimmed = pd.array(pc.ascii_trim_whitespace(_arrow(cells)), "str")
         text = pd.Series(trimmed, cells.index, copy=False)
