@@ -43,18 +43,18 @@ def compile_model(
     """
     values = graph.value_vars
     free = [graph.values_to_rvs[value].name for value in values]
-    logp = graph.logp()
-    kept = graph.replace_rvs_by_values([graph[name] for name in keep])
-    shared = [each for each in ancestors([logp, *kept]) if isinstance(each, SharedVariable)]
+    key, shared = identify(graph, keep)
     inputs = [*values, *shared]
-    key = _structure([logp, *kept], inputs)
 
     def logp_and_gradient() -> list[Any]:
-        stable = rewrite_pregrad(logp)
-        return [stable, *pt.grad(stable, values, disconnected_inputs="ignore")]
+        logp = rewrite_pregrad(graph.logp())
+        return [logp, *pt.grad(logp, values, disconnected_inputs="ignore")]
+
+    def kept() -> list[Any]:
+        return graph.replace_rvs_by_values([graph[name] for name in keep])
 
     _RECIPES[f"logp_{key}"] = lambda: _reader(inputs, len(values), logp_and_gradient())
-    _RECIPES[f"expand_{key}"] = lambda: _reader(inputs, len(values), kept)
+    _RECIPES[f"expand_{key}"] = lambda: _reader(inputs, len(values), kept())
 
     shapes = {name: _shape(graph, name) for name in [*free, *keep]}
     sizes = [math.prod(shapes[name]) for name in free]
@@ -94,6 +94,20 @@ def compile_model(
     )
 
 
+def identify(graph: pm.Model, keep: Sequence[str]) -> tuple[str, list[Any]]:
+    """The name of a model's compiled code, and the data that the code will read.
+
+    Potentials and recorded variables are read as they were written, in terms of the random
+    variables. Putting values in place of those takes a fifth of a small run.
+    """
+    random = graph.basic_RVs
+    outputs = [graph.logp(random), *graph.replace_rvs_by_values(random), *graph.potentials]
+    outputs += [graph[name] for name in keep]
+    shared = [each for each in ancestors(outputs, random) if isinstance(each, SharedVariable)]
+    inputs = [*graph.value_vars, *shared, *random]
+    return f"{_structure(outputs, inputs)}_{len(keep)}", shared
+
+
 def _shape(graph: pm.Model, name: str) -> tuple[int, ...]:
     dims = graph.named_vars_to_dims.get(name, ())
     if len(dims) != graph[name].ndim:
@@ -106,14 +120,14 @@ def _structure(outputs: Sequence[Any], inputs: Sequence[Any]) -> str:
     versions = (pm.__version__, pytensor.__version__, pytensor.config.numba__fastmath)
     words: list[object] = [versions, [repr(each.type) for each in inputs]]
     position = {each: index for index, each in enumerate(inputs)}
-    nodes = list(ancestors(outputs))
+    nodes = list(ancestors(outputs, inputs))
     position |= {each: len(inputs) + i for i, each in enumerate(nodes) if each not in position}
     for each in nodes:
         words += [position[each], repr(each.type)]
         if isinstance(each, Constant):
             is_array = isinstance(each.data, np.ndarray | np.generic)
             words.append(each.data.tobytes() if is_array else repr(each.data))
-        elif each.owner is not None:
+        elif each.owner is not None and position[each] >= len(inputs):
             op = each.owner.op
             words += [_source(op.__class__), str(op), each.index]
             words += [getattr(op, "__props__", None) and op._props()]
