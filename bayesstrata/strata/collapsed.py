@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.gradient import grad_clip
+from pytensor.gradient import disconnected_grad
 
 from bayesstrata.strata import coordinates, reparameterised
 from bayesstrata.strata.posterior import Posterior
@@ -18,16 +18,26 @@ if TYPE_CHECKING:
     from bayesstrata.strata.models import NormalModel
 
 THIN = 4  # a chain does not cross between the modes at every draw
+_RARE = 1e-5
 _LOG_U = np.arange(-30, 2.5, 0.3)
 
 
 def has_two_modes(posterior: Posterior) -> bool:
-    """Whether the density of log tau dips between two peaks that a run could visit."""
+    """Whether there are two peaks that a run could visit: in tau, or in tau and beta together."""
     if posterior.panels is None:
         return False
     density = posterior.mass / posterior.panels.weights
     rim = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
-    return bool(((density < rim / 1.5) & (rim > 1e-5 * density.max())).any())
+    if ((density < rim / 1.5) & (rim > _RARE * density.max())).any():
+        return True
+    if posterior.kernel.x is None:
+        return False
+    # Either a small tau and a large beta explain the strata, or the reverse. That can leave
+    # tau's own density with no more than a shoulder, while beta changes many times over.
+    below = posterior.mass.cumsum()
+    visited = (below > _RARE) & (below - posterior.mass < 1 - _RARE)
+    log_size = np.vecdot(posterior.beta.weights, np.arcsinh(posterior.beta.means))
+    return bool(np.ptp(log_size[visited]) > 3)
 
 
 def build(model: "NormalModel") -> pm.Model:
@@ -40,8 +50,10 @@ def build(model: "NormalModel") -> pm.Model:
     constant[-1, -1] += 1  # keeps the factor defined when the fit is perfect
     with pm.Model(check_bounds=False) as graph:
         # The gap's walls would throw a trajectory off. Leapfrog steps are valid under any force,
-        # since draws are still weighed by the true density, so the force is capped.
-        z = grad_clip(pm.Flat("z_tau"), -4.0, 4.0)
+        # since draws are still weighed by the true density, so the force is a standard normal's.
+        score = pm.Flat("z_tau")
+        z = disconnected_grad(score)
+        pm.Potential("force", (z**2 - score**2) / 2)
         curves = coordinates.fit_curves(model.reduction, model.posterior, prior)
         tau, _ = reparameterised.tau_by_score(prior, curves, z)
         variance, M = pm.Data("variance", kernel.v) + tau**2, pm.Data("columns", columns)

@@ -176,6 +176,13 @@ def test_anchored_is_sound_when_its_term_explains_the_strata(y):
     assert_sound(bs.Anchored(bs.Strata(y, SE, SIZE)).sample(seed=1))
 
 
+@pytest.mark.parametrize("gap", [10, 100, 1000, 10_000])
+@pytest.mark.parametrize("pattern", [[0, 1, 0.6], [0, -1, 0.4]])
+def test_three_strata_far_apart_are_sampled_soundly(gap, pattern):
+    strata = bs.Strata(np.multiply(gap, pattern), [0.6, 1.4, 1], [1, 3, 2])
+    assert_sound(bs.Anchored(strata).sample(seed=1))
+
+
 def test_two_strata_far_apart_give_two_modes_and_both_are_sampled():
     fit = bs.Anchored(bs.Strata([162, 176], [0.1, 0.12], [40, 60])).sample(seed=1)
     assert fit.idata["posterior"].attrs["form"] == "collapsed"
