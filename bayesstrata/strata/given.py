@@ -69,9 +69,9 @@ def closed_forms(model: "NormalModel", posterior: Posterior, tau: float) -> Give
         mixture = posterior.mixture(targets)
         # At the limits, what is left of a variance is rounding, or stands for infinity.
         variance, unit = mixture.sd**2, reduction.kernel.unit**2
-        return mixture.mean, np.where(
-            (tau == math.inf) & (variance > 1e50 * unit), np.inf, variance
-        )
+        variance[(tau == 0) & (variance < 1e-50 * unit)] = 0
+        variance[(tau == math.inf) & (variance > 1e50 * unit)] = np.inf
+        return mixture.mean, variance
 
     thetas = reduction.strata(np.arange(len(Z)))
     deltas = thetas._replace(
