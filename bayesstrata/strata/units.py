@@ -30,6 +30,8 @@ def summarise(
         table = part if table.empty else _merge(pd.concat([table, part]))
     if table.empty:
         raise DataError("The data have no rows.")
+    # Labels become text only now, since 10 in one file may be 10.0 in the next.
+    table = _merge(table.set_axis(table.index.infer_objects().astype("str")))
     if size_column:
         varies = (table["least_size"] != table["population"]).to_numpy()
         problem = f"Column {size_column!r} is not constant"
@@ -65,16 +67,14 @@ def _statistics(frame: pd.DataFrame, response: str, label: str, size: str | None
         return columns.numbers(columns.column(frame, name), f"Column {name!r}", place)
 
     codes, found = pd.factorize(columns.column(frame, label), use_na_sentinel=False)
-    labels = columns.labels(
-        found, f"Column {label!r}", lambda at: place(int(np.argmax(codes == at)))
-    )
+    columns.labels(found, f"Column {label!r}", lambda at: place(int(np.argmax(codes == at))))
     values = pd.Series(checked(response)).groupby(codes)
     table = values.agg(n="count", mean="mean", least="min", most="max")
     table["squares"] = values.var(ddof=0) * table["n"]
     if size:
         sizes = pd.Series(checked(size)).groupby(codes)
         table["least_size"], table["population"] = sizes.min(), sizes.max()
-    return _merge(table.set_axis(labels))
+    return table.set_axis(found)
 
 
 def _merge(parts: pd.DataFrame) -> pd.DataFrame:

@@ -34,6 +34,17 @@ def test_partitions_give_the_in_memory_result(tmp_path):
         pd.testing.assert_frame_equal(parts, whole, rtol=1e-8)
 
 
+@pytest.mark.parametrize("kinds", [("int", "float"), ("int", "str"), ("category", "int")])
+def test_a_label_whose_type_changes_between_files_is_one_stratum(kinds, tmp_path):
+    rows = pd.DataFrame({"town": [10, 10, 11, 11], "age": [1.0, 2, 6, 4]})
+    for part, kind in enumerate(kinds):
+        rows.astype({"town": kind}).to_parquet(tmp_path / f"{part}.parquet")
+    whole = bs.Strata.from_units(
+        pd.concat([rows, rows]).astype({"town": "category"}), "age", "town"
+    )
+    assert_allclose(bs.Strata.from_units(tmp_path, "age", "town").se, whole.se)
+
+
 def test_mismatched_labels_are_listed_both_ways():
     with pytest.raises(bs.DataError, match=r"no population size for 'c'.*no rows for 'd', 'e'"):
         bs.Strata.from_units(ROWS, "age", "town", {"a": 30, "b": 20, "d": 5, "e": 5})
