@@ -10,7 +10,6 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 from scipy.special import wofz
 
 from bayesstrata.arrays import Array
@@ -33,7 +32,7 @@ from bayesstrata.strata.posterior import (
     log_prior_mass,
     normalise,
 )
-from bayesstrata.strata.quadrature import ORDER
+from bayesstrata.strata.quadrature import roughness
 from bayesstrata.strata.reduction import reduce
 
 if TYPE_CHECKING:
@@ -42,8 +41,6 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-8  # of the error that `downdate` estimates for itself
 _EPS = np.finfo(float).eps
 _SCAN_STEP = 0.25
-# A panel's probabilities -> the last Legendre coefficients of its density, which gauge the error.
-_LAST_TERMS = (2 * ORDER * legendre.legvander(legendre.leggauss(ORDER)[0], ORDER - 1)[:, -2:]).T
 
 
 class Without(NamedTuple):
@@ -179,7 +176,7 @@ def _downdate(
     error = np.einsum("ki,ki->i", np.maximum(mass, posterior.mass[:, None]), rounding)
     if posterior.panels is not None:
         # As in the quadrature, the true error is far below the last coefficients.
-        error += 1e-3 * np.abs(_LAST_TERMS @ mass.reshape(-1, ORDER, mass.shape[1])).sum((0, 1))
+        error += 1e-3 * roughness(mass.T).sum(1)
         outside = slice(len(mass), None)
         widening = np.maximum(1, 1 / (P[outside] * summaries[1] ** 2))
         error += (np.exp(log_mass[outside] - log_total) * widening).max(0, initial=0)

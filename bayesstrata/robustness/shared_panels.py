@@ -9,19 +9,15 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from bayesstrata.arrays import Array
 from bayesstrata.priors import DuMouchel, Exponential, HalfCauchy, HalfNormal, UniformShrinkage
 from bayesstrata.priors.base import ScalePrior, log_densities
 from bayesstrata.strata.kernel import Conditional, Kernel
 from bayesstrata.strata.posterior import log_likelihood, log_prior_mass, normalise, resolve
-from bayesstrata.strata.quadrature import ORDER, Panels
+from bayesstrata.strata.quadrature import RESOLVED, Panels, roughness
 
 _ORDERED = (HalfNormal, HalfCauchy, Exponential, DuMouchel, UniformShrinkage)
-_RESOLVED = 1e-7
-# A panel's probabilities -> the last Legendre coefficients of its density, which gauge the error.
-_LAST_TERMS = 2 * ORDER * legendre.legvander(legendre.leggauss(ORDER)[0], ORDER - 1)[:, -2:]
 
 
 def weigh(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[Panels, Conditional, Array]:
@@ -31,8 +27,7 @@ def weigh(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[Panels, Conditi
         panels, given = resolve(kernel, few)
         mass = _mass(kernel, priors, panels, given)
         is_unbroken = (panels.left[1:] - panels.right[:-1] < 1e-9).all()
-        errors = np.abs(mass.reshape(-1, ORDER) @ _LAST_TERMS).sum(1) / 2
-        if is_unbroken and errors.max() < _RESOLVED:
+        if is_unbroken and roughness(mass).max() / 2 < RESOLVED:
             return panels, given, mass
     panels, given = resolve(kernel, priors)
     return panels, given, _mass(kernel, priors, panels, given)

@@ -164,11 +164,6 @@ def _highest_moment(limit: float) -> int:
     return 2 if limit > 2 else 1 if limit > 1 else 0
 
 
-def choose_panels(kernel: Kernel, priors: Sequence[ScalePrior]) -> Panels:
-    """The panels of `resolve`."""
-    return resolve(kernel, priors)[0]
-
-
 def resolve(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[Panels, Conditional]:
     """Panels that resolve each prior's posterior and its variance, and the conditionals on them."""
     for prior in priors:

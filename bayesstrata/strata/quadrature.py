@@ -19,7 +19,7 @@ _X, _W = legendre.leggauss(ORDER)
 _COEFFICIENTS = legendre.legvander(_X, ORDER - 1).T * _W * (np.arange(ORDER)[:, None] + 0.5)
 _WIDTH = 0.8  # of the first panels; the likelihood has no feature much sharper, bar its peak
 _TAIL = [1.5, 3.5, 7.0, 14.0, 28.0]
-_RESOLVED = 1e-7  # the last coefficients over the whole integral; the error is far smaller
+RESOLVED = 1e-7  # the last coefficients over the whole integral; the error is far smaller
 _NEGLIGIBLE = 1e-13
 _FADED = 1e-11  # an integrand at the end of the range, over its peak
 _ROUNDS = 60
@@ -78,6 +78,12 @@ class Panels:
             x = x - gap / np.maximum(legendre.legval(x, density, tensor=False), 1e-300)
             x = np.where((low <= x) & (x <= high), x, (low + high) / 2)
         return self.left[panel] + (self.right - self.left)[panel] * (x + 1) / 2
+
+
+def roughness(mass: Array) -> Array:
+    """For each panel's probabilities along the last axis, a gauge of what its nodes miss."""
+    last_terms = mass.reshape(*mass.shape[:-1], -1, ORDER) @ (2 * _COEFFICIENTS[-2:] / _W).T
+    return np.abs(last_terms).sum(-1)
 
 
 def _polynomials(mass: Array) -> tuple[Array, Array]:
@@ -165,7 +171,7 @@ def _assess(f: Array, top: Array, width: Array) -> tuple[Array, np.ndarray]:
     share = (coefficients[:, 0] * scale).max(1)
     error = (np.abs(coefficients[:, -2]) + np.abs(coefficients[:, -1])) * scale
     # A huge log density carries rounding noise that no refinement removes.
-    excess = (error / np.maximum(_RESOLVED, 1e-14 * np.abs(top))).max(1)
+    excess = (error / np.maximum(RESOLVED, 1e-14 * np.abs(top))).max(1)
     return share, np.where(excess > 3e3, 4, np.where(excess > 1, 2, 0))
 
 

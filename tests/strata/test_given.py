@@ -103,10 +103,5 @@ def test_an_impossible_tau_is_refused(tau):
 
 def test_with_no_spread_a_census_fixes_everything():
     given = bs.Model1(bs.Strata([1, 2, 4], [0, 1, 2], census=["1"])).given(0)
-    assert (given.theta_s, given.mu_variance, *given.theta_variance) == (
-        pytest.approx(1),
-        0,
-        0,
-        0,
-        0,
-    )
+    assert given.theta_s == pytest.approx(1)
+    assert (given.mu_variance, *given.theta_variance) == (0, 0, 0, 0)
