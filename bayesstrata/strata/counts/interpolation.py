@@ -14,7 +14,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from bayesstrata.arrays import Array
-from bayesstrata.strata.counts.hypergeometric import one_table
+from bayesstrata.strata.counts.hypergeometric import evaluate, one_table
 from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
 
 _TERMS = 14
@@ -29,12 +29,12 @@ def tabulate(data: Likelihood, mean: Array, sd: Array) -> Array:
     """A table for strata whose eta have about these posterior means and sds."""
     table = np.column_stack([np.ones((len(mean), _COUNTS)), *vars(data).values()])
     table[:, 0] = np.inf  # until a stratum has a polynomial, no eta is in range
-    evaluate = binomial if isinstance(data, Binomial) else hypergeometric
+    exact = binomial if isinstance(data, Binomial) else _exact_hypergeometric
     rest = np.flatnonzero(sd > 0)
     for reach in _REACHES:
         centre, half_width, rows = mean[rest], reach * sd[rest], table[rest]
         at_nodes, at_checks = (
-            np.array([evaluate(centre + t * half_width, rows)[0] for t in points])
+            np.array([exact(centre + t * half_width, rows)[0] for t in points])
             for points in (_NODES, _CHECKS)
         )
         coefficients = np.linalg.solve(np.vander(_NODES), at_nodes)
@@ -43,6 +43,10 @@ def tabulate(data: Likelihood, mean: Array, sd: Array) -> Array:
         table[rest[fits], :_COUNTS] = np.vstack([centre, 1 / half_width, coefficients]).T[fits]
         rest = rest[~fits]
     return table
+
+
+def _exact_hypergeometric(eta: Array, table: Array) -> Array:
+    return evaluate(eta, *table[:, _COUNTS:].T.copy())
 
 
 @numba.njit(cache=True, fastmath={"contract"})
@@ -69,7 +73,7 @@ def binomial(eta: Array, table: Array) -> tuple[Array, Array]:
     return values, slopes
 
 
-@numba.njit(cache=True)
+@numba.njit  # Numba's cache would not notice a change to one_table, which is in another file
 def hypergeometric(eta: Array, table: Array) -> tuple[Array, Array]:
     """Each log likelihood and its derivative."""
     values, slopes = _polynomials(eta, table)
