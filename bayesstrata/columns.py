@@ -56,7 +56,7 @@ def numbers(
     if type(values) is np.ndarray and values.dtype.kind in "fiu" and np.isfinite(values).all():
         return np.array(values, float)
     series = values if isinstance(values, pd.Series) else pd.Series(values)
-    if series.dtype.kind in "mMc":
+    if series.dtype.kind in "mMc" or isinstance(series.dtype, pd.PeriodDtype):
         raise DataError(f"{what} holds {series.dtype} values. Convert them to plain numbers.")
     floats = pd.to_numeric(series, errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
     if not np.isfinite(floats).all():
@@ -72,9 +72,14 @@ def numbers(
     return floats
 
 
+def flat_text(values: Any) -> pd.Index:
+    """Each value as text. The keys of a groupby on several columns become one label each."""
+    return pd.Index(values).to_flat_index().astype("str")
+
+
 def labels(values: Sequence[Any] | pd.Series | pd.Index, what: str, place: Place) -> pd.Index:
     """Labels as text, with none missing or blank."""
-    text = pd.Index(values).astype("str").rename(None)
+    text = flat_text(values).rename(None)
     blank = np.asarray(text.isna() | (text.str.strip() == ""))
     refuse(blank, place, f"{what} is missing", "Give every row a label.")
     return text

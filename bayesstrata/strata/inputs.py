@@ -38,7 +38,9 @@ class Inputs:
         if "label" in given:
             label = given["label"]
             if isinstance(label, pd.Series) and index is not None:
-                label = label.iloc[Keys(index.astype("str"), index).positions(label.index, "label")]
+                label = label.iloc[
+                    Keys(columns.flat_text(index), index).positions(label.index, "label")
+                ]
             self.labels = columns.labels(label, self.title("label"), row)
             self.place = lambda at: f"stratum {self.labels[at]!r} ({row(at)})"
             repeated = self.labels.duplicated(keep=False)

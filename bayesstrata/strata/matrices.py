@@ -45,7 +45,7 @@ class Keys(NamedTuple):
 
 
 def _by_label(names: pd.Index, labels: pd.Index, what: str) -> NDArray[np.intp]:
-    names = names.astype("str")
+    names = columns.flat_text(names)
     faults = {
         "repeats": names[names.duplicated()],
         "lacks": labels.difference(names, sort=False),

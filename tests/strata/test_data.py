@@ -182,3 +182,17 @@ def test_a_series_of_true_and_false_is_aligned_by_label(dtype):
     census = pd.Series([False, False, True], ["c", "b", "a"], dtype)
     strata = bs.Strata([1, 2, 3], [0, 1, 1], label=["a", "b", "c"], census=census)
     assert strata.census.tolist() == [True, False, False]
+
+
+def test_periods_are_not_taken_for_their_count_since_1970():
+    years = pd.Series(pd.period_range("2020", periods=3, freq="Y"))
+    with pytest.raises(bs.DataError, match="Covariate 'year' holds period"):
+        bs.Strata([1, 2, 3], [1, 1, 1], covariates={"year": years})
+
+
+def test_a_groupby_on_two_columns_can_be_labelled_and_weighted():
+    keys = pd.MultiIndex.from_product([["north", "south"], [1, 2]])
+    mean, names = pd.Series([1.0, 2, 3, 4], keys), pd.Series(list("pqrs"), keys)
+    assert list(bs.Strata(mean, [1] * 4, label=names[::-1]).labels) == list("pqrs")
+    strata = bs.Strata(mean.to_numpy(), [1] * 4, weight=mean[::-1], label=list(keys))
+    assert strata.weight == pytest.approx([0.1, 0.2, 0.3, 0.4])
