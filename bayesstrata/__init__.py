@@ -40,8 +40,8 @@ _HOMES = {
     "select": "regression.selection",
     "tradeoff": "regression.tradeoff",
     "pooling_study": "regression.study",
-    "read_table": "files",
-    "write_tables": "files",
+    "read_table": "files.reading",
+    "write_tables": "files.writing",
 }
 _MODULES = ["datasets", "priors"]
 __all__ = [*_HOMES, *_MODULES]

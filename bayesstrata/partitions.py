@@ -57,10 +57,7 @@ def _from_parquet(source: Any, names: list[Any]) -> Iterator[tuple[str, pd.DataF
         raise DataError("The paths are read more than once. Give them as a list: sorted(paths).")
     if not all(isinstance(each, str | os.PathLike) for each in given):
         raise DataError("Give the rows as a DataFrame, a Dask DataFrame or paths of Parquet files.")
-    try:
-        from pyarrow import ArrowException
-    except ImportError:
-        raise DataError("Reading Parquet needs pyarrow: pip install pyarrow") from None
+    from pyarrow import ArrowException
 
     seen = set()
     for each in given:

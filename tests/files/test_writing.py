@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bayesstrata as bs
-from bayesstrata.files import atomic_write
+from bayesstrata.files.atomic import atomic_write
 
 LABELS = ["=cmd()", "+a", "-1+2", "@x", "{=A1}", "<b>", "$x$", "a/b", "東京", "01", "-3"]
 TABLE = pd.DataFrame({"=y": np.arange(11) / 7 - 1}, index=pd.Index(LABELS, name="label"))
