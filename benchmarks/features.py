@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import io
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import bayesstrata as bs
-from benchmarks.harness import cost
+from benchmarks.harness import cost, with_caches_in
 
 SIZES = [10, 1000, 10_000]  # strata; a regression has a tenth as many groups, and at least 10
 
@@ -141,7 +140,6 @@ COMMANDS = [
     "regress rows.csv --predictors a,b,c --method ml --select M1",
     "study mu=1 --datasets 1 --predictors 3 --groups {groups}",
 ]
-TOO_SLOW_AT_THE_LARGEST = {"`OddsRatios.sample`", "`bayesstrata counts strata.csv --seed 1`"}
 _COMMAND = """
 import sys
 from bayesstrata.__main__ import run
@@ -186,24 +184,16 @@ def table(sizes=SIZES):
                 bs.fit(Case(300, folder).strata, seed=1).summary()
                 case = Case(n, folder)
             for name, job in FUNCTIONS.items():
-                if n > 1000 and name in TOO_SLOW_AT_THE_LARGEST:
-                    continue
                 cells[name, n] = measure_function(job, case)
                 print(n, name, cells[name, n], file=sys.stderr)
             for command in COMMANDS * is_warm:
                 name = f"`bayesstrata {command.split(' --groups')[0]}`"
-                if n > 1000 and name in TOO_SLOW_AT_THE_LARGEST:
-                    continue
                 cells[name, n] = measure_command(command, case)
                 print(n, name, cells[name, n], file=sys.stderr)
             if is_warm and n == sizes[0]:
-                empty = {
-                    "NUMBA_CACHE_DIR": f"{folder}/n",
-                    "PYTENSOR_FLAGS": f"base_compiledir={folder}/p",
-                }
                 for command in ["fit strata.csv", "regress rows.csv --predictors a,b,c"]:
                     name = f"`bayesstrata {command}`, first run after installing"
-                    cells[name, n] = measure_command(command, case, os.environ | empty)
+                    cells[name, n] = measure_command(command, case, with_caches_in(folder))
     names = dict.fromkeys(name for name, _ in cells)
 
     def cell(name, n):

@@ -1,6 +1,7 @@
 """Timing tools. A benchmark module has `run()`, which yields `Row`s, or its own `table()`."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -58,6 +59,12 @@ def process_seconds(command, repeats=3, warm_up=True, env=None):
         subprocess.run(command, check=True, capture_output=True, env=env)
 
     return seconds(run, repeats, warm_up)
+
+
+def with_caches_in(folder):
+    """The environment, with everything that is compiled kept in one folder."""
+    caches = {"NUMBA_CACHE_DIR": f"{folder}/numba", "PYTENSOR_FLAGS": f"base_compiledir={folder}/p"}
+    return os.environ | caches
 
 
 def r_seconds(setup, work, repeats=5, calls=1, warm_up=True):

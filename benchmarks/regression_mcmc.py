@@ -5,7 +5,6 @@ seconds of sampling; it is then given the benefit of the doubt, so those ratios 
 """
 
 import json
-import os
 import runpy
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import time
 import numpy as np
 
 import bayesstrata as bs
-from benchmarks.harness import ROOT, Row
+from benchmarks.harness import ROOT, Row, with_caches_in
 from benchmarks.regression_ml import simulate
 
 BUDGET = 100
@@ -71,10 +70,9 @@ def textbook(design, budget):
 
 def process(cache, *arguments):
     """Run one side in a new process, and add the time spent on everything but sampling."""
-    caches = {"NUMBA_CACHE_DIR": f"{cache}/numba", "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
     command = [sys.executable, "-m", "benchmarks.regression_mcmc", *map(str, arguments)]
     began = time.perf_counter()
-    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | caches)
+    output = subprocess.check_output(command, cwd=ROOT, env=with_caches_in(cache))
     found = json.loads(output.splitlines()[-1])
     return found | {"overhead": time.perf_counter() - began - found["sampling"]}
 

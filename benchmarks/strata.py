@@ -13,7 +13,15 @@ import numpy as np
 import pandas as pd
 
 import bayesstrata as bs
-from benchmarks.harness import COMMAND, ROOT, Row, process_seconds, r_seconds, seconds
+from benchmarks.harness import (
+    COMMAND,
+    ROOT,
+    Row,
+    process_seconds,
+    r_seconds,
+    seconds,
+    with_caches_in,
+)
 
 SCRIPT = ROOT / "models" / "model_1.py"
 PRIOR = bs.priors.HalfNormal(5)
@@ -29,11 +37,11 @@ def table(n, seed=0):
     return rng.normal(15, np.hypot(1, se)), se, size / size.sum()
 
 
-def textbook(n, seed):
+def textbook(n, seed, script=SCRIPT):
     import pymc as pm
 
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    graph = runpy.run_path(str(SCRIPT))["build"](*table(n, seed))
+    graph = runpy.run_path(str(script))["build"](*table(n, seed))
     return pm.sample(model=graph, chains=4, nuts_sampler="nutpie", random_seed=seed, quiet=True)
 
 
@@ -74,13 +82,19 @@ def exact_at_scale(n):
     return elapsed, kilobytes / 1e6
 
 
+def first_run(command):
+    with tempfile.TemporaryDirectory() as folder:
+        return process_seconds(command, 1, warm_up=False, env=with_caches_in(folder))
+
+
 def run():
     warnings.simplefilter("ignore", bs.FitWarning)
     seeds, script = count(1), "textbook script"
-    refit = seconds(lambda: textbook(5, next(seeds)), 3)
-    for kind in (bs.Model1, bs.Anchored):
+    refit = seconds(lambda: textbook(5, next(seeds)), 5)
+    anchored = seconds(lambda: textbook(5, next(seeds), SCRIPT.with_name("anchored.py")), 5)
+    for kind, peer in [(bs.Model1, refit), (bs.Anchored, anchored)]:
         job = f"`exact()` and summary, 5 strata, {kind.name}"
-        yield Row(job, exact_seconds(kind, 5, 300), "repeated `pm.sample`", refit, 1000)
+        yield Row(job, exact_seconds(kind, 5, 300), "its textbook script, repeated", peer, 1000)
 
     with tempfile.TemporaryDirectory() as folder:
         pd.DataFrame(dict(zip(["y", "se"], table(1000), strict=False))).to_csv(f"{folder}/d.csv")
@@ -121,3 +135,5 @@ def run():
     ]
     both = process_seconds(command, 5), process_seconds([sys.executable, str(SCRIPT)], 5)
     yield Row("the whole `fit` command, warm caches", both[0], script, both[1], 1 / 0.6)
+    both = first_run(command), first_run([sys.executable, str(SCRIPT)])
+    yield Row("the whole `fit` command, empty caches", both[0], script, both[1], 2)
