@@ -26,6 +26,7 @@ from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, ancestors, graph_replace
+from pytensor.link.numba.dispatch import numba_funcify
 
 from bayesstrata.arrays import Array
 
@@ -101,11 +102,18 @@ def identify(graph: pm.Model, keep: Sequence[str]) -> tuple[str, list[Any]]:
     variables. Putting values in place of those takes a fifth of a small run.
     """
     random = graph.basic_RVs
-    outputs = [graph.logp(random), *graph.replace_rvs_by_values(random), *graph.potentials]
-    outputs += [graph[name] for name in keep]
+    modelled = [each for each in random if not _is_plain_flat(graph, each)]
+    outputs = [graph.logp(modelled), *graph.replace_rvs_by_values(modelled)] if modelled else []
+    outputs += [*graph.potentials, *(graph[name] for name in keep)]
     shared = [each for each in ancestors(outputs, random) if isinstance(each, SharedVariable)]
     inputs = [*graph.value_vars, *shared, *random]
-    return f"{_structure(outputs, inputs)}_{len(keep)}", shared
+    return f"{_structure(outputs, inputs)}_{len(modelled)}_{len(keep)}", shared
+
+
+def _is_plain_flat(graph: pm.Model, variable: Any) -> bool:
+    """Such a variable is its own value, and adds nothing to the density."""
+    is_flat = isinstance(variable.owner.op, pm.Flat) and variable in graph.free_RVs
+    return is_flat and graph.rvs_to_transforms[variable] is None
 
 
 def _shape(graph: pm.Model, name: str) -> tuple[int, ...]:
@@ -162,7 +170,7 @@ def _reader(inputs: list[Any], n_free: int, outputs: list[Any]) -> Callable[...,
         table = carray(user_data, {len(plain) * _ROW}, np.int64)
         return function({", ".join(arguments)})[0]"""
     scope = {"np": np, "carray": numba.carray, "pointer": address_as_void_pointer}
-    scope["function"] = function.vm.jit_fn
+    scope["function"] = numba_funcify(function.maker.fgraph)
     exec(source, scope)
     return scope["read"]
 

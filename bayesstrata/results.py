@@ -114,7 +114,7 @@ class Fit(Shareable):
 
     def values(self, name: str) -> Array:
         """One variable's draws, shaped (row of the summary, chain, draw)."""
-        draws = self.idata["posterior"][name].to_numpy()
+        draws = self.idata["posterior"].variables[name].to_numpy()
         return np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0)
 
     def summary(

@@ -6,6 +6,10 @@ import pymc as pm
 from bayesstrata.compiling import identify
 
 
+def flat(name, _, **options):
+    return pm.Flat(name, **options)
+
+
 def name(data=(1.0, 2.0), power=2, prior=pm.HalfNormal, swap=False, keep="both", **transform):
     with pm.Model(coords={"row": range(len(data))}) as graph:
         a, b = pm.Flat("a"), prior("b", 1.0, **transform)
@@ -31,5 +35,7 @@ def test_any_change_to_the_density_or_to_what_is_recorded_changes_the_name():
         {"keep": "b"},
         {"keep": "as a potential"},
         {"default_transform": None},
+        {"prior": flat},
+        {"prior": flat, "default_transform": pm.distributions.transforms.log},
     ]
     assert len({name(**change) for change in changes}) == len(changes)

@@ -38,9 +38,11 @@ class Curves(NamedTuple):
     root: Array
 
 
-def ramps(across: Any, softplus: Any = special.softplus) -> Any:
+def ramps(
+    across: Any, lower: Any = LOWER_BEND, upper: Any = UPPER_BEND, softplus: Any = special.softplus
+) -> Any:
     """The ramps, rising from 0 to 1 as `across` = SHARPNESS (z - start) / width does to 3."""
-    return (softplus(across - LOWER_BEND) + LOWER_BEND - softplus(across - UPPER_BEND)) / SHARPNESS
+    return (softplus(across - lower) + lower - softplus(across - upper)) / SHARPNESS
 
 
 def _knots(t: Array) -> tuple[Array, Array]:

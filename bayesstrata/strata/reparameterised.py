@@ -82,9 +82,11 @@ def tau_by_score(prior: ScalePrior, curves: Curves, z: Any = None) -> tuple[Any,
     steepness = pm.Data("ramp_steepness", SHARPNESS / curves.widths)
     z = pm.Flat("z_tau") if z is None else z
     across = steepness * (z - pm.Data("ramp_starts", curves.starts))
-    basis = pt.concatenate([[1.0], coordinates.ramps(across, pt.softplus)])
+    # Constant vectors, and joining vectors, would add shape checks that take seconds to compile.
+    bends = pm.Data("ramp_lower_bends", LOWER_BEND), pm.Data("ramp_upper_bends", UPPER_BEND)
     curve = pm.Data("tau_curve", curves.tau)
-    slopes = steepness * (pt.sigmoid(across - LOWER_BEND) - pt.sigmoid(across - UPPER_BEND))
+    basis = pt.ones_like(curve)[1:].set(coordinates.ramps(across, *bends, pt.softplus))
+    slopes = steepness * (pt.sigmoid(across - bends[0]) - pt.sigmoid(across - bends[1]))
     t = (curve * basis).sum()
     lower, upper = prior.support
     if upper < math.inf:
