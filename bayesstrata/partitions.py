@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,18 @@ def partitions(source: Any, names: Sequence[Any]) -> Iterator[pd.DataFrame]:
             yield piece.set_axis(pd.MultiIndex([[where], rows], codes, verify_integrity=False))
 
 
+def parquet_columns(folder: Path) -> list[str]:
+    """The names of the columns in a folder of Parquet files, going by the first."""
+    from pyarrow.parquet import read_schema
+
+    with _reading(folder):
+        first = _files(os.fspath(folder))[0]
+        return list(dict.fromkeys([*read_schema(first).names, *_folder_values(first)]))
+
+
 def _from_dask(source: Any, names: list[Any]) -> Iterator[tuple[str, pd.DataFrame]]:
     from dask import config
+    from dask.utils import key_split
 
     for name in names:
         if name not in source.columns:
@@ -47,6 +58,12 @@ def _from_dask(source: Any, names: list[Any]) -> Iterator[tuple[str, pd.DataFram
     # time, so that after a merge, partitions cut from them would repeat some rows and miss others.
     with config.set({"dataframe.shuffle.method": "tasks"}):
         parts = source[names].to_delayed()
+    steps = set(map(key_split, parts[0].dask))
+    if steps & {"zpartd", "shuffle-barrier"} and any("repartition" in step for step in steps):
+        raise DataError(
+            "This Dask DataFrame is repartitioned around a shuffle that orders its rows "
+            "differently every time. Call persist() on it first."
+        )
     for number, part in enumerate(parts):
         yield f"partition {number}", part.compute()
 
@@ -57,20 +74,27 @@ def _from_parquet(source: Any, names: list[Any]) -> Iterator[tuple[str, pd.DataF
         raise DataError("The paths are read more than once. Give them as a list: sorted(paths).")
     if not all(isinstance(each, str | os.PathLike) for each in given):
         raise DataError("Give the rows as a DataFrame, a Dask DataFrame or paths of Parquet files.")
-    from pyarrow import ArrowException
-
     seen = set()
     for each in given:
-        path = os.fspath(each)
-        try:
-            for path in _files(os.fspath(each)):
-                if Path(path).resolve() in seen:
-                    raise DataError(f"{path} is listed twice. Give each file once.")
-                seen.add(Path(path).resolve())
+        with _reading(each):
+            paths = _files(os.fspath(each))
+        for path in paths:
+            if Path(path).resolve() in seen:
+                raise DataError(f"{path} is listed twice. Give each file once.")
+            seen.add(Path(path).resolve())
+            with _reading(path):
                 for frame in _batches(path, names):
                     yield path, frame
-        except (OSError, ArrowException) as error:
-            raise DataError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+@contextmanager
+def _reading(path: Any) -> Iterator[None]:
+    from pyarrow import ArrowException
+
+    try:
+        yield
+    except (OSError, ArrowException) as error:
+        raise DataError(f"Cannot read {path} as Parquet: {error}") from error
 
 
 def _files(pattern: str) -> list[str]:

@@ -72,6 +72,16 @@ def test_every_row_of_a_shuffled_dask_frame_counts_once(frame):
     merged_equals_memory(frame)
 
 
+def test_a_shuffle_that_cannot_be_repeated_is_refused_until_it_is_persisted(frame):
+    dd = pytest.importorskip("dask.dataframe")
+    lazy = dd.from_pandas(frame, 5).shuffle("g", shuffle_method="disk").repartition(npartitions=13)
+    with pytest.raises(bs.DataError, match="persist"):
+        bs.Groups.from_dask(lazy, "y", ["x"], "g")
+    kept = lazy.persist()
+    expected = bs.Groups.from_frame(kept.compute(), "y", ["x"], "g")
+    assert_equal(bs.Groups.from_dask(kept, "y", ["x"], "g"), expected)
+
+
 @pytest.mark.slow
 def test_and_so_it_does_on_a_cluster(frame):
     distributed = pytest.importorskip("distributed")
