@@ -14,11 +14,26 @@ type Place = Callable[[int], str]
 """Names the place at a position, for a message: "row 3", "stratum 'North'"."""
 
 
+def check_frame(frame: Any, remedy: str = "Convert it.") -> None:
+    """Refuse anything else, naming its library too, since several have a DataFrame."""
+    if not isinstance(frame, pd.DataFrame):
+        kind = f"{type(frame).__module__.partition('.')[0]}.{type(frame).__name__}"
+        raise DataError(
+            f"Expected a pandas DataFrame, not {kind.removeprefix('builtins.')}. {remedy}"
+        )
+
+
+def check_names(**names: Any) -> None:
+    """Refuse several names, or a column's values, where an argument takes one name."""
+    for role, name in names.items():
+        if not pd.api.types.is_hashable(name):
+            raise DataError(f"`{role}` must be one column's name, not {type(name).__name__}.")
+
+
 def column(frame: pd.DataFrame, name: Any) -> pd.Series:
     """The one column with this name."""
-    if not isinstance(frame, pd.DataFrame):
-        raise DataError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
-    if np.ndim(name) and not isinstance(name, tuple):
+    check_frame(frame)
+    if not pd.api.types.is_hashable(name):
         raise DataError(f"Give one column's name, not a {type(name).__name__} of values.")
     if name not in frame.columns:
         raise unknown("column", name, frame.columns)
@@ -72,14 +87,22 @@ def numbers(
     return floats
 
 
-def flat_text(values: Any) -> pd.Index:
-    """Each value as text. The keys of a groupby on several columns become one label each."""
-    return pd.Index(values).to_flat_index().astype("str")
+def as_label(value: Any) -> Any:
+    """3 and 3.0 are one label, since a column's type can change from one file to the next."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def label_text(values: Any) -> pd.Index:
+    """Labels as text. The keys of a groupby on several columns become one label each."""
+    index = pd.Index(values).to_flat_index()
+    if index.dtype.kind in "fO" and index.dtype != "str":
+        index = pd.Index(map(as_label, index.tolist()), dtype=object, tupleize_cols=False)
+    return index.astype("str")
 
 
 def labels(values: Sequence[Any] | pd.Series | pd.Index, what: str, place: Place) -> pd.Index:
     """Labels as text, with none missing or blank."""
-    text = flat_text(values).rename(None)
+    text = label_text(values).rename(None)
     blank = np.asarray(text.isna() | (text.str.strip() == ""))
     refuse(blank, place, f"{what} is missing", "Give every row a label.")
     return text

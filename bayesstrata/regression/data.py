@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from pandas.api.types import is_hashable
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
-from bayesstrata.columns import column, refuse, rows_of
+from bayesstrata.columns import check_frame, check_names, column, refuse, rows_of
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.partitions import partitions
@@ -201,7 +200,7 @@ class Groups(Printable):
     def _of_partitions(cls, design: Design, source: Any, group: Any, se: Any) -> "Groups":
         if group is None:
             raise DataError("Name the column that says which group a row is in, with `group`.")
-        _check_names(group=group, se=se)
+        check_names(group=group, se=se)
         columns = [*design.target.columns, *design.columns, group, *([] if se is None else [se])]
         labels = pd.Index([], dtype="str")
         scan = partial(partitions, source)
@@ -223,13 +222,8 @@ class Groups(Printable):
         se: Any,
         covariance: Mapping[Any, ArrayLike] | None,
     ) -> "Groups":
-        if not isinstance(frame, pd.DataFrame):
-            kind = f"{type(frame).__module__.partition('.')[0]}.{type(frame).__name__}"
-            raise DataError(
-                f"Expected a pandas DataFrame, not {kind.removeprefix('builtins.')}. Convert it, "
-                "or use Groups.from_parquet or Groups.from_dask."
-            )
-        _check_names(group=group, se=se)
+        check_frame(frame, "Convert it, or use Groups.from_parquet or Groups.from_dask.")
+        check_names(group=group, se=se)
         design = design.learn(lambda _: [frame], frame)
         rows, labels = read_rows(design, frame, group, se, covariance)
         return cls._of_rows(design, group, labels, rows)
@@ -356,17 +350,11 @@ def _design(
     intercept: bool,
 ) -> Design:
     if formula is None and response is not None:
-        _check_names(response=response)
+        check_names(response=response)
         return Design.of_columns(response, as_list(predictors), as_list(factors), intercept)
     if formula is None or response is not None or len(predictors) or len(factors) or not intercept:
         raise DataError("Give either a `formula`, or a `response` and `predictors`.")
     return _parse(formula)
-
-
-def _check_names(**names: Any) -> None:
-    for role, name in names.items():
-        if not is_hashable(name):
-            raise DataError(f"`{role}` must be one column's name, not {type(name).__name__}.")
 
 
 def _check_size(design: Design, labels: pd.Index) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesstrata.columns import labels, rows_of
+from bayesstrata.columns import as_label, labels, rows_of
 from bayesstrata.errors import DataError
 
 
@@ -24,10 +24,10 @@ def label_codes(values: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
 
 
 def as_text(values: Any) -> list[str]:
-    """3 and 3.0 are one label, since a column's type can change from one file to the next."""
+    """Each label written by itself, whatever the others are. A missing one is empty."""
     objects = np.asarray(values, object)
     return [
-        "" if missing else str(int(v) if isinstance(v, float) and v.is_integer() else v)
+        "" if missing else str(as_label(v))
         for v, missing in zip(objects.tolist(), pd.isna(objects).tolist(), strict=True)
     ]
 

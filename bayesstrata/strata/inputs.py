@@ -39,7 +39,7 @@ class Inputs:
             label = given["label"]
             if isinstance(label, pd.Series) and index is not None:
                 label = label.iloc[
-                    Keys(columns.flat_text(index), index).positions(label.index, "label")
+                    Keys(columns.label_text(index), index).positions(label.index, "label")
                 ]
             self.labels = columns.labels(label, self.title("label"), row)
             self.place = lambda at: f"stratum {self.labels[at]!r} ({row(at)})"

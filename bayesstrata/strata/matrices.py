@@ -45,7 +45,7 @@ class Keys(NamedTuple):
 
 
 def _by_label(names: pd.Index, labels: pd.Index, what: str) -> NDArray[np.intp]:
-    names = columns.flat_text(names)
+    names = columns.label_text(names)
     faults = {
         "repeats": names[names.duplicated()],
         "lacks": labels.difference(names, sort=False),
@@ -70,11 +70,12 @@ def chosen(strata: Any, keys: Keys) -> NDArray[np.bool_]:
         return names
     if not names.size:
         return np.zeros(len(labels), bool)
-    if len(absent := pd.Index(names).astype("str").difference(labels)):
-        if ", ".join(names.astype(str)) in labels:  # the command line split it at its comma
-            return np.asarray(labels == ", ".join(names.astype(str)))
+    text = columns.label_text(names)
+    if len(absent := text.difference(labels)):
+        if (joined := ", ".join(map(str, text))) in labels:  # the command line split it there
+            return np.asarray(labels == joined)
         raise DataError(f"No stratum is labelled {listed(absent)}. Choose from {listed(labels)}.")
-    return labels.isin(names.astype(str))
+    return labels.isin(text)
 
 
 def aligned_rows(values: Any, keys: Keys, what: str) -> pd.DataFrame:

@@ -23,6 +23,7 @@ def summarise(
     census: Sequence[Any],
 ) -> tuple[pd.DataFrame, list[str]]:
     """Columns n, mean, se and, if known, population; and remarks. se^2 = (1 - n / N) s^2 / n."""
+    columns.check_names(response=response, label=label)
     size_column = population if isinstance(population, str) else None
     table = pd.DataFrame()
     for frame in partitions(rows, [response, label, *filter(None, [size_column])]):
@@ -30,8 +31,8 @@ def summarise(
         table = part if table.empty else _merge(pd.concat([table, part]))
     if table.empty:
         raise DataError("The data have no rows.")
-    # Labels become text only now, since 10 in one file may be 10.0 in the next.
-    table = _merge(table.set_axis(table.index.infer_objects().astype("str")))
+    # Labels become text only now, since how a date is written depends on the other dates.
+    table = _merge(table.set_axis(columns.label_text(table.index)))
     if size_column:
         varies = (table["least_size"] != table["population"]).to_numpy()
         problem = f"Column {size_column!r} is not constant"

@@ -196,3 +196,9 @@ def test_a_groupby_on_two_columns_can_be_labelled_and_weighted():
     assert list(bs.Strata(mean, [1] * 4, label=names[::-1]).labels) == list("pqrs")
     strata = bs.Strata(mean.to_numpy(), [1] * 4, weight=mean[::-1], label=list(keys))
     assert strata.weight == pytest.approx([0.1, 0.2, 0.3, 0.4])
+
+
+def test_a_whole_number_is_one_label_whatever_its_type():
+    strata = bs.Strata([1, 2, 3], [0, 1, 1], label=[1.0, 2.0, 2.5], census=[1])
+    assert list(strata.labels) == ["1", "2", "2.5"]
+    assert strata.census.tolist() == [True, False, False]

@@ -34,7 +34,7 @@ def test_partitions_give_the_in_memory_result(tmp_path):
         pd.testing.assert_frame_equal(parts, whole, rtol=1e-8)
 
 
-@pytest.mark.parametrize("kinds", [("int", "float"), ("int", "str"), ("category", "int")])
+@pytest.mark.parametrize("kinds", [("int", "float"), ("str", "float"), ("category", "int")])
 def test_a_label_whose_type_changes_between_files_is_one_stratum(kinds, tmp_path):
     rows = pd.DataFrame({"town": [10, 10, 11, 11], "age": [1.0, 2, 6, 4]})
     for part, kind in enumerate(kinds):
@@ -42,7 +42,11 @@ def test_a_label_whose_type_changes_between_files_is_one_stratum(kinds, tmp_path
     whole = bs.Strata.from_units(
         pd.concat([rows, rows]).astype({"town": "category"}), "age", "town"
     )
-    assert_allclose(bs.Strata.from_units(tmp_path, "age", "town").se, whole.se)
+    parts = bs.Strata.from_units(tmp_path, "age", "town")
+    assert list(parts.labels) == ["10", "11"]
+    assert_allclose(parts.se, whole.se)
+    with pytest.raises(bs.DataError, match="one column's name"):
+        bs.Strata.from_units(tmp_path, "age", ["town", "age"])
 
 
 def test_mismatched_labels_are_listed_both_ways():
