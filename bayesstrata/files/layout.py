@@ -103,7 +103,8 @@ def find_header(rows: list[Row], wanted: Sequence[str]) -> int:
     def likeness(i: int) -> tuple[bool, int, bool]:
         return not any(_shape(rows[i])), min(_filled(rows[i]), width), any(rows[i + 1])
 
-    wide = [i for i in range(first) if _filled(rows[i]) >= min(2, width)]
+    # R leaves the first heading empty, above its row names.
+    wide = [i for i in range(first) if _filled(rows[i]) >= min(2, width) or any(rows[i][1:])]
     return max(wide, key=likeness, default=first)
 
 

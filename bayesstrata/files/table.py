@@ -34,13 +34,12 @@ class Table:
 
     @property
     def row_names(self) -> str | None:
-        """A first column with no heading, as R and pandas write, unless it only counts the rows."""
+        """A first column with no heading, as R and pandas write, unless it holds row numbers."""
         if not re.fullmatch("index" if self.typed else r"column \d+", self.names[0]):
             return None
         names = _as_text(self.columns[0])
-        counts = pd.Series(range(len(names) + 1)).astype("str").array
-        is_count = names.array.equals(counts[1:]) or names.array.equals(counts[:-1])
-        return self.names[0] if names.is_unique and not names.hasnans and not is_count else None
+        are_names = names.is_unique and not names.hasnans and not names.str.isdigit().all()
+        return self.names[0] if are_names else None
 
     def to_frame(
         self,

@@ -361,3 +361,7 @@ def test_open_text_files():
 def test_a_negative_last_row_drops_nothing():
     with pytest.raises(bs.DataError, match="from 1 to 3"):
         read(SAVED_AS["Parquet"], last_row=-1)
+
+
+def test_one_column_with_row_names_as_r_writes_it():
+    assert read('"","yi"\n"3",1\n"1",5\n"2",9\n')["yi"].tolist() == [1, 5, 9]
