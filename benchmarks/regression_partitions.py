@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -17,15 +18,21 @@ from pathlib import Path
 import bayesstrata as bs
 start = time.perf_counter()
 names = "y", ["x1", "x2", "x3", "kind"], "g"
+source, build = sys.argv[2], bs.Groups.from_parquet
 if sys.argv[1] == "Dask":
     import dask.dataframe as dd
-    groups = bs.Groups.from_dask(dd.read_parquet(sys.argv[2]), *names)
+    source, build = dd.read_parquet(source), bs.Groups.from_dask
+if sys.argv[3] == "Groups":
+    groups = build(source, *names)
+    fit = bs.RandomCoefficients(groups).ml()
+    assert fit.converged and (abs(fit.mu - [2, 2, 2, 2, 1]) < 5 * fit.mu_se).all(), fit
+    rows = int(groups.n.sum())
 else:
-    groups = bs.Groups.from_parquet(sys.argv[2], *names)
-fit = bs.RandomCoefficients(groups).ml()
-assert fit.converged and (abs(fit.mu - [2, 2, 2, 2, 1]) < 5 * fit.mu_se).all(), fit
+    strata = bs.Strata.from_units(source, "y", "g", dict.fromkeys(range(1000), 10**7))
+    assert bs.Anchored(strata).exact().passed
+    rows = int(strata.remarks[0].split()[1].replace(",", ""))
 peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-print(json.dumps([int(groups.n.sum()), time.perf_counter() - start, peak / 1e6]))
+print(json.dumps([rows, time.perf_counter() - start, peak / 1e6]))
 """
 
 
@@ -45,8 +52,8 @@ def write(folder):
 def run():
     with tempfile.TemporaryDirectory() as folder:
         write(folder)
-        for route in ["Parquet", "Dask"]:
-            command = [sys.executable, "-c", FIT, route, folder]
+        for kind, route in product(["Groups", "Strata"], ["Parquet", "Dask"]):
+            command = [sys.executable, "-c", FIT, route, folder, kind]
             rows, elapsed, peak = json.loads(subprocess.check_output(command))
-            job = f"Groups from {route} and ml(), {rows:,} rows: peak memory"
+            job = f"{kind} from {route}, and their fit, {rows:,} rows: peak memory"
             yield Row(job, peak, "the 1 GB budget", 1000, 1, unit="MB", note=f"{elapsed:.0f} s")

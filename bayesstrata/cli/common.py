@@ -13,9 +13,12 @@ from bayesstrata.cli.inputs import (
     Role,
     add_input_options,
     comma_list,
+    flag,
+    folder_columns,
+    given_options,
     read_input,
 )
-from bayesstrata.cli.outputs import add_output_options, emit, say
+from bayesstrata.cli.outputs import add_output_options, emit, json_content, say
 
 FAILED_CHECKS = 3
 """The exit status for draws that failed diagnostics or validation."""
@@ -36,6 +39,10 @@ __all__ = [
     "add_output_options",
     "comma_list",
     "emit",
+    "flag",
+    "folder_columns",
+    "given_options",
+    "json_content",
     "read_input",
     "say",
 ]

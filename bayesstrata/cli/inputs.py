@@ -16,6 +16,19 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def flag(name: str) -> str:
+    """An option as it is typed."""
+    return "--" + name.replace("_", "-")
+
+
+def given_options(args: Namespace, names: Sequence[str]) -> list[str]:
+    """Those of these options that the user gave, as typed."""
+    values = {name: getattr(args, name) for name in names}
+    return [
+        flag(name) for name, value in values.items() if value is not None and value is not False
+    ]
+
+
 @dataclass(frozen=True)
 class Role:
     """A part that a column plays, and the flag that names the column."""
@@ -31,7 +44,7 @@ class Role:
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return flag(self.name)
 
 
 ESTIMATE = Role("estimate", "each stratum's estimate", ("estimate", "yi"), required=True)
@@ -51,6 +64,16 @@ COVARIATES = Role("covariates", "columns that help predict the strata", many=Tru
 RESPONSE = Role("response", "the outcome", ("response",), required=True)
 GROUP = Role("group", "each row's group", ("group",), required=True, text=True)
 PREDICTORS = Role("predictors", "the predictors", many=True)
+_READING = [
+    "sheet",
+    "decimal",
+    "delimiter",
+    "encoding",
+    "header_row",
+    "last_row",
+    "total",
+    "missing",
+]
 
 
 def comma_list(text: str) -> list[str]:
@@ -65,7 +88,8 @@ def add_input_options(parser: ArgumentParser, roles: Sequence[Role]) -> None:
         "file",
         metavar="FILE",
         type=Path,
-        help="a CSV, TSV, Excel, Parquet or Stata file, or - for standard input",
+        help="a CSV, TSV, Excel, Parquet or Stata file, or - for standard input; for a row for "
+        "each unit, also a folder of Parquet files",
     )
     add = parser.add_argument_group("columns").add_argument
     for role in roles:
@@ -89,6 +113,10 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
     """The file's table, and each role's column: a name, a list of names, or None."""
     from bayesstrata.files.reading import open_table
 
+    if args.file.is_dir():
+        raise DataError(
+            f"{args.file} is a folder. Only `regress` and --units read one, as Parquet."
+        )
     wanted = [name for role in roles for name in _each(getattr(args, role.name))]
     wanted += [name for role in roles for name in role.conventional]
     table = open_table(
@@ -113,9 +141,24 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
     )
     for note in frame.attrs["notes"]:
         say(f"note: {note}")
-    used = {role: name for role, name in columns.items() if name}
-    args.input = {"file": str(args.file), "columns": used, "notes": frame.attrs["notes"]}
+    _record(args, columns, frame.attrs["notes"])
     return frame, columns
+
+
+def folder_columns(args: Namespace, roles: Sequence[Role]) -> dict[str, Any]:
+    """Each role's column, where FILE is a folder of Parquet files to be read a piece at a time."""
+    from bayesstrata.partitions import parquet_columns
+
+    for option in given_options(args, _READING):
+        raise DataError(f"{option} is for one file, not a folder of Parquet files. Leave it out.")
+    columns = _resolve(args, roles, parquet_columns(args.file))
+    _record(args, columns, [])
+    return columns
+
+
+def _record(args: Namespace, columns: dict[str, Any], notes: list[str]) -> None:
+    used = {role: name for role, name in columns.items() if name}
+    args.input = {"file": str(args.file), "columns": used, "notes": notes}
 
 
 def _each(names: str | list[str] | None) -> list[str]:
@@ -154,7 +197,7 @@ def _resolve(args: Namespace, roles: Sequence[Role], headers: list[str]) -> dict
         if rival and columns[role.name]:
             raise DataError(
                 f"Column {columns[role.name]!r} gives the {role.name} and {columns[rival]!r} the "
-                f"{rival}. Choose one with {role.flag} or --{rival.replace('_', '-')}."
+                f"{rival}. Choose one with {role.flag} or {flag(rival)}."
             )
         if not rival and not columns[role.name]:
             _refuse_if_needed(role, free(), headers)

@@ -105,8 +105,13 @@ def _as_text(result: Any, args: Namespace) -> str:
     return f"Columns: {used}\n\n{result}"
 
 
+def json_content(result: Any) -> dict[str, Any]:
+    """What --json prints of a result."""
+    return result.to_dict() if hasattr(result, "to_dict") else result.tables()
+
+
 def _as_json(result: Any, args: Namespace) -> str:
-    content = result.to_dict() if hasattr(result, "to_dict") else result.tables()
+    content = json_content(result)
     if "input" in args:
         content = {**content, "input": args.input}
     return json.dumps(_plain(content), indent=2, allow_nan=False)

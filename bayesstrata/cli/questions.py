@@ -43,7 +43,7 @@ class Answered:
 
     fit: Any
     answers: dict[str, Any]
-    plot_kind: str | None
+    plot_kind: str | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.fit, name)
@@ -56,13 +56,13 @@ class Answered:
 
     def plot(self) -> Any:
         """The plot that was asked for."""
-        return self.fit.plot(self.plot_kind)
+        return self.fit.plot(self.plot_kind) if self.plot_kind else self.fit.plot()
 
     def report(self, path: Any) -> Any:
         """The fit's report, with the answers among its results."""
         from bayesstrata.report.page import write
 
-        return write(self.fit, path, list(self.answers.values()))
+        return write(getattr(self.fit, "guide", self.fit), path, list(self.answers.values()))
 
     def tables(self) -> dict[str, Any]:
         """The fit's tables, then one for each answer."""
@@ -71,8 +71,7 @@ class Answered:
     def to_dict(self) -> dict[str, Any]:
         """The fit's JSON, with the answers under "answers"."""
         answers = {name: each.table.to_dict("index") for name, each in self.answers.items()}
-        own = self.fit.to_dict() if hasattr(self.fit, "to_dict") else self.fit.tables()
-        return own | ({"answers": answers} if answers else {})
+        return common.json_content(self.fit) | ({"answers": answers} if answers else {})
 
 
 def fit_and_answer(model: Any, args: Namespace, **options: Any) -> int:
@@ -103,12 +102,9 @@ def _without_sampling(model: Any) -> Any:
 
 
 def _check_options(fit: Any, args: Namespace) -> None:
-    given = [
-        n for n in _QUESTIONS if (value := getattr(args, n)) is not None and value is not False
-    ]
-    if given and not hasattr(fit.model, "strata"):
-        flag = given[0].replace("_", "-")
-        raise DataError(f"--{flag} is for a fit of strata. This fit is a regression.")
+    if not hasattr(fit.model, "strata"):
+        for option in common.given_options(args, _QUESTIONS):
+            raise DataError(f"{option} is for a fit of strata. This fit is a regression.")
     if args.report and not hasattr(fit, "report"):
         raise DataError("A report needs a posterior. Fit the regression by MCMC.")
     if args.plot_kind and not args.plot:

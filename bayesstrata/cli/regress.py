@@ -1,11 +1,11 @@
 """`bayesstrata regress`: regression in many groups, with random coefficients."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bayesstrata.cli import common, regression_input, selection
+from bayesstrata.cli.questions import Answered
 from bayesstrata.cli.sampling import add_sampler_options, sampler_settings
 from bayesstrata.errors import DataError
 
@@ -91,9 +91,8 @@ def _refuse_unused(args: Namespace, selecting: bool) -> None:
     """An option that would do nothing is refused before the fit, not ignored."""
 
     def refuse(names: list[str], reason: str) -> None:
-        for name in names:
-            if (value := getattr(args, name)) is not None and value is not False:
-                raise DataError(f"--{name.replace('_', '-')} {reason}.")
+        for option in common.given_options(args, names):
+            raise DataError(f"{option} {reason}.")
 
     variance_priors = ["sd", "corr", "sigma_spread", "no_centre"]
     if args.method != "mcmc":
@@ -138,24 +137,14 @@ def _predictions(fit: Any, groups: Any, rows: Any, args: Namespace) -> Any:
     return Section(title, pd.concat([inputs, table], axis=1))
 
 
-@dataclass(frozen=True)
-class _Answered:
-    """A fit and the answers, by name. Files other than tables are the fit's own."""
-
-    fit: Any
-    answers: dict[str, Any]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.fit, name)
+class _Answered(Answered):
+    """Here the answers come last, and as lists of rows, since new rows have no labels."""
 
     def __str__(self) -> str:
         from bayesstrata.display import as_text
 
         return as_text([*self.fit.sections(), *self.answers.values()])
 
-    def tables(self) -> dict[str, Any]:
-        return self.fit.tables() | {name: each.table for name, each in self.answers.items()}
-
     def to_dict(self) -> dict[str, Any]:
-        content = self.fit.to_dict() if hasattr(self.fit, "to_dict") else self.fit.tables()
-        return content | {name: each.table for name, each in self.answers.items()}
+        answers = {name: each.table for name, each in self.answers.items()}
+        return common.json_content(self.fit) | answers

@@ -56,6 +56,8 @@ def read_groups(args: Namespace) -> tuple[Any, Any]:
 
     numeric, text = _design_columns(args)
     asked = Namespace(**{**vars(args), "predictors": numeric, "factors": text})
+    if args.file.is_dir():
+        return _read_folder(args, asked)
     try:
         frame, columns = common.read_input(asked, _ROLES)
     except DataError as error:
@@ -63,31 +65,60 @@ def read_groups(args: Namespace) -> tuple[Any, Any]:
             raise DataError(f"{error} If it holds categories, name it in --factors.") from None
         raise
     args.input, args.se = asked.input, columns["se"]
-    headers = dict(zip(numeric + text, columns["predictors"] + columns["factors"], strict=True))
     known = {"group": columns["group"], "se": columns["se"]}
     if args.known_covariance:
         known["covariance"] = _read_covariances(args, frame[columns["group"]])
 
     if args.formula is not None:
-        used = args.input["columns"]
-        used["formula"] = used.pop("predictors", []) + used.pop("factors", [])
-        spelt = frame.assign(**{name: frame[header] for name, header in headers.items()})
+        _record_formula(args)
+        headers = zip(numeric + text, columns["predictors"] + columns["factors"], strict=True)
+        spelt = frame.assign(**{name: frame[header] for name, header in headers})
         for name in args.factors or []:
             categories = spelt[name].astype("category").cat
             spelt[name] = categories.reorder_categories(in_order(categories.categories))
         groups = Groups.from_formula(args.formula, spelt, **known)
     else:
-        order = [*(args.predictors or []), *(f for f in text if f not in (args.predictors or []))]
-        groups = Groups.from_frame(
-            frame,
-            columns["response"],
-            [headers[name] for name in order],
-            factors=columns["factors"],
-            intercept=not args.no_intercept,
-            **known,
-        )
+        groups = Groups.from_frame(frame, **_by_columns(args, columns), **known)
     weight = columns["group_weight"]
     return groups, _group_weights(frame, weight, groups) if weight else None
+
+
+def _read_folder(args: Namespace, asked: Namespace) -> tuple[Any, Any]:
+    """The same from a folder of Parquet files, whose rows are never all in memory."""
+    import pandas as pd
+
+    from bayesstrata.partitions import partitions
+    from bayesstrata.regression.data import Groups
+
+    if args.known_covariance:
+        raise DataError("--known-covariance needs the rows in one file, not a folder.")
+    if args.formula is not None and args.factors:
+        raise DataError("With a folder, mark the formula's factors by C(), in place of --factors.")
+    columns = common.folder_columns(asked, _ROLES)
+    args.input, args.se = asked.input, columns["se"]
+    if args.formula is not None:
+        _record_formula(args)
+    design = _by_columns(args, columns) if args.formula is None else {"formula": args.formula}
+    groups = Groups.from_parquet(args.file, **design, group=columns["group"], se=columns["se"])
+    if not (weight := columns["group_weight"]):
+        return groups, None
+    pieces = partitions(args.file, [groups.group, weight])
+    return groups, _group_weights(pd.concat(p.drop_duplicates() for p in pieces), weight, groups)
+
+
+def _by_columns(args: Namespace, columns: dict[str, Any]) -> dict[str, Any]:
+    """The design without a formula. Predictors keep the order in which they were named."""
+    numeric, text = _design_columns(args)
+    headers = dict(zip(numeric + text, columns["predictors"] + columns["factors"], strict=True))
+    order = [*(args.predictors or []), *(f for f in text if f not in (args.predictors or []))]
+    predictors = [headers[name] for name in order]
+    design = {"response": columns["response"], "predictors": predictors}
+    return design | {"factors": columns["factors"], "intercept": not args.no_intercept}
+
+
+def _record_formula(args: Namespace) -> None:
+    used = args.input["columns"]
+    used["formula"] = used.pop("predictors", []) + used.pop("factors", [])
 
 
 def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> Any:
@@ -146,10 +177,12 @@ def _group_weights(frame: Any, name: str, groups: Any) -> Any:
     import pandas as pd
 
     from bayesstrata.columns import numbers, refuse, rows_of
+    from bayesstrata.regression.labels import label_codes
 
     values = numbers(frame[name], f"Column {name!r}", rows_of(frame.index))
     refuse(values < 0, rows_of(frame.index), f"Column {name!r} is negative", "Give 0 or more.")
-    by_group = pd.Series(values).groupby(groups.labels[groups.rows.codes], sort=False)
+    codes, labels = label_codes(frame[groups.group])
+    by_group = pd.Series(values).groupby(labels[codes], sort=False)
     if (varies := by_group.nunique() > 1).any():
         raise DataError(
             f"Column {name!r} changes within group {listed(varies.index[varies])}. Repeat the "

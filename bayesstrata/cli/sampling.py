@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from bayesstrata.cli.common import flag
+
 _HELP = {
     "seed": (int, "seed, to repeat a run (default: a new one, which the output shows)"),
     "draws": (int, "draws kept in each chain (default: 1000)"),
@@ -16,7 +18,7 @@ def add_sampler_options(parser: argparse.ArgumentParser) -> None:
     """Add --seed, --draws, --chains, --tune and --target-accept."""
     group = parser.add_argument_group("sampler")
     for name, (kind, text) in _HELP.items():
-        group.add_argument("--" + name.replace("_", "-"), type=kind, metavar="N", help=text)
+        group.add_argument(flag(name), type=kind, metavar="N", help=text)
 
 
 def sampler_settings(args: argparse.Namespace) -> dict[str, Any]:

@@ -103,6 +103,3 @@ class Results:
 
     def save(self, path: Path) -> None:
         self.guide.save(path)
-
-    def report(self, path: Path) -> None:
-        self.guide.report(path)

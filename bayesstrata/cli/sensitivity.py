@@ -6,7 +6,8 @@ from typing import Any
 
 import bayesstrata as bs
 from bayesstrata.cli import common
-from bayesstrata.cli.subject import add_subject_options, flag, read_subject
+from bayesstrata.cli.common import flag
+from bayesstrata.cli.subject import add_subject_options, read_subject
 from bayesstrata.cli.workers import add_workers_option, executor_for
 from bayesstrata.errors import DataError
 

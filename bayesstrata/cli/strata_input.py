@@ -97,35 +97,43 @@ def _read_units(args: Namespace, declared: dict[str, Any], others: list[Role]) -
             raise DataError(f"{role.flag} is for a table with a row for each stratum, not --units.")
     if args.covariance or (args.population and args.weight):
         raise DataError("With --units, give only one of --weight and --population, and no Sigma.")
-    frame, columns = common.read_input(args, _UNIT_ROLES)
-    population = columns["weight"]
-    if args.population:
-        sizes = _by_label(args.population, _read(args.population, args), args)
-        named = [name for name in sizes if folded(name) in map(folded, _UNIT_ROLES[2].conventional)]
-        if len(named or sizes.columns) != 1:
-            raise DataError(
-                f"{args.population} must have the labels and one other column, or one named 'size'."
-            )
-        population = sizes[(named or sizes.columns)[0]]
+    rows: Any = args.file
+    if args.file.is_dir():
+        columns = common.folder_columns(args, _UNIT_ROLES)
+    else:
+        rows, columns = common.read_input(args, _UNIT_ROLES)
     response, label = columns["units"], columns["label"]
-    return Strata.from_units(frame, response, label, population, pool=args.pool, **declared)
+    population = _read_sizes(args, label) if args.population else columns["weight"]
+    return Strata.from_units(rows, response, label, population, pool=args.pool, **declared)
+
+
+def _read_sizes(args: Namespace, label: str) -> "pd.Series":
+    """The labels are the column named as in FILE, or else the only one that could be."""
+    path, usual = args.population, {*map(folded, _UNIT_ROLES[2].conventional)}
+    table = _read(path, args)
+    sizes = [name for name in table if folded(name) in usual]
+    others = [name for name in table if name not in sizes]
+    labels = [name for name in others if folded(name) == folded(label)]
+    labels = labels or list(table[others].select_dtypes("str"))[:1] or others[: 2 if sizes else 1]
+    if len(labels) != 1:
+        raise DataError(f"In {path}, name the column of labels {label!r}, as in {args.file}.")
+    sizes = sizes or [name for name in others if name not in labels]
+    if len(sizes) != 1:
+        raise DataError(f"{path} must have the labels and one other column, or one named 'size'.")
+    return _read(path, args, labels[0]).set_index(labels[0])[sizes[0]]
 
 
 def _read_matrix(path: Path, args: Namespace) -> "pd.DataFrame":
-    """The header holds the labels. A first column of row labels is optional."""
+    """The header holds the labels. A column of row labels is optional: the text, or the first."""
     table = _read(path, args)
-    is_labelled = table.shape[1] != len(table)
-    return _by_label(path, table, args) if is_labelled else table.reset_index(drop=True)
-
-
-def _by_label(path: Path, table: "pd.DataFrame", args: Namespace) -> "pd.DataFrame":
-    """The table read again, by its labels as typed: the first column of text, or else the first."""
+    if table.shape[1] == len(table):
+        return table.reset_index(drop=True)
     label = next(iter(table.select_dtypes("str")), table.columns[0])
     return _read(path, args, label).set_index(label)
 
 
 def _read(path: Path, args: Namespace, label: str | None = None) -> "pd.DataFrame":
-    """A second file. Its notes are shown on the first reading, which names no label."""
+    """A second file, read once for its notes and again to keep its labels as typed."""
     from bayesstrata.files.reading import read_table
 
     options = {name: getattr(args, name) for name in ("decimal", "encoding", "total")}

@@ -5,6 +5,7 @@ from typing import Any
 
 import bayesstrata as bs
 from bayesstrata.cli import strata_input
+from bayesstrata.cli.common import flag
 from bayesstrata.errors import DataError
 
 
@@ -25,8 +26,3 @@ def read_subject(args: Namespace) -> Any:
         if name != "file" and getattr(args, name) != default:
             raise DataError(f"A saved fit brings its own data and model. Leave out {flag(name)}.")
     return bs.load(args.file)
-
-
-def flag(name: str) -> str:
-    """An option as it is typed."""
-    return "--" + name.replace("_", "-")

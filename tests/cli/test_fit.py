@@ -221,7 +221,7 @@ def test_a_threshold_of_zero_is_no_question_for_a_regression(capsys):
 
 
 @pytest.mark.parametrize(
-    ("names", "labels"), [("NSE", "NSE"), ("247", "247"), ("012", "123"), ("NNE", "123")]
+    ("names", "labels"), [("NSE", "NSE"), ("312", "123"), ("012", "123"), ("NNE", "123")]
 )
 def test_row_names_without_a_heading_are_the_labels(names, labels, tmp_path, capsys):
     rows = "".join(f'"{name}",{i}.5,1\n' for i, name in enumerate(names))
@@ -240,3 +240,41 @@ def test_a_second_files_notes_and_errors_name_it(tmp_path, capsys):
         (tmp_path / "v.csv").write_text(text)
         assert main([*argv, str(tmp_path / "v.csv")]) == status
         assert capsys.readouterr().err.count(f"v.csv: {message}") == 1
+
+
+UNITS = "region,y\n1,1\n1,3\n2,10\n2,14\n3,100\n3,106\n"
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        "region,size\n3,9000\n1,100\n2,900\n",
+        "size,code\n9000,3\n100,1\n900,2\n",
+        "people,region\n9000,3\n100,1\n900,2\n",
+        '"","region","size"\n"1",3,9000\n"2",1,100\n"3",2,900\n',
+    ],
+)
+def test_population_sizes_join_on_the_labels_and_not_on_row_numbers(sizes, tmp_path, capsys):
+    (tmp_path / "in.csv").write_text(UNITS)
+    (tmp_path / "sizes.csv").write_text(sizes)
+    argv = ["fit", str(tmp_path / "in.csv"), "--units", "y", "--label", "region", "--method"]
+    argv += ["exact", "--population", str(tmp_path / "sizes.csv")]
+    assert as_json(capsys, argv)["direct"]["mean"] == pytest.approx(
+        0.01 * 2 + 0.09 * 12 + 0.9 * 103
+    )
+    (tmp_path / "sizes.csv").write_text("id,code,size\n1,3,9000\n2,1,100\n3,2,900\n")
+    assert main(argv) == 2
+    assert "name the column of labels 'region'" in capsys.readouterr().err
+
+
+def test_units_in_a_folder_of_parquet_files(tmp_path, capsys):
+    (tmp_path / "in.csv").write_text(UNITS)
+    pd.read_csv(tmp_path / "in.csv").to_parquet(tmp_path / "parts", partition_cols=["region"])
+    options = ["--units", "y", "--label", "region", "--method", "exact"]
+    whole, parts = (
+        as_json(capsys, ["fit", str(tmp_path / name), *options])["summary"]["theta_s"]
+        for name in ("in.csv", "parts")
+    )
+    assert parts == pytest.approx(whole)
+    assert main(["fit", str(tmp_path / "parts")]) == 2
+    assert "is a folder" in capsys.readouterr().err

@@ -133,3 +133,31 @@ def test_numeric_codes_named_as_factors_of_a_formula(capsys, sleep):
     found = run(capsys, *options, "Reaction ~ Days + k")
     assert [row["coefficient"] for row in found["mu"]] == ["Intercept", "Days", "k[10]"]
     assert "not in the formula" in run(capsys, *options, "Reaction ~ Days", status=2)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        ["--response", "reaction", "--predictors", "Days,half", "--factors", "half"],
+        ["--formula", "Reaction ~ Days + C(half)", "--se", "error"],
+    ],
+)
+def test_a_folder_of_parquet_files_gives_the_single_files_fit(design, capsys, sleep):
+    sleep.to_parquet("parts", partition_cols=["half"])
+    options = [*design, "--group", "Subject", "--method", "ml", "--predict", "sleep.csv"]
+    whole, parts = (
+        pd.DataFrame(run(capsys, name, *options)["predictions"]) for name in ("sleep.csv", "parts")
+    )
+    pd.testing.assert_frame_equal(parts, whole, rtol=1e-5)
+    assert "not a folder" in run(capsys, "parts", *options, "--missing", "-9", status=2)
+
+
+@pytest.mark.mcmc
+def test_a_folders_group_weights_and_the_answers_in_the_report(capsys, sleep, tmp_path):
+    sleep.to_parquet("parts", partition_cols=["half"])
+    options = ["--average", "--group-weight", "w", "--seed", "1", "--report", "out.html"]
+    found = run(capsys, "parts", *SLEEP[1:], *options, "--predict", "new.csv")
+    weights = sleep.groupby("Subject")["w"].first()
+    slopes = [found["summary"][f"beta[{label}, Days]"]["mean"] for label in weights.index]
+    assert found["average"][1]["mean"] == pytest.approx(np.average(slopes, weights=weights))
+    assert "New responses" in (tmp_path / "out.html").read_text("utf-8")
