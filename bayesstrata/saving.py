@@ -20,6 +20,7 @@ from bayesstrata.files.atomic import PathLike, atomic_write, check_output
 
 FORMAT = 1
 _GROUP = "bayesstrata"
+_EXACT_DRAWS = 1000  # in each chain of an exact fit's idata
 _MOST_EXACT_VALUES = 40_000_000
 # Each kind of model and its fit, by name, so that opening a file loads only the code it needs.
 _FITS = {
@@ -41,8 +42,8 @@ def save(fit: Any, path: PathLike) -> None:
     if not hasattr(fit, "mcmc"):  # maximum likelihood
         tree, state = xr.DataTree(), state | {"method": "ml", "estimates": fit.to_state()}
     elif fit.mcmc is None:
-        draws = min(1000, max(10, _MOST_EXACT_VALUES // (4 * len(fit.model.strata))))
-        tree = fit.idata.copy() if draws == 1000 else fit.draw(draws, seed=fit.draw_seed)
+        draws = min(_EXACT_DRAWS, max(10, _MOST_EXACT_VALUES // (4 * len(fit.model.strata))))
+        tree = fit.idata.copy() if draws == _EXACT_DRAWS else fit.draw(draws, seed=fit.draw_seed)
         state |= {"method": "exact", "seed": fit.draw_seed}
     else:
         tree, state = fit.mcmc.copy(), state | {"method": "mcmc"}
@@ -116,7 +117,11 @@ def _rebuild(tree: xr.DataTree) -> Any:
 
         return MLFit.from_state(model, state["estimates"])
     if state["method"] == "exact":
-        return model.exact(seed=state["seed"])
+        fit = model.exact(seed=state["seed"])
+        # Another version may make other draws from that seed, so a full set is kept as saved.
+        if idata["posterior"].sizes["draw"] == _EXACT_DRAWS:
+            object.__setattr__(fit, "idata", idata)
+        return fit
     fit = fit_type(model, idata)
     for name in fit.names:
         if len(fit.labels(name)) != len(fit.values(name)):

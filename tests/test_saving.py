@@ -28,6 +28,9 @@ def test_a_file_in_format_1_still_opens_whole(kind):
     assert str(fit.model).splitlines()[0] == recorded["model"]
     assert str(fit)
     assert fit.plot().axes
+    with xr.open_datatree(SAVED / "format_1" / f"{kind}.nc", engine="h5netcdf") as stored:
+        if "posterior" in stored:
+            xr.testing.assert_equal(fit.idata["posterior"].dataset, stored["posterior"].dataset)
 
 
 @pytest.mark.parametrize("kind", [pytest.param(kind, marks=pytest.mark.mcmc) for kind in FITS])

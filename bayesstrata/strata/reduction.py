@@ -130,7 +130,7 @@ def reduce(
 def _orthonormalise(Z: Array) -> tuple[Array, Array]:
     """Q = Z basis with orthonormal columns, and that triangular basis."""
     if Z.shape[1] == 1:
-        basis = (Z.T @ Z) ** -0.5
+        basis = -np.copysign((Z.T @ Z) ** -0.5, Z[:1])  # QR's sign
         return Z * basis, basis
     Q, R = np.linalg.qr(Z)
     return Q, np.linalg.inv(R)
