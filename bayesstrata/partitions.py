@@ -16,6 +16,8 @@ import pandas as pd
 from bayesstrata.errors import DataError, unknown
 
 PIECE_ROWS = 2**17
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?")
 
 
 def partitions(source: Any, names: Sequence[Any]) -> Iterator[pd.DataFrame]:
@@ -44,7 +46,7 @@ def parquet_columns(folder: Path) -> list[str]:
 
     with _reading(folder):
         first = _files(os.fspath(folder))[0]
-        return list(dict.fromkeys([*read_schema(first).names, *_folder_values(first)]))
+        return list(dict.fromkeys([*read_schema(first).names, *_folder_text(first)]))
 
 
 def _from_dask(source: Any, names: list[Any]) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -74,17 +76,18 @@ def _from_parquet(source: Any, names: list[Any]) -> Iterator[tuple[str, pd.DataF
         raise DataError("The paths are read more than once. Give them as a list: sorted(paths).")
     if not all(isinstance(each, str | os.PathLike) for each in given):
         raise DataError("Give the rows as a DataFrame, a Dask DataFrame or paths of Parquet files.")
-    seen = set()
+    paths: dict[Path, str] = {}
     for each in given:
         with _reading(each):
-            paths = _files(os.fspath(each))
-        for path in paths:
-            if Path(path).resolve() in seen:
+            found = _files(os.fspath(each))
+        for path in found:
+            if Path(path).resolve() in paths:
                 raise DataError(f"{path} is listed twice. Give each file once.")
-            seen.add(Path(path).resolve())
-            with _reading(path):
-                for frame in _batches(path, names):
-                    yield path, frame
+            paths[Path(path).resolve()] = path
+    for path, keys in _folder_values([*paths.values()]).items():
+        with _reading(path):
+            for frame in _batches(path, keys, names):
+                yield path, frame
 
 
 @contextmanager
@@ -107,30 +110,33 @@ def _files(pattern: str) -> list[str]:
     return list(found)
 
 
-def _folder_values(path: str) -> dict[str, Any]:
-    """What the key=value folders above a file stand for.
+def _folder_text(path: str) -> dict[str, str | None]:
+    """The key=value folders above a file. Of two with one key, the inner counts."""
+    pairs = (part.split("=", 1) for part in Path(path).parent.parts if "=" in part)
+    return {unquote(key): None if text == _NO_VALUE else unquote(text) for key, text in pairs}
+
+
+def _folder_values(paths: list[str]) -> dict[str, dict[str, Any]]:
+    """The same for each file, as numbers where that merges no values and loses no zeros.
 
     pyarrow's own guess at their types would merge 01 with 1, and leave 0.5 as text.
     """
-    import pyarrow as pa
-    from pyarrow import dataset
-
-    def typed(text: str | None) -> Any:
-        is_number = text and re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9]|\.0)?", text)
-        return pd.to_numeric(text) if is_number else text
-
-    keys = {unquote(part.partition("=")[0]) for part in Path(path).parent.parts if "=" in part}
-    folders = dataset.HivePartitioning(pa.schema(dict.fromkeys(keys, pa.string())))
-    texts = dataset.get_partition_keys(folders.parse(path))
-    return {key: typed(text) for key, text in texts.items()}
+    values: dict[str, dict[str, Any]] = {path: _folder_text(path) for path in paths}
+    for key in {key for own in values.values() for key in own}:
+        texts = {own.get(key) for own in values.values()} - {None}
+        numbers = {text: pd.to_numeric(text) for text in texts if _NUMBER.fullmatch(str(text))}
+        if len(set(numbers.values())) == len(texts):
+            for own in values.values():
+                own |= {key: numbers.get(own[key])} if key in own else {}
+    return values
 
 
-def _batches(path: str, names: list[Any]) -> Iterator[pd.DataFrame]:
+def _batches(path: str, keys: dict[str, Any], names: list[Any]) -> Iterator[pd.DataFrame]:
     from pyarrow.parquet import ParquetFile
 
     # Buffered reads keep memory small even if the whole file is one row group.
     with ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-        stored, keys = file.schema_arrow.names, _folder_values(path)
+        stored = file.schema_arrow.names
         for name in names:
             if name not in stored and name not in keys:
                 raise DataError(f"In {path}: {unknown('column', name, [*stored, *keys])}")

@@ -29,7 +29,9 @@ _OPERATORS: dict[type, str] = {
     ast.NotEq: "!=",
 }
 _CALLS = ["center", "scale", *filter(str.isidentifier, FUNCTIONS)]
-_WORD = re.compile(r"""`[^`]+`|'[^']*'|"[^"]*"|%in%|[\w.]++(?P<call>\(|\s*=(?!=))?""")
+_WORD = re.compile(
+    r"""`[^`]+`|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|%in%|[\w.]++(?P<call>\(|\s*=(?!=))?"""
+)
 _NUMBER = re.compile(r"[\d.][\d._]*(?:[eE]\d*)?")
 
 
@@ -52,7 +54,7 @@ class _Masked:
         if found["call"] or word in ("%in%", "True", "False") or _NUMBER.fullmatch(word):
             return word
         is_text = word[0] in "'\""
-        word = word[1:-1] if is_text else word
+        word = re.sub(r"""\\(['"\\])""", r"\1", word[1:-1]) if is_text else word
         name = word if is_text else word.strip("`")
         stand_in = self._stand_ins.setdefault(name, f"_{len(self._stand_ins)}_")
         self._words.setdefault(stand_in, word)
@@ -149,7 +151,9 @@ def _refuse_arithmetic(formula: str, masked: _Masked) -> None:
                     f"The number {word} is not a term. Put arithmetic inside I(), as in "
                     f"I(x / {word})."
                 )
-            buried |= bool(opened or {":", "*", "/"} & set(words[k - 1 : k + 2]))
+            is_added = word == "1" and words[k - 1] != "-"
+            near = words if opened else words[k - 1 : k + 2]
+            buried |= bool((opened and not is_added) or {":", "*", "/", "**"} & set(near))
     if buried:  # formulaic would keep the intercept of (0 + x), which R drops
         raise DataError("Write the intercept's 0 or 1 on its own, outside brackets and products.")
 

@@ -357,3 +357,10 @@ def test_numbered_columns_can_be_fixed(frame):
     groups = build(frame.rename(columns={"x": 5}), [5])
     assert bs.RandomCoefficients(groups, fixed=5).varying.tolist() == [True, False]
     assert bs.RandomCoefficients(groups, fixed=None).varying.all()
+
+
+def test_a_bracketed_intercept_and_escaped_quotes(frame):
+    odd = frame.assign(o=np.where(frame["f"] == "a", "it's", "a\\b"))
+    for base, other in [(r"'it\'s'", "a\\b"), (r"'a\\b'", "it's")]:
+        groups = bs.Groups.from_formula(f"y ~ (1 + x) + C(o, base={base})", odd, "g")
+        assert list(groups.coefficients) == ["Intercept", "x", f"o[{other}]"]

@@ -135,3 +135,11 @@ def test_problems_name_the_file(frame, tmp_path):
     (tmp_path / "3.parquet").write_text("y,x,g\n")
     with pytest.raises(bs.DataError, match=r"Cannot read .*3\.parquet"):
         read(tmp_path)
+
+
+def test_codes_in_folder_names_stay_apart_under_an_outer_folder_with_the_same_key(frame, tmp_path):
+    codes = ["250", "250.0", "250.1", "V10"]
+    coded = frame.assign(g=np.resize(codes, len(frame)))
+    coded.to_parquet(tmp_path / "g=9" / "table", partition_cols=["g"])
+    groups = bs.Groups.from_parquet(tmp_path / "g=9" / "table", "y", ["x"], "g")
+    assert sorted(groups.labels) == codes
