@@ -34,5 +34,5 @@ def run():
             # Taking turns keeps a slow spell of the machine from falling on one side.
             readers = [partial(read, path) for read in (bs.read_table, pd.read_csv)]
             turns = [[seconds(read, 1, warm_up=False) for read in readers] for _ in range(22)]
-            ours, peer = np.median(turns[1:], axis=0)
+            ours, peer = np.median(turns[1:], axis=0).tolist()
             yield Row(f"Read a million-row CSV: {name}", ours, "pandas.read_csv", peer, 1 / 1.5)

@@ -77,7 +77,7 @@ def process(cache, *arguments):
     return found | {"overhead": time.perf_counter() - began - found["sampling"]}
 
 
-def compare(design, us, peer, cold=None):
+def compare(design, us, peer, cold):
     if "ess" in peer:
         ess, needed = peer["ess"], peer["sampling"] * max(1, ENOUGH / peer["ess"])
         rate_note = f"largest R-hat {us['r_hat']:.3f}, and the script's {peer['r_hat']:.2f}"
@@ -90,7 +90,7 @@ def compare(design, us, peer, cold=None):
         time_note = f"{stopped}, and only that time is counted"
     costs = 1000 * us["sampling"] / us["ess"], "textbook script", 1000 * peer["sampling"] / ess
     yield Row(f"sample(), {design}", *costs, 20, "s per 1,000 effective draws", rate_note)
-    for state, (mine, theirs) in {"warm": (us, peer), **({"cold": cold} if cold else {})}.items():
+    for state, (mine, theirs) in {"warm": (us, peer), "cold": cold}.items():
         yield Row(
             f"sample(), {state} process to {ENOUGH} effective draws, {design}",
             mine["overhead"] + mine["sampling"],
@@ -102,14 +102,11 @@ def compare(design, us, peer, cold=None):
 
 
 def run():
-    paper, spread = DESIGNS
-    with tempfile.TemporaryDirectory() as mine, tempfile.TemporaryDirectory() as theirs:
-        cold = process(mine, "ours", spread), process(theirs, "textbook", spread, 0)
-        us, peer = process(mine, "ours", spread), process(theirs, "textbook", spread, BUDGET)
-        yield from compare(spread, us, peer, cold)
-        process(theirs, "textbook", paper, 0)  # it compiles again for other shapes
-        us, peer = process(mine, "ours", paper), process(theirs, "textbook", paper, BUDGET)
-        yield from compare(paper, us, peer)
+    for design in DESIGNS:
+        with tempfile.TemporaryDirectory() as mine, tempfile.TemporaryDirectory() as theirs:
+            cold = process(mine, "ours", design), process(theirs, "textbook", design, 0)
+            us, peer = process(mine, "ours", design), process(theirs, "textbook", design, BUDGET)
+            yield from compare(design, us, peer, cold)
 
 
 if __name__ == "__main__":
