@@ -186,7 +186,7 @@ def test_a_series_of_true_and_false_is_aligned_by_label(dtype):
 
 def test_periods_are_not_taken_for_their_count_since_1970():
     years = pd.Series(pd.period_range("2020", periods=3, freq="Y"))
-    with pytest.raises(bs.DataError, match="Covariate 'year' holds (period|no numbers)"):
+    with pytest.raises(bs.DataError, match=r"Covariate 'year' holds (period|no numbers)"):
         bs.Strata([1, 2, 3], [1, 1, 1], covariates={"year": years})
 
 
