@@ -106,14 +106,13 @@ def adapt(
     """
     low, high = features
     new = _first_panels(features, support, breaks)
-    rounds, live = [], np.empty(0, np.intp)
+    settled: list[_Tried] = []
+    count = 0
     for _ in range(_ROUNDS):
         values = log_integrands(new.nodes).reshape(len(new.left), ORDER, -1)
-        rounds.append(_Tried(new.left, new.right, values))
-        tried = join(rounds)
-        live = np.concatenate([live, np.arange(len(tried.left) - len(values), len(tried.left))])
-        live = live[tried.left[live].argsort()]
-        left, right, log_f = take(tried, live)
+        live = join([*settled, _Tried(new.left, new.right, values, count + np.arange(len(values)))])
+        count += len(values)
+        left, right, log_f, turn = live = take(live, live.left.argsort())
         relative = np.maximum(log_f - (top := log_f.max(axis=(0, 1))), -1e300)
         f = np.exp(relative)
         share, parts = _assess(f, top, right - left)
@@ -129,13 +128,13 @@ def adapt(
             further.append((right[-1], min(right[-1] + max(right[-1] - high, 2), support[1])))
         if not further and not parts.any():
             kept = share > _NEGLIGIBLE
-            nodes = ORDER * live[kept, None] + np.arange(ORDER)
+            nodes = ORDER * turn[kept, None] + np.arange(ORDER)
             return Panels(left[kept], right[kept]), nodes.ravel()
         finer = Panels(left, right).split(parts)
         new = Panels(*np.vstack([np.column_stack([finer.left, finer.right]), *further]).T)
-        if len(live) + len(new.left) > _MOST_PANELS:
+        if len(left) + len(new.left) > _MOST_PANELS:
             break
-        live = live[parts == 0]
+        settled = [take(live, parts == 0)]
     raise DataError(
         "The integral over tau did not settle, so the posterior is improper or nearly so. "
         "Use a prior on tau that is nearer the scale of the data."
@@ -146,6 +145,7 @@ class _Tried(NamedTuple):
     left: Array
     right: Array
     log_f: Array  # (panel, node, integrand)
+    turn: NDArray[np.intp]  # each panel's place among all those tried
 
 
 def _first_panels(
