@@ -50,75 +50,74 @@ def add_model_options(parser: ArgumentParser) -> None:
 
 
 def read_groups(args: Namespace) -> tuple[Any, Any]:
-    """The groups in the file, and their weights by label if a column was named."""
-    from bayesstrata.regression.data import Groups
-    from bayesstrata.regression.labels import in_order
-
+    """The groups in the file or folder, and their weights by label if a column was named."""
     numeric, text = _design_columns(args)
     asked = Namespace(**{**vars(args), "predictors": numeric, "factors": text})
-    if args.file.is_dir():
-        return _read_folder(args, asked)
-    try:
-        frame, columns = common.read_input(asked, _ROLES)
-    except DataError as error:
-        if any(f"{name!r} is not a number" in str(error) for name in numeric):
-            raise DataError(f"{error} If it holds categories, name it in --factors.") from None
-        raise
+    frame, columns = (None, _open_folder(args, asked)) if args.file.is_dir() else _read_file(asked)
     args.input, args.se = asked.input, columns["se"]
-    known = {"group": columns["group"], "se": columns["se"]}
-    if args.known_covariance:
-        known["covariance"] = _read_covariances(args, frame[columns["group"]])
-
+    headers = dict(zip(numeric + text, columns["predictors"] + columns["factors"], strict=True))
+    design = {"group": columns["group"], "se": columns["se"]}
     if args.formula is not None:
-        _record_formula(args)
-        headers = zip(numeric + text, columns["predictors"] + columns["factors"], strict=True)
-        spelt = frame.assign(**{name: frame[header] for name, header in headers})
-        for name in args.factors or []:
-            categories = spelt[name].astype("category").cat
-            spelt[name] = categories.reorder_categories(in_order(categories.categories))
-        groups = Groups.from_formula(args.formula, spelt, **known)
+        used = args.input["columns"]
+        used["formula"] = used.pop("predictors", []) + used.pop("factors", [])
+        design["formula"] = args.formula
     else:
-        groups = Groups.from_frame(frame, **_by_columns(args, columns), **known)
+        order = [*(args.predictors or []), *(f for f in text if f not in (args.predictors or []))]
+        design |= {"response": columns["response"], "predictors": [headers[n] for n in order]}
+        design |= {"factors": columns["factors"], "intercept": not args.no_intercept}
+
     weight = columns["group_weight"]
+    if frame is None:
+        return _groups_in_folder(args.file, design, weight)
+    groups = _groups_in_frame(args, frame, design, headers)
     return groups, _group_weights(frame, weight, groups) if weight else None
 
 
-def _read_folder(args: Namespace, asked: Namespace) -> tuple[Any, Any]:
-    """The same from a folder of Parquet files, whose rows are never all in memory."""
+def _read_file(asked: Namespace) -> tuple[Any, dict[str, Any]]:
+    try:
+        return common.read_input(asked, _ROLES)
+    except DataError as error:
+        if any(f"{name!r} is not a number" in str(error) for name in asked.predictors):
+            raise DataError(f"{error} If it holds categories, name it in --factors.") from None
+        raise
+
+
+def _open_folder(args: Namespace, asked: Namespace) -> dict[str, Any]:
+    if args.known_covariance:
+        raise DataError("--known-covariance needs the rows in one file, not a folder.")
+    if args.formula is not None and args.factors:
+        raise DataError("With a folder, mark the formula's factors by C(), in place of --factors.")
+    return common.folder_columns(asked, _ROLES)
+
+
+def _groups_in_frame(
+    args: Namespace, frame: Any, design: dict[str, Any], headers: dict[str, str]
+) -> Any:
+    from bayesstrata.regression.data import Groups
+    from bayesstrata.regression.labels import in_order
+
+    covariance = args.known_covariance and _read_covariances(args, frame[design["group"]])
+    if args.formula is None:
+        return Groups.from_frame(frame, **design, covariance=covariance)
+    spelt = frame.assign(**{name: frame[header] for name, header in headers.items()})
+    for name in args.factors or []:
+        categories = spelt[name].astype("category").cat
+        spelt[name] = categories.reorder_categories(in_order(categories.categories))
+    return Groups.from_formula(frame=spelt, **design, covariance=covariance)
+
+
+def _groups_in_folder(folder: Path, design: dict[str, Any], weight: str | None) -> tuple[Any, Any]:
+    """The rows are never all in memory, so the weights take a pass of their own."""
     import pandas as pd
 
     from bayesstrata.partitions import partitions
     from bayesstrata.regression.data import Groups
 
-    if args.known_covariance:
-        raise DataError("--known-covariance needs the rows in one file, not a folder.")
-    if args.formula is not None and args.factors:
-        raise DataError("With a folder, mark the formula's factors by C(), in place of --factors.")
-    columns = common.folder_columns(asked, _ROLES)
-    args.input, args.se = asked.input, columns["se"]
-    if args.formula is not None:
-        _record_formula(args)
-    design = _by_columns(args, columns) if args.formula is None else {"formula": args.formula}
-    groups = Groups.from_parquet(args.file, **design, group=columns["group"], se=columns["se"])
-    if not (weight := columns["group_weight"]):
+    groups = Groups.from_parquet(folder, **design)
+    if not weight:
         return groups, None
-    pieces = partitions(args.file, [groups.group, weight])
+    pieces = partitions(folder, [groups.group, weight])
     return groups, _group_weights(pd.concat(p.drop_duplicates() for p in pieces), weight, groups)
-
-
-def _by_columns(args: Namespace, columns: dict[str, Any]) -> dict[str, Any]:
-    """The design without a formula. Predictors keep the order in which they were named."""
-    numeric, text = _design_columns(args)
-    headers = dict(zip(numeric + text, columns["predictors"] + columns["factors"], strict=True))
-    order = [*(args.predictors or []), *(f for f in text if f not in (args.predictors or []))]
-    predictors = [headers[name] for name in order]
-    design = {"response": columns["response"], "predictors": predictors}
-    return design | {"factors": columns["factors"], "intercept": not args.no_intercept}
-
-
-def _record_formula(args: Namespace) -> None:
-    used = args.input["columns"]
-    used["formula"] = used.pop("predictors", []) + used.pop("factors", [])
 
 
 def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> Any:
