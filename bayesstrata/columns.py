@@ -14,6 +14,11 @@ type Place = Callable[[int], str]
 """Names the place at a position, for a message: "row 3", "stratum 'North'"."""
 
 
+def as_list(items: Any) -> list[Any]:
+    """Several things, one, or none. Text is one thing."""
+    return list(items) if pd.api.types.is_list_like(items) else [] if items is None else [items]
+
+
 def check_frame(frame: Any, remedy: str = "Convert it.") -> None:
     """Refuse anything else, naming its library too, since several have a DataFrame."""
     if not isinstance(frame, pd.DataFrame):

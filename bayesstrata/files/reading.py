@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from bayesstrata import limits
+from bayesstrata.columns import as_list
 from bayesstrata.errors import DataError, listed
 from bayesstrata.files import formats, layout
 from bayesstrata.files.atomic import PathLike
@@ -73,7 +74,7 @@ def read_table(
 
 
 def _as_list(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else [str(name) for name in names]
+    return [str(name) for name in as_list(names)]
 
 
 def open_table(

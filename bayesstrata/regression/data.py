@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
-from bayesstrata.columns import check_frame, check_names, column, refuse, rows_of
+from bayesstrata.columns import as_list, check_frame, check_names, column, refuse, rows_of
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.partitions import partitions
-from bayesstrata.regression.design import Design, as_list
+from bayesstrata.regression.design import Design
 from bayesstrata.regression.labels import extend, label_codes, refuse_respelt
 from bayesstrata.regression.rank import EXACT, project_out, refuse_aliased
 from bayesstrata.regression.reduction import Reducer, Scaling

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_list_like
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
@@ -160,11 +159,6 @@ class Design:
 
         variables = tuple(map(variable, state["variables"]))
         return cls(variable(state["target"]), variables, _as_tuples(state["products"]))
-
-
-def as_list(names: Any) -> list[Any]:
-    """Several names, one, or none."""
-    return list(names) if is_list_like(names) else [] if names is None else [names]
 
 
 def _blocks(

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
+from bayesstrata.columns import as_list
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.priors import Fixed, Flat, Jeffreys
 from bayesstrata.priors.base import Prior, ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.design import as_list
 from bayesstrata.regression.hierarchy import Hierarchy
 
 if TYPE_CHECKING:

@@ -19,9 +19,10 @@ import numpy as np
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
+from bayesstrata.columns import as_list
 from bayesstrata.errors import DataError, unknown
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.design import Design, as_list
+from bayesstrata.regression.design import Design
 from bayesstrata.regression.rank import ALIASED, EXACT
 from bayesstrata.regression.subsets import Criterion, Mask, Terms, search
 

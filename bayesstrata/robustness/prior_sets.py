@@ -1,6 +1,6 @@
 """The ways to write a set of priors, whatever the model."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesstrata.columns import as_list
 from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.priors import Flat, Normal, parse
 from bayesstrata.priors.tabulated import label_of
@@ -18,8 +19,7 @@ def named(priors: Any) -> dict[str, Any]:
     if isinstance(priors, Mapping):
         pairs = [(str(name), prior) for name, prior in priors.items()]
     else:
-        several = isinstance(priors, Iterable) and not isinstance(priors, str)
-        pairs = [(_name(prior), prior) for prior in (priors if several else [priors])]
+        pairs = [(_name(prior), prior) for prior in as_list(priors)]
     if not pairs:
         raise DataError("Give at least one prior, or leave priors out for the default set.")
     if len(by_name := dict(pairs)) < len(pairs):

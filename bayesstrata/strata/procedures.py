@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from bayesstrata.arrays import Array
+from bayesstrata.columns import as_list
 from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.priors import Flat
 from bayesstrata.results import tail_probabilities
@@ -176,8 +177,7 @@ class Catalogue:
         if isinstance(chosen, Mapping):
             named = [(str(name), model_of(each)) for name, each in chosen.items()]
         else:
-            is_several = isinstance(chosen, Iterable) and not isinstance(chosen, str)
-            items = map(model_of, chosen if is_several else [chosen])
+            items = map(model_of, as_list(chosen))
             named = [(each.name if isinstance(each, NormalModel) else each, each) for each in items]
         names = pd.Index([name for name, _ in named])
         if names.empty:
