@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,10 @@ from bayesstrata.results import COLUMNS, check_range, describe_draws, tail_proba
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Quantities(Printable):
-    """Labelled posteriors. `describe(p)` gives each mean, sd and quantiles; `between` chances."""
+    """Labelled posteriors. `describe(p)` gives each mean, sd and quantiles; `between` chances.
+
+    Neither may be a lambda or a local function, which would not pickle.
+    """
 
     title: str
     labels: pd.Index
@@ -26,11 +30,7 @@ class Quantities(Printable):
     def from_draws(cls, title: str, labels: pd.Index, draws: Array, note: str = "") -> "Quantities":
         """For draws shaped (quantity, ...)."""
         flat = draws.reshape(len(draws), -1)
-
-        def describe(p: Array) -> Array:
-            return np.column_stack(list(describe_draws(flat, p[-1] - p[0]).values()))
-
-        return cls(title, labels, describe, lambda a, b: ((flat > a) & (flat < b)).mean(1), note)
+        return cls(title, labels, partial(_describe, flat), partial(_share_between, flat), note)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Means, sds and equal-tailed intervals."""
@@ -50,3 +50,11 @@ class Quantities(Printable):
 
     def sections(self) -> list[Section]:
         return [Section(self.title, self.summary(), self.note)]
+
+
+def _describe(draws: Array, p: Array) -> Array:
+    return np.column_stack(list(describe_draws(draws, p[-1] - p[0]).values()))
+
+
+def _share_between(draws: Array, low: float, high: float) -> Array:
+    return ((draws > low) & (draws < high)).mean(1)

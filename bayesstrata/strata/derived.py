@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def exact(model: "NormalModel", title: str, labels: pd.Index, targets: Targets) -> Quantities:
     """Targets of the kernel under the exact posterior."""
     mixture = model.posterior.mixture(targets)
-    return Quantities(title, labels, lambda p: describe(mixture, p), mixture.between)
+    return Quantities(title, labels, partial(describe, mixture), mixture.between)
 
 
 def estimated_moments(model: "NormalModel", counts: Array) -> tuple[float, float]:
@@ -50,4 +51,8 @@ def estimated_average(model: "NormalModel", title: str, counts: Array, seed: int
         )
     note = f"The mean and sd are exact; the quantiles come from {size:,} independent draws."
     drawn = Quantities.from_draws(title, pd.Index(["theta_s"]), np.concatenate(parts)[None], note)
-    return replace(drawn, describe=lambda p: np.array([[mean, sd, *drawn.describe(p)[0, 2:]]]))
+    return replace(drawn, describe=partial(_with_moments, drawn, mean, sd))
+
+
+def _with_moments(drawn: Quantities, mean: float, sd: float, p: Array) -> Array:
+    return np.array([[mean, sd, *drawn.describe(p)[0, 2:]]])

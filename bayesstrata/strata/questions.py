@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,10 @@ def _ranks(theta: Array) -> Array:
     ranks = np.empty(theta.shape)
     np.put_along_axis(ranks, order, np.arange(1, theta.shape[-1] + 1), -1)
     return ranks
+
+
+def _describe_within(quantity: Quantities, moment_limit: Array, p: Array) -> Array:
+    return without_false_moments(quantity.describe(p), moment_limit)
 
 
 NEW_STRATUM = "A new stratum", pd.Index(["theta_new"])
@@ -176,9 +181,7 @@ class StrataQuestions(Fit):
     def _with_true_moments(self, quantity: Quantities, is_open: bool) -> Quantities:
         """A quantity that no data pin down has only the moments that tau has."""
         limit = np.array([self.model.moment_limit if is_open else np.inf])
-        return replace(
-            quantity, describe=lambda p: without_false_moments(quantity.describe(p), limit)
-        )
+        return replace(quantity, describe=partial(_describe_within, quantity, limit))
 
     def _sum(self, title: str, label: str, coefficients: Array) -> Quantities:
         quantity = self._combination(title, label, coefficients)
