@@ -71,15 +71,18 @@ class Predictive(Printable):
     @property
     def verdict(self) -> str:
         """The main findings, in words."""
-        values = self.replicates
-        prior = np.quantile(values.prior, [0.025, 0.975])
-        ends = [*prior, values.observed.min(), values.observed.max()]
-        low, high, least, most = (number(end, np.ptp(values.observed) / 2) for end in ends)
         found = (
             f"The model rarely reproduces the data's {listed(self.unusual)}."
             if self.unusual
             else "No statistic is unusual among the replicates."
         )
+        # Replicates that borrow values from the posterior do not show what the prior expects.
+        if self.idata["prior"].attrs["conditioned_on"] != "nothing":
+            return found
+        values = self.replicates
+        prior = np.quantile(values.prior, [0.025, 0.975])
+        ends = [*prior, values.observed.min(), values.observed.max()]
+        low, high, least, most = (number(end, np.ptp(values.observed) / 2) for end in ends)
         return (
             f"{found} The prior puts 95% of values of the {values.name} between {low} and {high}; "
             f"the data run from {least} to {most}."

@@ -238,3 +238,11 @@ def test_replicated_tables_keep_their_margins():
     assert flat(result.idata["prior_predictive"]).max(0).tolist() == [12, 3, 16, 0]
     assert result.table["observed"]["minimum"] == pytest.approx(np.log(0.5 * 17.5 / 20.5 / 3.5))
     assert list(result.replicates.labels) == ["1", "2", "3"]
+
+
+def test_only_a_proper_prior_is_said_to_put_values_anywhere():
+    strata = bs.Strata([3, 5, 9], [1, 1, 2])
+    assert "prior puts" not in bs.predictive(bs.Model1(strata).exact(), 1).verdict
+    proper = bs.Model1(strata, tau=0, mu="normal(100, 10)").exact()
+    words = bs.predictive(proper, 1).verdict.split("between ")[1].replace(";", "").split()
+    assert [float(words[0]), float(words[2])] == pytest.approx([80.2, 119.8], abs=3)
