@@ -14,11 +14,11 @@ import numpy as np
 import xarray as xr
 
 import bayesstrata as bs
-from bayesstrata import __version__, limits
+from bayesstrata import __version__, limits, migration
 from bayesstrata.errors import DataError
 from bayesstrata.files.atomic import PathLike, atomic_write, check_output
 
-FORMAT = 1
+FORMAT = 2
 _GROUP = "bayesstrata"
 _EXACT_DRAWS = 1000  # in each chain of an exact fit's idata
 _MOST_EXACT_VALUES = 40_000_000
@@ -109,6 +109,8 @@ def _check_format(tree: xr.DataTree, path: Path) -> None:
 
 def _rebuild(tree: xr.DataTree) -> Any:
     state = _restore(json.loads(tree.attrs["bayesstrata_fit"]), tree[_GROUP])
+    if tree.attrs["bayesstrata_format"] == 1:
+        state = migration.from_format_1(state, tree)
     fit_type = resolve_name(f"bayesstrata.{_FITS[state['kind']]}")
     model, idata = getattr(bs, state["kind"]).from_state(state["model"]), tree.drop_nodes(_GROUP)
     idata.attrs = {}

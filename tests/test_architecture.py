@@ -27,7 +27,7 @@ LAYERS = [
     {"strata", "regression"},
     {"robustness", "checking"},
     {"files", "datasets", "plots"},
-    {"report", "saving"},
+    {"report", "saving", "migration"},
     {"cli", "__main__"},
 ]
 LAYER = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -72,8 +72,8 @@ def rewrite(path, **attrs):
 
 
 def test_a_newer_format_says_to_upgrade(saved):
-    rewrite(saved, bayesstrata_format=2)
-    with pytest.raises(bs.DataError, match=r"format 2.*upgrade"):
+    rewrite(saved, bayesstrata_format=99)
+    with pytest.raises(bs.DataError, match=r"format 99.*upgrade"):
         bs.load(saved)
 
 
