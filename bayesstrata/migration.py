@@ -10,4 +10,10 @@ import xarray as xr
 
 def from_format_1(state: dict[str, Any], idata: xr.DataTree) -> dict[str, Any]:
     """The state as format 2 would hold it. `idata` has the fit's draws, if there are any."""
+    if state["kind"] == "RandomCoefficients":
+        _regression(state["model"])
     return state
+
+
+def _regression(model: dict[str, Any]) -> None:
+    model["groups"]["design"]["empty_cells"] = []

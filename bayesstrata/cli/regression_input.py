@@ -126,7 +126,7 @@ def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> An
     from bayesstrata.files.reading import open_table
 
     design = groups.design
-    text = [name for each in design.variables if each.levels for name in each.columns]
+    text = [each.tree[1] for each in design.variables if each.tree[0] == "factor"]
     numeric = [name for name in design.columns if name not in text] + ([extra] if extra else [])
     try:
         table = open_table(path, [groups.group, *text, *numeric], encoding=args.encoding)

@@ -14,7 +14,7 @@ from bayesstrata import limits
 from bayesstrata.arrays import Array
 from bayesstrata.columns import as_list, check_frame, check_names, column, refuse, rows_of
 from bayesstrata.display import Printable, Section
-from bayesstrata.errors import DataError, listed, unknown
+from bayesstrata.errors import DataError, listed
 from bayesstrata.partitions import partitions
 from bayesstrata.regression.design import Design
 from bayesstrata.regression.labels import extend, label_codes, refuse_respelt
@@ -282,13 +282,9 @@ class Groups(Printable):
 
     def varying(self, fixed: Iterable[str]) -> NDArray[np.bool_]:
         """Which coefficients differ between groups, if the named coefficients or terms do not."""
-        columns = {name: (j,) for j, name in enumerate(self.design.names)}
-        varying = np.ones(len(columns), bool)
-        known = columns | {term.name: term.columns for term in self.design.terms}
-        for name in map(str, as_list(fixed)):
-            if name not in known:
-                raise unknown("coefficient or term", name, known)
-            varying[list(known[name])] = False
+        varying = np.ones(len(self.design.names), bool)
+        for name in as_list(fixed):
+            varying[list(self.design.columns_named(name))] = False
         return varying
 
     def own_fits(self) -> tuple[NDArray[np.intp], Array]:
@@ -333,7 +329,7 @@ class Groups(Printable):
             f"{', with known variances' if self.known else ''}.\n"
             f"Response: {self.design.response}\nCoefficients: {', '.join(self.design.names)}"
         )
-        return [Section("Groups", text=text)]
+        return [Section("Groups", text="\n".join([text, *self.design.notes]))]
 
 
 def _parse(formula: str) -> Design:

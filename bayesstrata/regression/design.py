@@ -1,8 +1,9 @@
 """From a frame to a design matrix, by a description that is plain data and can be saved."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations, product
 from typing import Any
@@ -12,7 +13,8 @@ import pandas as pd
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError, listed
+from bayesstrata.columns import refuse, rows_of
+from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.regression.variables import Scan, Variable, fix_moments, learn
 
 type Coding = tuple[tuple[int, int | None], ...]
@@ -32,11 +34,15 @@ class Term:
 
 @dataclass(frozen=True)
 class Design:
-    """The response, and terms as products of variables. The empty product is the intercept."""
+    """The response, and terms as products of variables. The empty product is the intercept.
+
+    `empty_cells` are the combinations of interacting factors' levels that no row has.
+    """
 
     target: Variable
     variables: tuple[Variable, ...]
     products: tuple[tuple[int, ...], ...]
+    empty_cells: tuple[Coding, ...] = ()
 
     @classmethod
     def of_columns(
@@ -69,12 +75,34 @@ class Design:
     def names(self) -> tuple[str, ...]:
         """The name of each design column: x, f[b], x:f[b]."""
 
-        def name(k: int, level: int | None) -> str:
+        def name(k: int, level: int | None, term: list[Coding]) -> str:
             each = self.variables[k]
-            return each.name if level is None else f"{each.name}[{(each.levels or ())[level]}]"
+            if level is None or (each.is_comparison and all((k, 0) not in c for c in term)):
+                return each.name
+            return self._level_name(k, level)
 
-        codings = (coding for term in self._codings for coding in term)
-        return tuple(":".join(name(*part) for part in coding) or INTERCEPT for coding in codings)
+        return tuple(
+            ":".join(name(*part, term) for part in coding) or INTERCEPT
+            for term in self._codings
+            for coding in term
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """What was left out, and why."""
+        if not self.empty_cells:
+            return []
+        left_out = set(replace(self, empty_cells=()).names) - set(self.names)
+        return [
+            f"No row has {listed(map(self._cell_name, self.empty_cells))}, so there is no "
+            f"coefficient {listed(sorted(left_out))}."
+        ]
+
+    def columns_named(self, name: str) -> tuple[int, ...]:
+        """The columns of a term or coefficient, however it is spaced or its factors ordered."""
+        known: dict[str, tuple[int, ...]] = {each: (j,) for j, each in enumerate(self.names)}
+        known |= {term.name: term.columns for term in self.terms}
+        return known[as_named(name, known, "coefficient or term")]
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -94,7 +122,8 @@ class Design:
         """Each term's columns. A factor loses its base level where earlier terms span it."""
         sizes = {k: len(v.levels) for k, v in enumerate(self.variables) if v.levels is not None}
         spanned: set[frozenset[int]] = set()
-        terms, total = [], 0
+        terms: list[list[Coding]] = []
+        total = 0
         for term in self.products:
             codings: list[Coding] = []
             for block in _blocks(term, sizes, spanned):
@@ -109,12 +138,50 @@ class Design:
                 remedy = "Use fewer predictors, or factors with fewer levels."
                 limits.check(total, limits.COEFFICIENTS, "coefficients", remedy)
                 codings += [parts[::-1] for parts in product(*choices[::-1])]
-            terms.append(codings)
+            terms.append(self._estimable(codings, term, terms))
         return terms
+
+    def _estimable(
+        self, codings: list[Coding], term: tuple[int, ...], earlier: list[list[Coding]]
+    ) -> list[Coding]:
+        """A term's columns, less those that its empty cells make redundant, as in lme4."""
+        cells = self._cells(term)
+        filled = [set(cell) for cell in cells if cell not in self.empty_cells]
+        if len(filled) == len(cells):
+            return codings
+        slope = {(k, None) for k in term if self.variables[k].levels is None}
+
+        def indicator(coding: Coding) -> list[bool]:
+            return [slope <= set(coding) <= cell | slope for cell in filled]
+
+        kept: list[Coding] = []
+        span = [indicator(coding) for each in earlier for coding in each]
+        rank = np.linalg.matrix_rank(span) if span else 0
+        for coding in codings:
+            span.append(indicator(coding))
+            if np.linalg.matrix_rank(span) > rank + len(kept):
+                kept.append(coding)
+        return kept
+
+    def _cells(self, term: tuple[int, ...]) -> list[Coding]:
+        """Every combination of the levels of a term's factors."""
+        factors = [(k, levels) for k in sorted(term) if (levels := self.variables[k].levels)]
+        return list(product(*([(k, j) for j in range(len(levels))] for k, levels in factors)))
+
+    def _level_name(self, k: int, level: Any) -> str:
+        return f"{self.variables[k].name}[{(self.variables[k].levels or ())[level]}]"
+
+    def _cell_name(self, cell: Coding) -> str:
+        return " with ".join(self._level_name(*part) for part in cell)
 
     def matrix(self, frame: pd.DataFrame) -> Array:
         """The design rows of a frame, in the user's units."""
         values = [each.values(frame) for each in self.variables]
+        for cell in self.empty_cells:
+            inside = np.all([values[k] == level for k, level in cell], axis=0)
+            problem = f"The fitted data had no {self._cell_name(cell)}, which is asked for"
+            remedy = "Remove the row, or fit the model without that interaction."
+            refuse(inside, rows_of(frame.index), problem, remedy)
         X = np.empty((len(frame), len(self.names)), order="F")
         for j, coding in enumerate(coding for term in self._codings for coding in term):
             parts = [values[k] if level is None else values[k] == level for k, level in coding]
@@ -136,7 +203,17 @@ class Design:
         target = Variable(self.response, fix_moments(self.target.tree, scan))
         design = Design(target, tuple(learned), self.products)
         design.check()
-        return design
+        return replace(design, empty_cells=design._find_empty_cells(scan))
+
+    def _find_empty_cells(self, scan: Scan) -> tuple[Coding, ...]:
+        empty = dict.fromkeys(c for term in self.products for c in self._cells(term) if len(c) > 1)
+        crossed = sorted({k for cell in empty for k, _ in cell})
+        columns = list(dict.fromkeys(name for k in crossed for name in self.variables[k].columns))
+        for piece in scan(columns) if empty else ():
+            codes = pd.DataFrame({k: self.variables[k].values(piece) for k in crossed})
+            found = codes.drop_duplicates()
+            empty = {c: None for c in empty if not found[[*dict(c)]].eq(dict(c)).all(axis=1).any()}
+        return tuple(empty)
 
     def check(self) -> None:
         """Refuse a design with nothing to estimate, or one that is circular or ambiguous."""
@@ -150,7 +227,19 @@ class Design:
             )
 
     def to_state(self) -> dict[str, Any]:
-        return _as_lists(asdict(self))
+        def variable(each: Variable) -> dict[str, Any]:
+            return {
+                "name": each.name,
+                "tree": _as_lists(each.tree),
+                "levels": _as_lists(each.levels),
+            }
+
+        return {
+            "target": variable(self.target),
+            "variables": list(map(variable, self.variables)),
+            "products": _as_lists(self.products),
+            "empty_cells": _as_lists(self.empty_cells),
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Design":
@@ -158,7 +247,23 @@ class Design:
             return Variable(saved["name"], _as_tuples(saved["tree"]), _as_tuples(saved["levels"]))
 
         variables = tuple(map(variable, state["variables"]))
-        return cls(variable(state["target"]), variables, _as_tuples(state["products"]))
+        products, empty_cells = _as_tuples(state["products"]), _as_tuples(state["empty_cells"])
+        return cls(variable(state["target"]), variables, products, empty_cells)
+
+
+def as_named(typed: Any, known: Collection[str], kind: str) -> str:
+    """The known name that was meant: I(age^2) is I(age ** 2), and C(b):a is a:b."""
+
+    def essence(name: str) -> list[str]:
+        name = re.sub(r"\b(?:C|factor)\(([^,()]*)(?:,[^()]*)?\)", r"\1", name)
+        return sorted(re.sub(r"[\s`]", "", name).replace("^", "**").split(":"))
+
+    if str(typed) in known:
+        return str(typed)
+    alike = [name for name in known if essence(name) == essence(str(typed))]
+    if len(alike) != 1:
+        raise unknown(kind, typed, known)
+    return alike[0]
 
 
 def _blocks(
@@ -193,8 +298,6 @@ def _plain(name: Any) -> Any:
 
 
 def _as_lists(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_lists(each) for key, each in value.items()}
     return [_as_lists(each) for each in value] if isinstance(value, tuple) else value
 
 

@@ -80,7 +80,8 @@ def parse(formula: str) -> Design:
     if "|" in masked.text:
         raise DataError(
             "Leave terms such as (x | g) out of the formula and name the grouping column in "
-            "`group`. Every coefficient varies between groups unless the model lists it in `fixed`."
+            "`group`. Then list in the model's `fixed` the terms that were only outside the "
+            "brackets. Those that are constant within groups are fixed already."
         )
     if re.search(r"(?<![\w.])\.(?![\w.])", masked.text):
         raise DataError("A formula cannot use '.' for the other columns. Name each one.")
@@ -91,6 +92,11 @@ def parse(formula: str) -> Design:
         parsed: Any = Formula(masked.text)
     except DataError:
         raise
+    except RecursionError:
+        raise DataError(
+            "The formula has too many terms, or brackets within brackets. A model can have "
+            f"{limits.COEFFICIENTS} coefficients: use fewer, and compute long sums as columns."
+        ) from None
     except Exception as error:  # formulaic lets TypeError and others through, besides its own
         reason = masked.written(str(error).split("\n")[0])
         raise DataError(f"The formula {formula!r} cannot be read: {reason}") from None

@@ -22,7 +22,7 @@ from bayesstrata.arrays import Array
 from bayesstrata.columns import as_list
 from bayesstrata.errors import DataError, unknown
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.design import Design
+from bayesstrata.regression.design import Design, as_named
 from bayesstrata.regression.rank import ALIASED, EXACT
 from bayesstrata.regression.subsets import Criterion, Mask, Terms, search
 
@@ -81,10 +81,8 @@ class Rules:
             needs[t, list(term.margins)] = True
         forced = np.zeros(len(names), bool)
         forced[0] = design.intercept
-        for name in map(str, as_list(force)):
-            if name not in names:
-                raise unknown("term", name, names)
-            forced[names.index(name)] = True
+        for name in as_list(force):
+            forced[names.index(as_named(name, names, "term"))] = True
         forced |= needs[forced].any(axis=0)
 
         codes, free = set(strategies) & STRATEGIES.keys() - {"SEG"}, int((~forced).sum())

@@ -44,6 +44,7 @@ FUNCTIONS: dict[str, np.ufunc] = {
     "==": np.equal,
     "!=": np.not_equal,
 }
+_COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
 _LOOKS_NUMERIC = r"[\s$€£+\-−]*[\d.,' ]*\d[.]?(?:[eE][+-]?\d+)?[\s%]*"
 
 
@@ -59,9 +60,14 @@ class Variable:
     def columns(self) -> list[Any]:
         return _columns_of(self.tree)
 
+    @property
+    def is_comparison(self) -> bool:
+        """A comparison is worked out from numbers, and is a factor of False and True, as in R."""
+        return self.tree[0] in _COMPARISONS
+
     def values(self, frame: pd.DataFrame) -> NDArray[Any]:
         """Finite numbers, or for a factor the position of each row's level."""
-        if self.levels is None:
+        if self.levels is None or self.is_comparison:
             with np.errstate(all="ignore"):
                 values = np.broadcast_to(evaluate(self.tree, frame), len(frame))
             problem = f"{self.name!r} is not a finite number"
@@ -86,14 +92,19 @@ def evaluate(tree: Tree, frame: pd.DataFrame) -> Any:
         return numbers(column(frame, rest[0]), f"Column {rest[0]!r}", rows_of(frame.index))
     if head not in FUNCTIONS or len(rest) != FUNCTIONS[head].nin:
         raise DataError(f"The design uses an unknown function, {head!r}. Build it again.")
-    return np.asarray(FUNCTIONS[head](*(evaluate(part, frame) for part in rest)), float)
+    parts = [evaluate(part, frame) for part in rest]
+    values = np.asarray(FUNCTIONS[head](*parts), float)
+    if head in _COMPARISONS:  # log(-1) > 0 is not False
+        return np.where(np.isnan(parts[0]) | np.isnan(parts[1]), np.nan, values)
+    return values
 
 
 def learn(variable: Variable, scan: Scan, first: pd.DataFrame) -> Variable:
     """The variable with its levels, or its mean and SD, taken from the data."""
     head, name, *base = variable.tree
     if head != "factor" and not (head == "column" and _holds_labels(column(first, name))):
-        return Variable(variable.name, fix_moments(variable.tree, scan))
+        answers = ("False", "True") if variable.is_comparison else None
+        return Variable(variable.name, fix_moments(variable.tree, scan), answers)
 
     seen: set[str] = set()
     orders = set()

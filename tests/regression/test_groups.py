@@ -98,7 +98,7 @@ def test_formulas_as_r_users_write_them(frame):
     formula = "y ~ I((z + 1)^2) + log(leaf.area) + sqrt(`a ^ b`) + I(z > 1.5) + factor(k) - 1"
     X = bs.Groups.from_formula(formula, frame, "g").rows.X
     z = frame["z"]
-    assert_allclose(X[:, :4].T, [(z + 1) ** 2, np.log(z), np.sqrt(frame["x"]), z > 1.5])
+    assert_allclose(X[:, :5].T, [(z + 1) ** 2, np.log(z), np.sqrt(frame["x"]), z <= 1.5, z > 1.5])
     assert X.shape[1] == 7
 
 
