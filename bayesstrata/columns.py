@@ -1,6 +1,8 @@
 """Checked columns: where a user's values become arrays, or are refused by name."""
 
-from collections.abc import Callable, Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,14 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError, unknown
+from bayesstrata.errors import DataError, listed, unknown
 
 type Place = Callable[[int], str]
 """Names the place at a position, for a message: "row 3", "stratum 'North'"."""
+
+_TRUTH = {"TRUE": "True", "true": "True", "FALSE": "False", "false": "False"}
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d|\d+ days)[ T](\d\d:\d\d:\d\d)(?:\.0+)?")
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\xad"))
 
 
 def as_list(items: Any) -> list[Any]:
@@ -19,13 +25,40 @@ def as_list(items: Any) -> list[Any]:
     return list(items) if pd.api.types.is_list_like(items) else [] if items is None else [items]
 
 
-def check_frame(frame: Any, remedy: str = "Convert it.") -> None:
-    """Refuse anything else, naming its library too, since several have a DataFrame."""
-    if not isinstance(frame, pd.DataFrame):
+def is_frame(frame: Any) -> bool:
+    """Whether this is a table in memory: of pandas, or of polars, Arrow or their like."""
+    is_arrow = hasattr(type(frame), "__arrow_c_stream__") and hasattr(type(frame), "schema")
+    return isinstance(frame, pd.DataFrame) or is_arrow
+
+
+def as_frame(frame: Any, remedy: str = "Convert it.") -> pd.DataFrame:
+    """A table as a pandas DataFrame. Anything else is refused, with its library's name."""
+    if not is_frame(frame):
         kind = f"{type(frame).__module__.partition('.')[0]}.{type(frame).__name__}"
         raise DataError(
-            f"Expected a pandas DataFrame, not {kind.removeprefix('builtins.')}. {remedy}"
+            "Expected a pandas DataFrame, a polars DataFrame or an Arrow table, not "
+            f"{kind.removeprefix('builtins.')}. {remedy}"
         )
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    import pyarrow as pa
+
+    table = pa.table(frame)
+    return with_factors(table.to_pandas(), table.schema)
+
+
+def with_factors(frame: pd.DataFrame, schema: Any) -> pd.DataFrame:
+    """A frame from Arrow or Parquet, with the factors that its writer had."""
+    for entry in (schema.pandas_metadata or {}).get("columns", []):
+        # Parquet keeps only categories of text as such.
+        if entry["pandas_type"] == "categorical" and entry["name"] in frame:
+            frame[entry["name"]] = frame[entry["name"]].astype("category")
+    for field in schema:
+        # Unlike its Enum, a Categorical of polars has no order but that of first appearance.
+        if field.name in frame and any(b"_PL_CATEGORICAL" in key for key in field.metadata or ()):
+            levels = frame[field.name].cat
+            frame[field.name] = levels.reorder_categories(in_order(levels.categories))
+    return frame
 
 
 def check_names(**names: Any) -> None:
@@ -37,7 +70,7 @@ def check_names(**names: Any) -> None:
 
 def column(frame: pd.DataFrame, name: Any) -> pd.Series:
     """The one column with this name."""
-    check_frame(frame)
+    frame = as_frame(frame)
     if not pd.api.types.is_hashable(name):
         raise DataError(f"Give one column's name, not a {type(name).__name__} of values.")
     if name not in frame.columns:
@@ -78,6 +111,8 @@ def numbers(
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if series.dtype.kind in "mMc" or isinstance(series.dtype, pd.PeriodDtype):
         raise DataError(f"{what} holds {series.dtype} values. Convert them to plain numbers.")
+    if series.dtype == "category" and (codes := series.attrs.get("codes", {}).get(series.name)):
+        series = series.map(lambda level: codes.get(level, level))  # a file's labelled numbers
     floats = pd.to_numeric(series, errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
     if not np.isfinite(floats).all():
         missing = series.isna().to_numpy()
@@ -85,29 +120,91 @@ def numbers(
             np.isnan(floats) & ~missing,
             lambda position: f"{place(position)} ({series.iloc[position]!r})",
             f"{what} is not a number",
-            "Replace the text with a number, or read it as empty with read_table(missing=...).",
+            "Correct it, or if it means no value, name it in read_table(missing=...).",
         )
         refuse(missing & ~np.asarray(may_be_missing), place, f"{what} is missing", if_missing)
         refuse(np.isinf(floats), place, f"{what} is infinite", "Give a finite number.")
     return floats
 
 
-def as_label(value: Any) -> Any:
-    """3 and 3.0 are one label, since a column's type can change from one file to the next."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+class Saved(list[str]):
+    """Labels that were settled before, as those of a saved fit were. They stay as they are."""
 
 
-def label_text(values: Any) -> pd.Index:
-    """Labels as text. The keys of a groupby on several columns become one label each."""
-    index = pd.Index(values).to_flat_index()
-    if index.dtype.kind in "fO" and index.dtype != "str":
-        index = pd.Index(map(as_label, index.tolist()), dtype=object, tupleize_cols=False)
-    return index.astype("str")
+def _text(value: Any) -> str:
+    """One label, written alike whatever type and spacing a file or a library gave it."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    text = str(value)
+    if not text.isascii():  # macOS writes an accent as a character of its own
+        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
+    text = " ".join(text.split())
+    if ":" in text and (moment := _MOMENT.fullmatch(text)):
+        return " ".join(moment.groups()).removesuffix(" 00:00:00")
+    return _TRUTH.get(text, text)
+
+
+def label_text(values: Any, known: Iterable[str] = ()) -> pd.Index:
+    """Labels as text, which is empty for a missing one. The keys of a groupby become one each.
+
+    A label that stands for one of the `known` ones is spelt as that is, since a saved fit may
+    hold "North " or "2020-01-01 00:00:00".
+    """
+    index = pd.Index(values if hasattr(values, "dtype") else list(values)).to_flat_index()
+    # Through its shortest spelling, a single-precision 0.1 does not become 0.10000000149.
+    exact = index.astype("str").astype(float) if index.dtype == np.float32 else index
+    text = [_text(value) for value in exact.tolist()]
+    known = set(known)
+    if known and (dirty := [label for label in known if _text(label) != label or "." in label]):
+        spellings = {_text(label).removesuffix(".0"): label for label in sorted(dirty)}
+        text = [
+            str(value) if str(value) in known else new if new in known else spellings.get(new, new)
+            for value, new in zip(index.tolist(), text, strict=True)
+        ]
+    found = pd.Index(text, dtype="str")
+    return found.where(~index.isna(), "") if index.hasnans else found
 
 
 def labels(values: Sequence[Any] | pd.Series | pd.Index, what: str, place: Place) -> pd.Index:
-    """Labels as text, with none missing or blank."""
-    text = label_text(values).rename(None)
-    blank = np.asarray(text.isna() | (text.str.strip() == ""))
-    refuse(blank, place, f"{what} is missing", "Give every row a label.")
+    """Labels as text, with none missing, and no two that differ only in letter case."""
+    if isinstance(values, Saved):
+        return pd.Index(list(values), dtype="str")
+    text = label_text(values)
+    refuse(np.asarray(text == ""), place, f"{what} is missing", "Give every row a label.")
+    refuse_twins(text.tolist(), what)
     return text
+
+
+def label_codes(values: pd.Series, known: Iterable[str] = ()) -> tuple[NDArray[np.intp], pd.Index]:
+    """Each row's position among the distinct labels, which are text, in order of appearance."""
+    codes, distinct = values.array.factorize(use_na_sentinel=False)
+    merged, found = label_text(distinct, known).factorize()
+    if "" in found:
+        blank = merged[codes] == found.get_loc("")
+        problem, place = f"Column {values.name!r} is missing", rows_of(values.index)
+        refuse(blank, place, problem, "Give every row a label, or remove those rows.")
+    # `read_table` cannot know which columns will group the rows, so it leaves its doubts here.
+    label, doubt = values.attrs.get("doubts", {}).get(values.name, ("", ""))
+    if label in found and label not in known:
+        raise DataError(doubt)
+    return merged[codes], found
+
+
+def refuse_twins(distinct: Iterable[str], what: str) -> None:
+    """North and north are one name typed two ways. Short codes, such as Aa and AA, are not."""
+    first: dict[str, str] = {}
+    for label in distinct:
+        if len(label) > 2 and (twin := first.setdefault(label.casefold(), label)) != label:
+            raise DataError(
+                f"{what} holds {listed([twin, label])}, which differ only in letter case. Spell "
+                "them alike, or if they are not the same, give them clearly different labels."
+            )
+
+
+def in_order(levels: Iterable[str]) -> list[str]:
+    """Sorted, by value if all are numbers: a file's codes arrive as text, and 2 is before 10."""
+    by_text = sorted(levels)
+    try:
+        return sorted(by_text, key=float)
+    except ValueError:
+        return by_text

@@ -1,7 +1,6 @@
 """Rows a piece at a time, from a DataFrame, Parquet files or a Dask DataFrame."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,12 +11,14 @@ from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from bayesstrata.columns import as_frame, is_frame, label_text, with_factors
 from bayesstrata.errors import DataError, unknown
+from bayesstrata.numerals import CODE, plain_numbers
 
 PIECE_ROWS = 2**17
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?")
 
 
 def partitions(source: Any, names: Sequence[Any]) -> Iterator[pd.DataFrame]:
@@ -26,8 +27,8 @@ def partitions(source: Any, names: Sequence[Any]) -> Iterator[pd.DataFrame]:
     Parquet is given as files, wildcard patterns, or folders, whose key=value subfolders count as
     columns. Pieces of Parquet and Dask tables are neither empty nor large.
     """
-    if isinstance(source, pd.DataFrame):
-        yield source
+    if is_frame(source):
+        yield as_frame(source)
         return
     read = _from_dask if hasattr(source, "npartitions") else _from_parquet
     done: Counter[str] = Counter()
@@ -92,17 +93,16 @@ def _from_parquet(source: Any, names: list[Any]) -> Iterator[tuple[str, pd.DataF
 
 @contextmanager
 def _reading(path: Any) -> Iterator[None]:
-    from pyarrow import ArrowException
-
     try:
         yield
-    except (OSError, ArrowException) as error:
+    except (OSError, pa.ArrowException) as error:
         raise DataError(f"Cannot read {path} as Parquet: {error}") from error
 
 
 def _files(pattern: str) -> list[str]:
     from pyarrow.dataset import dataset
 
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111
     matches = [pattern] if Path(pattern).exists() else glob(pattern, recursive=True)  # noqa: PTH207
     found = dict.fromkeys(path for match in sorted(matches) for path in dataset(Path(match)).files)
     if not found:
@@ -117,17 +117,20 @@ def _folder_text(path: str) -> dict[str, str | None]:
 
 
 def _folder_values(paths: list[str]) -> dict[str, dict[str, Any]]:
-    """The same for each file, as numbers where that merges no values and loses no zeros.
+    """The same for each file, with the type that the column would have in a CSV file.
 
     pyarrow's own guess at their types would merge 01 with 1, and leave 0.5 as text.
     """
     values: dict[str, dict[str, Any]] = {path: _folder_text(path) for path in paths}
     for key in {key for own in values.values() for key in own}:
-        texts = {own.get(key) for own in values.values()} - {None}
-        numbers = {text: pd.to_numeric(text) for text in texts if _NUMBER.fullmatch(str(text))}
-        if len(set(numbers.values())) == len(texts):
+        texts = pd.Index([own.get(key) for own in values.values()], dtype="str").dropna().unique()
+        typed: Any = plain_numbers(pa.chunked_array([texts.tolist()], pa.string()))
+        if set(label_text(texts)) <= {"True", "False"}:
+            typed = label_text(texts) == "True"
+        if typed is not None and len(set(typed)) == len(texts) and not texts.str.match(CODE).any():
+            by_text = dict(zip(texts, typed.tolist(), strict=True))
             for own in values.values():
-                own |= {key: numbers.get(own[key])} if key in own else {}
+                own |= {key: by_text.get(own[key])} if key in own else {}
     return values
 
 
@@ -136,7 +139,8 @@ def _batches(path: str, keys: dict[str, Any], names: list[Any]) -> Iterator[pd.D
 
     # Buffered reads keep memory small even if the whole file is one row group.
     with ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-        stored = file.schema_arrow.names
+        schema = file.schema_arrow
+        stored = schema.names
         for name in names:
             if name not in stored and name not in keys:
                 raise DataError(f"In {path}: {unknown('column', name, [*stored, *keys])}")
@@ -145,4 +149,4 @@ def _batches(path: str, keys: dict[str, Any], names: list[Any]) -> Iterator[pd.D
             frame = batch.to_pandas(ignore_metadata=True, use_threads=False)
             for name in set(names) - set(stored):
                 frame[name] = keys[name]
-            yield frame
+            yield with_factors(frame, schema)

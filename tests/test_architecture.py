@@ -13,7 +13,7 @@ import bayesstrata as bs
 
 PACKAGE = Path(bs.__file__).parent
 LAYERS = [
-    {"errors", "arrays", "limits", "columns", "display", "partitions", "parallel"},
+    {"errors", "arrays", "limits", "columns", "numerals", "display", "partitions", "parallel"},
     {"priors"},
     {
         "compiling",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from bayesstrata.cli.outputs import say
 from bayesstrata.errors import DataError, listed
-from bayesstrata.files.names import find_column, folded
+from bayesstrata.files.names import find_column, folded, heading
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +38,7 @@ class Role:
     conventional: tuple[str, ...] = ()  # headers that need no flag
     required: bool = False
     text: bool = False  # labels, kept as typed; otherwise numbers
+    factors: bool = False  # numbers if it holds numbers; otherwise a factor, as text or categories
     many: bool = False  # a comma-separated list of columns
     shares: bool = False  # its columns may play another role as well
     unless: tuple[str, ...] = ()  # options which, when given, make this role unnecessary
@@ -60,16 +61,19 @@ VARIANCE = Role(
 )
 WEIGHT = Role("weight", "its weight or population size", ("weight", "weights", "size"))
 LABEL = Role("label", "its name", ("label", "stratum", "study"), text=True)
-COVARIATES = Role("covariates", "columns that help predict the strata", many=True, shares=True)
+COVARIATES = Role(
+    "covariates", "columns that help predict the strata", factors=True, many=True, shares=True
+)
 RESPONSE = Role("response", "the outcome", ("response",), required=True)
 GROUP = Role("group", "each row's group", ("group",), required=True, text=True)
-PREDICTORS = Role("predictors", "the predictors", many=True)
+PREDICTORS = Role("predictors", "the predictors", factors=True, many=True)
 _READING = [
     "sheet",
     "decimal",
     "delimiter",
     "encoding",
     "header_row",
+    "first_row",
     "last_row",
     "total",
     "missing",
@@ -88,8 +92,8 @@ def add_input_options(parser: ArgumentParser, roles: Sequence[Role]) -> None:
         "file",
         metavar="FILE",
         type=Path,
-        help="a CSV, TSV, Excel, Parquet or Stata file, or - for standard input; for a row for "
-        "each unit, also a folder of Parquet files",
+        help="a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file, which may be compressed, or - "
+        "for standard input; for a row for each unit, also a folder of Parquet files",
     )
     add = parser.add_argument_group("columns").add_argument
     for role in roles:
@@ -103,10 +107,16 @@ def add_input_options(parser: ArgumentParser, roles: Sequence[Role]) -> None:
     add("--decimal", metavar="point|comma", help="the decimal mark")
     add("--delimiter", metavar="CHAR", help="what separates the cells; 'tab' for a tab")
     add("--encoding", metavar="NAME", help="the text encoding, such as cp1250")
-    add("--header-row", metavar="N", type=int, help="the row that names the columns")
+    add("--header-row", metavar="N", type=int, help="the row that names the columns; 0 for none")
+    add("--first-row", metavar="N", type=int, help="the first row of data")
     add("--last-row", metavar="N", type=int, help="the last row of data")
     add("--total", choices=["drop", "keep"], help="what to do with a row that looks like a total")
-    add("--missing", metavar="TEXT", action="append", help="read this text as empty; repeatable")
+    add(
+        "--missing",
+        metavar="TEXT",
+        action="append",
+        help="read this text or code as empty; repeatable",
+    )
 
 
 def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, dict[str, Any]]":
@@ -126,15 +136,18 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
         encoding=args.encoding,
         delimiter=args.delimiter,
         header_row=args.header_row,
+        first_row=args.first_row,
         last_row=args.last_row,
     )
     columns = _resolve(args, roles, table.names)
     if LABEL in roles and args.label is None and not columns["label"]:
         taken = [name for names in columns.values() for name in _each(names)]
         columns["label"] = None if table.names[0] in taken else table.row_names
+    named = [(role, name) for role in roles for name in _each(columns[role.name])]
     frame = table.to_frame(
-        labels=[name for role in roles if role.text for name in _each(columns[role.name])],
-        numbers=[name for role in roles if not role.text for name in _each(columns[role.name])],
+        labels=[name for role, name in named if role.text],
+        numbers=[name for role, name in named if not role.text and not role.factors],
+        either=[name for role, name in named if role.factors],
         decimal=args.decimal,
         missing=args.missing or (),
         total=args.total,
@@ -184,7 +197,7 @@ def _resolve(args: Namespace, roles: Sequence[Role], headers: list[str]) -> dict
 
     for role in open_roles:
         usual = {folded(name) for name in role.conventional}
-        found = [header for header in free() if folded(header) in usual]
+        found = [header for header in free() if heading(header) in usual]
         if len(found) > 1:
             raise DataError(
                 f"Columns {listed(found)} could each be the {role.name}. "

@@ -1,8 +1,11 @@
 """From a file's bytes to its cells, for each format. Nothing is interpreted here."""
 
+import bz2
 import codecs
 import csv
+import gzip
 import io
+import lzma
 import re
 import zipfile
 from collections import Counter
@@ -10,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from itertools import islice, zip_longest
 from typing import IO, Any
 
@@ -21,7 +25,8 @@ import pyarrow.csv
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError, unknown
+from bayesstrata.columns import as_frame
+from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.files.layout import DELIMITERS, header_line
 from bayesstrata.files.names import option
 
@@ -36,8 +41,29 @@ _ENCODINGS += ["cp1250", "cp1251", "cp932", "cp949", "gb18030", "mac-roman"]
 _HEAD_BYTES = 500_000
 _BLOCK_BYTES = 1 << 21
 _DECODED_BYTES = 1 << 17  # at a time: a block that stays in the cache is three times as fast
-_NOT_A_TABLE = "This is not a CSV, TSV, Excel, Parquet or Stata file. Save it as one."
+_NOT_A_TABLE = "This is not a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file. Save it as one."
 SMALLER = "Keep only the rows and columns that the analysis needs."
+_SIGNATURES = {
+    "Zip": rb"PK\x03\x04",
+    "workbook": rb"\xd0\xcf\x11\xe0",
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh\d1AY&SY",
+    "xz": rb"\xfd7zXZ",
+    "Zstandard": rb"\x28\xb5\x2f\xfd",
+    "Parquet": rb"PAR1(?![ -~\t\r\n])",  # and not a column named PAR1
+    "Stata": rb"<stata_dta>|[f-s][\x01\x02]\x01\x00",
+    "SPSS": rb"\$FL[23]@",
+    "SAS": rb"\x00{12}\xc2\xea\x81\x60",
+    "SAS transport": rb"HEADER RECORD\*{7}LIB",
+}
+_UNPACKERS: dict[str, Any] = {
+    "Zip": lambda file: _only_member(zipfile.ZipFile(file)),
+    "gzip": gzip.open,
+    "bzip2": bz2.open,
+    "xz": lzma.open,
+    "Zstandard": lambda file: pa.CompressedInputStream(pa.BufferReader(file.read()), "zstd"),
+}
+_READSTAT = {"SPSS": "read_sav", "SAS": "read_sas7bdat", "SAS transport": "read_xport"}
 
 
 @dataclass(frozen=True)
@@ -58,15 +84,34 @@ class Grid:
         return [[(cell or "").strip() for cell in row] for row in zip(*cells, strict=True)]
 
 
-def kind_of(start: bytes) -> str:
-    """The format, by the file's signature: standard input has no name, and names can lie."""
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return "workbook"
-    if re.match(rb"PAR1(?![ -~\t\r\n])", start):  # and not a column named PAR1
-        return "Parquet"
-    if re.match(rb"<stata_dta>|[f-s][\x01\x02]\x01\x00", start):
-        return "Stata"
-    return "text"
+def unpacked(file: IO[bytes], may_be_packed: bool = True) -> tuple[IO[bytes], str]:
+    """The file, decompressed, and its format by its signature, since names can lie."""
+    start = file.read(64)
+    kind = next((kind for kind, sign in _SIGNATURES.items() if re.match(sign, start)), "text")
+    with _unless_damaged(kind):
+        if kind == "Zip" and {"_rels/.rels", "mimetype"} & {*zipfile.ZipFile(file).namelist()}:
+            kind = "workbook"
+        file.seek(0)
+        if kind not in _UNPACKERS:
+            return file, kind
+        if not may_be_packed:
+            raise DataError("The file is compressed twice. Unpack it first.")
+        # It is measured before it is kept, since a small file can expand a thousandfold.
+        size, stream = 0, _UNPACKERS[kind](file)
+        while block := stream.read(1 << 20):
+            limits.check(size := size + len(block), limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
+        file.seek(0)
+        return unpacked(io.BytesIO(_UNPACKERS[kind](file).read(size)), False)
+
+
+def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
+    names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", n)]
+    if len(names) != 1:
+        raise DataError(f"The archive holds {listed(names) or 'nothing'}. Unpack the one table.")
+    limits.check(
+        archive.getinfo(names[0]).file_size, limits.FILE_BYTES, "bytes, unpacked,", SMALLER
+    )
+    return archive.open(names[0])
 
 
 @contextmanager
@@ -82,7 +127,9 @@ def _unless_damaged(kind: str) -> Iterator[None]:
         ) from error
 
 
-def text_grid(file: IO[bytes], wanted: Sequence[str], encoding: str, delimiter: str | None) -> Grid:
+def text_grid(
+    file: IO[bytes], wanted: Sequence[str], encoding: str, delimiter: str | None, header: int | None
+) -> Grid:
     """The cells of a CSV or TSV file."""
     data, has_quotes = _as_utf8(file, encoding)
     head = bytes(data[:_HEAD_BYTES]).decode("utf-8-sig", "ignore")
@@ -93,7 +140,9 @@ def text_grid(file: IO[bytes], wanted: Sequence[str], encoding: str, delimiter: 
         raise DataError(f"Line {line} holds a NUL character. {_NOT_A_TABLE}")
     lines = list(islice(io.StringIO(head, newline=None), HEAD_ROWS))
     if delimiter is None:
-        delimiter = _delimiter(header_line(lines, wanted))
+        delimiter = _delimiter(
+            lines[header - 1 if header else header_line(lines, wanted) :] or lines
+        )
     elif delimiter in ("tab", r"\t"):
         delimiter = "\t"
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
@@ -138,14 +187,13 @@ def _as_utf8(file: IO[bytes], encoding: str) -> tuple[pa.Buffer, bool]:
     return data[: writer.tell()], has_quotes
 
 
-def _delimiter(header: str) -> str:
-    """Only the header is shown to the sniffer: titles and decimal commas would mislead it."""
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(DELIMITERS)
-    try:
-        return sniffer.sniff(header, DELIMITERS).delimiter
-    except csv.Error:
-        return ","  # a table of one column
+def _delimiter(lines: list[str]) -> str:
+    """The first that splits the header, `lines[0]`, and does about as well as any on the rest."""
+    widths = {mark: [len(_cells(line, mark)) for line in lines] for mark in DELIMITERS}
+    scores = {mark: each.count(each[0]) - 1 for mark, each in widths.items() if each[0] > 1}
+    return next(
+        (m for m in scores if 2 * scores[m] > max(scores.values())), next(iter(scores), ",")
+    )
 
 
 def _split(data: pa.Buffer, delimiter: str, width: int, has_quotes: bool) -> list[pa.ChunkedArray]:
@@ -222,7 +270,7 @@ def workbook_grids(file: IO[bytes], sheet: str | None) -> dict[str, Grid]:
 
     with _unless_damaged("Excel"):
         if file.read(2) == b"PK":
-            _check_unpacked_size(file)
+            _check_sheets(zipfile.ZipFile(file))
         file.seek(0)
         book = CalamineWorkbook.from_filelike(file)
         sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
@@ -232,22 +280,31 @@ def workbook_grids(file: IO[bytes], sheet: str | None) -> dict[str, Grid]:
             names = [s.name for s in sheets if s.name.strip().lower() == str(sheet).strip().lower()]
             if not names:
                 raise unknown("sheet", sheet, [each.name for each in sheets])
-        read = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
-        return {each.name: _sheet_grid(each.to_python(skip_empty_area=False)) for each in read}
+        grids = {}
+        for name in names:
+            cells = book.get_sheet_by_name(name, load_merged_cells=False)
+            last_row, last_column = cells.end or (0, 0)
+            limits.check((last_row + 1) * (last_column + 1), limits.SHEET_CELLS, "cells", SMALLER)
+            grids[name] = _sheet_grid(cells.to_python(skip_empty_area=False))
+        return grids
 
 
-def _check_unpacked_size(file: IO[bytes]) -> None:
+def _check_sheets(archive: zipfile.ZipFile) -> None:
     """A sheet is read as a rectangle, so one stray cell far away makes a small file huge."""
-    with zipfile.ZipFile(file) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        limits.check(size, limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
-        for name in archive.namelist():
-            with archive.open(name) as member:
-                corner = re.search(rb'<dimension ref="(?:\w+:)?([A-Z]+)(\d+)"', member.read(4096))
-            if corner:
-                width = sum((c - 64) * 26**i for i, c in enumerate(reversed(corner[1])))
-                remedy = f"A sheet reaches to {corner[1].decode()}{int(corner[2])}. {SMALLER}"
-                limits.check(width * int(corner[2]), limits.CELLS, "cells", remedy)
+    size = sum(member.file_size for member in archive.infolist())
+    limits.check(size, limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
+    for name in (name for name in archive.namelist() if "worksheets/" in name):
+        right, bottom, count = b"", 0, 0
+        with archive.open(name) as xml:
+            # The size that a sheet declares may be absent, or count cells that are only formatted.
+            while block := xml.read(1 << 22):
+                cells = re.findall(rb'c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)><(?!/)', block)
+                right = max({right, *(cell[0] for cell in cells)}, key=lambda c: (len(c), c))
+                bottom, count = int(cells[-1][1]) if cells else bottom, count + len(cells)
+        width = sum((c - 64) * 26**i for i, c in enumerate(reversed(right)))
+        most = min(limits.SHEET_CELLS, limits.EMPTY_CELLS + 10 * count)
+        remedy = f"A sheet reaches to {right.decode()}{bottom}. Delete any stray cell. {SMALLER}"
+        limits.check(width * bottom, most, "cells", remedy)
 
 
 def _sheet_grid(rows: Sequence[Sequence[Any]]) -> Grid:
@@ -259,22 +316,34 @@ def _sheet_grid(rows: Sequence[Sequence[Any]]) -> Grid:
     return Grid(columns, stored=stored)
 
 
-def typed_frame(file: IO[bytes], kind: str) -> pd.DataFrame:
-    """A Parquet or Stata file, whose columns already have names and types."""
+def typed_frame(file: IO[bytes], kind: str) -> tuple[pd.DataFrame, dict[str, dict[Any, str]]]:
+    """A file whose columns already have names and types, and any labels of their values."""
+    if kind in _READSTAT and not find_spec("pyreadstat"):
+        raise DataError(f"Reading {kind} files needs pyreadstat: pip install pyreadstat")
+    labels = {}
     with _unless_damaged(kind):
-        if kind == "Stata":
-            frame = pd.read_stata(file)
+        if kind in _READSTAT:
+            import pyreadstat
+
+            frame, about = getattr(pyreadstat, _READSTAT[kind])(file)
+            labels = about.variable_value_labels
+        elif kind == "Stata":
+            reader: Any = pd.read_stata(file, convert_categoricals=False, iterator=True)
+            with reader:
+                frame, sets = reader.read(), reader.value_labels()
+            # pandas has no public way to tell which set of labels a column uses.
+            labels = {n: sets[s] for n, s in zip(frame, reader._lbllist, strict=True) if s in sets}
         else:
             from pyarrow.parquet import ParquetFile
 
             table = ParquetFile(pa.BufferReader(file.read()))
             cells = table.metadata.num_rows * table.metadata.num_columns
             limits.check(cells, limits.CELLS, "cells", SMALLER)
-            frame = table.read(use_threads=False).to_pandas(use_threads=False)
+            frame = as_frame(table.read(use_threads=False))
     unlabelled = frame.index.names == [None] and frame.index.dtype.kind == "i"
     frame = frame.reset_index(drop=unlabelled, allow_duplicates=True)
     for position in np.flatnonzero(frame.dtypes == np.float32):
         # Stata's default type. Through its shortest spelling, 16.46 does not become 16.459999.
         widened = pc.cast(pc.cast(pa.array(frame.iloc[:, position]), pa.string()), pa.float64())
         frame.isetitem(position, widened.to_numpy(zero_copy_only=False))
-    return frame
+    return frame, labels

@@ -1,48 +1,34 @@
-"""Which rows of a sheet are the header, the data, notes and totals."""
+"""Which rows of a sheet are the header, the data and notes."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
-import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
-
-from bayesstrata.files.names import folded
+from bayesstrata.files.names import folded, heading
+from bayesstrata.numerals import looks_numeric
 
 type Row = list[str]
 
 DELIMITERS = "\t;|,"
 """In order of preference: a comma is the likeliest to be part of a heading."""
 
-_NUMBER = re.compile(r"[-+−–<>(]?[$€£]?\s?[.,]?\d[\d.,'’\s]*([eE][-+−]?\d+)?\s?[%)*$€£]?")
 _NOTE = re.compile(
     r"(data )?(sources?|(foot)?notes?|nb|abbreviations?|key|legend|quelle|fuente|fonte|notas?"
     r"|anmerkung(en)?|hinweis)\s*(:|\.\s)|(foot)?notes?$"
     r"|(generated|exported|printed|downloaded|retrieved|extracted|prepared|created|(last )?updated)"
     r"(:| (on|at|by|from|\d))"
-    r"|```|©|copyright\b|page \d+( of \d+)?$"
+    r"|heterogeneity:|test for (overall|subgroup)|```|©|copyright\b|page \d+( of \d+)?$"
     r"|end of (report|table|data|file)|\(?\d+ (rows|records)\b",
     re.IGNORECASE,
 )
 _FOOTNOTE = re.compile(r"([*†‡§#]+|[¹²³]|\(\w\)|\[\w\])(\s+\S|(\S+\s+){3})")
 _VERB = re.compile(r"\w (is|are|was|were|has been|have been|may) \w")
-_TOTAL = (
-    r"(grand |sub[- ]?|overall )?(totals?|totale|totaal|totalt|(ins)?gesamt|summe|sum|overall"
-    r"|all|pooled|combined)(:| ?\(.*\))?"
-)
-_LIKE_TOTAL = (
-    r"(?i:(grand |sub[- ]?)?total\b.*|.*\b(sub)?total:?|(weighted )?(mean|average)|statewide"
-    r"|(overall|pooled) (effect|estimate|mean).*|(re|fe|random.effects?|fixed.effects?) model.*)"
-    r"|(?i:all) [a-z]+"
-)
 
 
-def _shape(row: Row) -> tuple[bool, ...]:
-    """Which cells look like numbers."""
-    return tuple(_NUMBER.fullmatch(cell) is not None for cell in row)
+def shape(row: Row) -> tuple[bool, ...]:
+    """Which cells look like numbers, counting <5, (1.5) and 12*."""
+    return tuple(looks_numeric(cell.strip("<>()* ")) for cell in row)
 
 
 def _filled(row: Row) -> int:
@@ -51,18 +37,18 @@ def _filled(row: Row) -> int:
 
 def matches(row: Row, wanted: Sequence[str]) -> int:
     """How many of the wanted column names a row holds."""
-    return len({folded(cell) for cell in row if cell} & {folded(name) for name in wanted})
+    return len({folded(cell) for cell in row if cell} & {heading(name) for name in wanted})
 
 
 def holds_table(rows: list[Row]) -> bool:
     """Whether several rows have a number beside another cell, as a cover sheet's do not."""
-    return sum(_filled(row) > 1 and any(_shape(row)) for row in rows) > 1
+    return sum(_filled(row) > 1 and any(shape(row)) for row in rows) > 1
 
 
 def is_another_table(above: list[Row], header: Row) -> bool:
     """Whether the rows above a header are a table too, and not titles such as "Year, 2007"."""
     is_headed = any(matches(row, header) >= 2 for row in above)
-    return sum(sum(_shape(row)) > 1 for row in above) > 1 or (is_headed and holds_table(above))
+    return sum(sum(shape(row)) > 1 for row in above) > 1 or (is_headed and holds_table(above))
 
 
 def _named_row(rows: list[Row], wanted: Sequence[str]) -> int | None:
@@ -73,23 +59,23 @@ def _named_row(rows: list[Row], wanted: Sequence[str]) -> int | None:
 
 def _first_typical(rows: list[Row]) -> int | None:
     """The first row with its numbers where most rows have theirs, if there are any numbers."""
-    shapes = [_shape(row) for row in rows]
+    shapes = list(map(shape, rows))
     votes: Counter[tuple[bool, ...]] = Counter()
-    for row, shape in zip(rows, shapes, strict=True):
-        votes[shape] += _filled(row) ** 2 * any(shape)
-    usual = max(votes, key=votes.__getitem__)
-    return shapes.index(usual) if any(usual) else None
+    for row, numbers in zip(rows, shapes, strict=True):
+        if any(numbers):
+            votes[numbers] += _filled(row) ** 2
+    return shapes.index(votes.most_common(1)[0][0]) if votes else None
 
 
-def header_line(lines: list[str], wanted: Sequence[str]) -> str:
-    """The line of text that looks like the header, whatever separates its cells."""
+def header_line(lines: list[str], wanted: Sequence[str]) -> int:
+    """The position of the line of text that looks like the header, whatever separates its cells."""
     rows = [[cell.strip(' "\n') for cell in re.split(f"[{DELIMITERS}]", line)] for line in lines]
     position = _named_row(rows, wanted)
     if position is None:
         first = _first_typical(rows)
         above = [i for i in range(len(rows) if first is None else first) if _filled(rows[i]) > 1]
-        position = max(above, key=lambda i: (not any(_shape(rows[i])), i), default=first or 0)
-    return lines[position]
+        position = max(above, key=lambda i: (not any(shape(rows[i])), i), default=first or 0)
+    return position
 
 
 def find_header(rows: list[Row], wanted: Sequence[str]) -> int:
@@ -101,7 +87,7 @@ def find_header(rows: list[Row], wanted: Sequence[str]) -> int:
     width = _filled(rows[first])
 
     def likeness(i: int) -> tuple[bool, int, bool]:
-        return not any(_shape(rows[i])), min(_filled(rows[i]), width), any(rows[i + 1])
+        return not any(shape(rows[i])), min(_filled(rows[i]), width), any(rows[i + 1])
 
     # R leaves the first heading empty, above its row names.
     wide = [i for i in range(first) if _filled(rows[i]) >= min(2, width) or any(rows[i][1:])]
@@ -138,55 +124,7 @@ def count_notes(rows: list[Row]) -> int:
 
 def _may_be_note(row: Row, full: int) -> bool:
     text = next(filter(None, row), "")
-    numbers = [cell for cell in row if _NUMBER.fullmatch(cell)]
+    numbers = list(compress(row, shape(row)))
     if _NOTE.match(text):  # an unquoted comma can split a year off: "Source: AHCA, 2007"
         return all(re.fullmatch(r"(19|20)\d\d\.?", cell) for cell in numbers)
     return not numbers and (_filled(row) < full or not text)
-
-
-def named_totals(labels: pd.Series) -> NDArray[np.bool_]:
-    """Rows labelled as totals. "Total Health Care" or "All plans" counts only at either end."""
-    cells = pa.chunked_array(pa.array(labels, pa.large_string()))
-    found = np.array(pc.match_substring_regex(cells, rf"(?i)^\s*({_TOTAL})\s*$").fill_null(False))
-    if found.all():  # a column such as sex, which is "All" throughout
-        return ~found
-    if found.any():
-        found |= np.array(
-            pc.match_substring_regex(cells, r"(?i)\s(sub)?total:?\s*$").fill_null(False)
-        )
-    elif len(labels) > 2:
-        first, second, next_to_last, last = (
-            re.fullmatch(_LIKE_TOTAL, str(labels.iloc[i]).strip()) is not None
-            for i in (0, 1, -2, -1)
-        )
-        found[0], found[-1] = first and not second, last and not next_to_last
-    return found
-
-
-def summed_total(frame: pd.DataFrame, name: str, unlabelled_end: bool) -> int | None:
-    """The position of a first or last value that is the sum of the others, whatever its label.
-
-    Small and round numbers add up by chance (5, 3, 2), so they count only in a row with no label,
-    or one in which another column is the average of the rest under these weights.
-    """
-    values = frame[name]
-    if values.dtype.kind not in "fi" or len(values) < 3:
-        return None
-    for position in (len(values) - 1, 0):
-        end = values.iloc[position]
-        if pd.isna(end) or 3.0 * end < values.iloc[:1000].sum():  # spares a long sum
-            continue
-        if not np.isclose(2.0 * end, values.sum(), 1e-12, 0) or values.min() <= 0:
-            continue
-        distinctive = len(values) > 3 and end > 1000 and end % 10 != 0
-        if distinctive or (unlabelled_end and position > 0) or _is_average(frame, name, position):
-            return position
-    return None
-
-
-def _is_average(frame: pd.DataFrame, weight: str, position: int) -> bool:
-    others = frame.select_dtypes("number").drop(columns=weight)
-    rest = np.arange(len(frame)) != position
-    mean = np.average(others[rest].to_numpy(float), 0, frame[weight].to_numpy(float)[rest])
-    gap = (others.iloc[position] - mean).abs()
-    return bool((gap < 0.02 * (others[rest].max() - others[rest].min())).any())

@@ -18,8 +18,7 @@ from bayesstrata.errors import DataError, listed
 from bayesstrata.files import formats, layout
 from bayesstrata.files.atomic import PathLike
 from bayesstrata.files.formats import HEAD_ROWS, Grid
-from bayesstrata.files.names import option
-from bayesstrata.files.screening import first_bytes
+from bayesstrata.files.names import distinct, option
 from bayesstrata.files.table import Table
 
 type Source = PathLike | IO[Any]
@@ -36,11 +35,12 @@ def read_table(
     delimiter: str | None = None,
     encoding: str | None = None,
     header_row: int | None = None,
+    first_row: int | None = None,
     last_row: int | None = None,
     total: str | None = None,
     missing: Names = (),
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, Excel, Parquet or Stata file as people really save them.
+    """Read a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file, compressed or not.
 
     `source` is a path, an open file, or "-" for standard input. The frame's index is the file's
     own row numbers, and `frame.attrs["notes"]` says which titles and notes were skipped. Empty
@@ -49,8 +49,8 @@ def read_table(
     Columns named in `labels` stay text. Name the `numbers` too to read only those columns, and
     to refuse any other text in them. Names match whatever their letter case in the file. The
     other options settle what the file leaves ambiguous, and the error says which is needed:
-    `decimal` is "point" or "comma", `total` is "drop" or "keep", and `missing` lists text that
-    means no value.
+    `decimal` is "point" or "comma", `total` is "drop" or "keep", and `missing` lists the text or
+    numbers that mean no value.
 
     >>> import io
     >>> file = io.StringIO("Ages by plan\\n\\nplan;size;mean\\n01;2.364;16,46\\nNA;22.126;17,33\\n")
@@ -68,6 +68,7 @@ def read_table(
         encoding=encoding,
         delimiter=delimiter,
         header_row=header_row,
+        first_row=first_row,
         last_row=last_row,
     )
     return table.to_frame(labels, numbers, decimal=decimal, missing=_as_list(missing), total=total)
@@ -85,27 +86,26 @@ def open_table(
     encoding: str | None = None,
     delimiter: str | None = None,
     header_row: int | None = None,
+    first_row: int | None = None,
     last_row: int | None = None,
 ) -> Table:
     """Find the table in a file. `wanted` are column names that its header may hold."""
     notes: list[str] = []
     with _opened(source) as (file, path, known_encoding):
-        start = file.read(formats.START_BYTES)
-        file.seek(0)
-        kind = formats.kind_of(start)
+        file, kind = formats.unpacked(file)
         if sheet is not None and kind != "workbook":
             raise DataError(f"A {kind} file has no sheets. Leave out the sheet.")
         if kind == "workbook":
             grid = _choose_sheet(formats.workbook_grids(file, sheet), wanted, notes)
         elif kind == "text":
             if not (encoding := known_encoding or encoding):
-                encoding = formats.encoding_of(start)
+                encoding = formats.encoding_of(file.read(formats.START_BYTES))
                 if not encoding.lower().startswith("utf"):  # only Unicode is known for certain
                     notes.append(f"Read as {encoding}. If labels are garbled, name the encoding.")
-            grid = formats.text_grid(file, wanted, encoding, delimiter)
+            grid = formats.text_grid(file, wanted, encoding, delimiter, header_row)
         else:
-            return _typed_table(formats.typed_frame(file, kind), last_row, path)
-    return _cut_out(grid, wanted, header_row, last_row, path, notes)
+            return _typed_table(*formats.typed_frame(file, kind), first_row, last_row, path)
+    return _cut_out(grid, wanted, header_row, first_row, last_row, path, notes)
 
 
 @contextmanager
@@ -145,11 +145,15 @@ def _check_row(name: str, row: int | None, rows: int) -> None:
         raise DataError(f"The {name} row must be from 1 to {rows:,}, not {row}.")
 
 
-def _typed_table(frame: pd.DataFrame, last_row: int | None, path: Path | None) -> Table:
+def _typed_table(
+    frame: pd.DataFrame, labels: Any, first_row: int | None, last_row: int | None, path: Path | None
+) -> Table:
+    _check_row("first", first_row, len(frame))
     _check_row("last", last_row, len(frame))
-    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row")).iloc[:last_row]
-    names = [str(name).strip() for name in frame.columns]
-    return Table(names, [column for _, column in frame.items()], path, [], typed=True)
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row")).loc[first_row:last_row]
+    names = distinct([" ".join(str(name).split()) for name in frame.columns])
+    columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
+    return Table(columns, path, [], value_labels=labels, typed=True)
 
 
 def _choose_sheet(grids: dict[str, Grid], wanted: Sequence[str], notes: list[str]) -> Grid:
@@ -176,6 +180,7 @@ def _cut_out(
     grid: Grid,
     wanted: Sequence[str],
     header_row: int | None,
+    first_row: int | None,
     last_row: int | None,
     path: Path | None,
     notes: list[str],
@@ -183,18 +188,25 @@ def _cut_out(
     """The rows between the header and the notes, without the blank ones."""
     if not len(grid):
         raise DataError("The file is empty. Give a table with a header row and rows of data.")
-    _check_row("header", header_row, len(grid))
-    _check_row("last", last_row, len(grid))
+    for name, row in {"header": header_row or None, "first": first_row, "last": last_row}.items():
+        _check_row(name, row, len(grid))
     stop = last_row or len(grid)
-    start = header_row or _header_row(grid.rows(0, min(HEAD_ROWS, stop)), wanted)
+    header = (
+        _header_row(grid.rows(0, min(HEAD_ROWS, stop)), wanted)
+        if header_row is None
+        else header_row
+    )
+    start = max(header, (first_row or 1) - 1)
     filled = _filled_rows(grid)
     if last_row is None and filled.size:
         stop = int(filled[-1]) + 1
         stop -= layout.count_notes(grid.rows(max(start, stop - HEAD_ROWS), stop))
     body = filled[np.searchsorted(filled, start) : np.searchsorted(filled, stop)]
     if not body.size:
-        raise DataError(f"There are no rows of data below the header in row {start}.")
-    notes += _skipped(grid, filled[: np.searchsorted(filled, start - 1)], "above")
+        raise DataError(f"There are no rows of data below row {start}.")
+    notes += _skipped(
+        grid, np.setdiff1d(filled[: np.searchsorted(filled, start)], header - 1), "above"
+    )
     notes += _skipped(grid, filled[np.searchsorted(filled, stop) :], "below")
     lone = [cell for cell in grid.rows(stop - 1, stop)[0] if cell]
     if len(lone) == 1 and len(grid.columns) > 1 and last_row is None:
@@ -202,7 +214,14 @@ def _cut_out(
             f"Row {stop} holds only {lone[0][:60]!r}, and is read as data. If it is a note, end "
             f"the table above it, as with {option('last_row', stop - 1)}."
         )
-    return _table(grid, start, body, path, notes)
+    if header_row is None:
+        names, below = (layout.shape(grid.rows(i, i + 1)[0]) for i in (header - 1, body[0]))
+        if names == below and 0 < sum(names) != len(body):  # a matrix may have numbers as labels
+            notes.append(
+                f"Row {header} is taken for the header, though it holds numbers. If the file has "
+                f"none, use {option('header_row', 0)}; the names are then 'column 1' and so on."
+            )
+    return _table(grid, header, body, path, notes)
 
 
 def _header_row(rows: list[layout.Row], wanted: Sequence[str]) -> int:
@@ -229,8 +248,10 @@ def _table(grid: Grid, start: int, body: np.ndarray, path: Path | None, notes: l
     unbroken = body[-1] - body[0] == len(body) - 1
     index = pd.RangeIndex(body[0] + 1, body[-1] + 2) if unbroken else pd.Index(body + 1)
     index = index.rename("row")
-    names, columns, stored = [], [], []
-    for j, heading in enumerate(grid.rows(start - 1, start)[0]):
+    names, columns = {}, {}
+    for j, heading in enumerate(
+        grid.rows(start - 1, start)[0] if start else [""] * len(grid.columns)
+    ):
         cells = grid.columns[j]
         cells = cells[body[0] : body[-1] + 1] if unbroken else cells.take(body)
         column = pd.Series(pd.array(cells, "str"), index, copy=False)
@@ -238,7 +259,7 @@ def _table(grid: Grid, start: int, body: np.ndarray, path: Path | None, notes: l
             used = column[column.str.strip().str.len() > 0]
             if used.empty:
                 continue
-            if not grid.columns[j][start - 1].is_valid:
+            if start and not grid.columns[j][start - 1].is_valid:
                 raise DataError(
                     f"Row {used.index[0]} has more cells than the header in row {start}: "
                     f"{used.iloc[0][:60]!r} has no column. Put quotes around any cell that holds "
@@ -249,19 +270,18 @@ def _table(grid: Grid, start: int, body: np.ndarray, path: Path | None, notes: l
         elif cells.null_count and not any("fewer cells" in note for note in notes):
             short = index[column.isna()][0]
             notes.append(f"Row {short} has fewer cells than the header; its last count as empty.")
-        names.append(" ".join(heading.split()) or f"column {j + 1}")
-        columns.append(column)
-        stored += [pd.Series(grid.stored[j][body], index)] if grid.stored else []
-    return Table(names, columns, path, notes, stored=stored, delimiter=grid.delimiter)
+        names[j], columns[j] = " ".join(heading.split()) or f"column {j + 1}", column
+    unique = distinct([names.get(j, "") for j in range(len(grid.columns))])
+    stored = {unique[j]: pd.Series(grid.stored[j][body], index) for j in names if grid.stored}
+    return Table({unique[j]: columns[j] for j in names}, path, notes, stored, {}, grid.delimiter)
 
 
 def _filled_rows(grid: Grid) -> np.ndarray:
     """The positions of the rows that are not blank. Each column looks only at those in doubt."""
-    start = first_bytes(grid.columns[0])
-    filled = (start >= ord("!")) & (start <= ord("~"))
+    filled = np.array(pc.ascii_is_alnum(grid.columns[0]).fill_null(False))
     for column in grid.columns:
         if not filled.all():
-            doubtful = np.flatnonzero(~filled)
-            cells = column.take(doubtful).fill_null("")
+            doubtful = ~filled
+            cells = column.filter(doubtful).fill_null("")
             filled[doubtful] = pc.binary_length(pc.utf8_trim_whitespace(cells)).to_numpy() > 0
     return np.flatnonzero(filled)

@@ -1,19 +1,20 @@
-"""A table found in a file, and its way to a frame of labels and numbers."""
+"""A table found in a file, and its way to a frame of labels, factors and numbers."""
 
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from bayesstrata.columns import label_text
 from bayesstrata.errors import DataError, listed, unknown
-from bayesstrata.files import layout
 from bayesstrata.files.names import find_column, folded, option
-from bayesstrata.files.values import Reader, tidy
+from bayesstrata.files.totals import named_totals, summed_totals
+from bayesstrata.files.values import Reader, as_labels, doubt, holds_numbers, tidy, without
+from bayesstrata.numerals import mostly_numbers
 
 _MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
 _LABEL_NAMES = {"label", "stratum", "study"}  # text even when they hold 1.1 and 1.10
@@ -24,20 +25,24 @@ _END_ROWS = 2_000
 class Table:
     """Named columns, indexed by the file's row numbers. Text, unless the format has types."""
 
-    names: list[str]
-    columns: list[pd.Series]
+    columns: dict[str, pd.Series]
     path: Path | None
     notes: list[str]
-    stored: list[pd.Series] = field(default_factory=list)  # a workbook's numeric cells
+    stored: dict[str, pd.Series] = field(default_factory=dict)  # a workbook's numeric cells
+    value_labels: dict[str, dict[Any, str]] = field(default_factory=dict)  # Stata's and SPSS's
     delimiter: str = ""
     typed: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns)
 
     @property
     def row_names(self) -> str | None:
         """A first column with no heading, as R and pandas write, unless it holds row numbers."""
         if not re.fullmatch("index" if self.typed else r"column \d+", self.names[0]):
             return None
-        names = _as_text(self.columns[0])
+        names = as_labels(self.columns[self.names[0]])
         are_names = names.is_unique and not names.hasnans and not names.str.isdigit().all()
         return self.names[0] if are_names else None
 
@@ -45,38 +50,45 @@ class Table:
         self,
         labels: Sequence[str],
         numbers: Sequence[str],
+        either: Sequence[str] = (),
         *,
         decimal: str | None = None,
         missing: Sequence[str] = (),
         total: str | None = None,
     ) -> pd.DataFrame:
-        """The named columns, or all of them if no numbers are named. See `read_table`."""
+        """The named columns, or all of them if no numbers are named. See `read_table`.
+
+        Columns in `either` are numbers if that is what they hold, and otherwise factors.
+        """
         if decimal not in _MARKS:
             raise unknown("decimal mark", decimal, ["point", "comma"])
         if total not in (None, "drop", "keep"):
             raise unknown("way to treat a total", total, ["drop", "keep"])
-        if not self.columns or self.columns[0].empty:
+        if not any(map(len, self.columns.values())):
             raise DataError("The file has no rows of data.")
-        headers = {name: find_column(name, self.names) for name in [*labels, *numbers]}
-        numeric = {headers[name] for name in numbers}
-        text = {headers[name] for name in labels} - numeric
-        columns = dict(zip(_distinct(self.names), self.columns, strict=True))
-        if not numbers:
+        missing = [mark.strip() for mark in missing]
+        headers = {name: find_column(name, self.names) for name in [*labels, *numbers, *either]}
+        numeric, text = {headers[name] for name in numbers}, {headers[name] for name in labels}
+        for name in {headers[name] for name in either} - numeric:
+            (numeric if self._holds_numbers(name, missing) else text).add(name)
+        text -= numeric
+        if not numbers and not either:
             renamed = {header: name for name, header in headers.items()}
-            headers = {renamed.get(header, header): header for header in columns}
-            text |= {n for n in columns if folded(n) in _LABEL_NAMES and not self.typed}
-        chosen, notes = set(headers.values()), list(self.notes)
+            headers = {renamed.get(header, header): header for header in self.columns}
+            text |= {n for n in self.columns if folded(n) in _LABEL_NAMES and not self.typed}
+        chosen, notes = list(dict.fromkeys(headers.values())), list(self.notes)
+        columns, codes = dict(self.columns), {}
+        for name in (name for name in chosen if name in self.value_labels):
+            columns[name], codes[name] = self._labelled(name, name in text, numeric, missing, notes)
 
         # Further right, "All" or "Combined" is more likely a category than a total.
         on_left = [c for j, (name, c) in enumerate(columns.items()) if j < 2 or name in text]
         if total != "keep" and (label := _column_with_totals(on_left)) is not None:
-            named = layout.named_totals(label)
-            _settle_totals(label, named, total, "", notes)
+            named = named_totals(label)
+            _settle_totals(label[named], total, "", notes)
             columns = {name: column[~named] for name, column in columns.items()}
-            total = "keep"
-        label = columns[next((name for name in columns if name in text), next(iter(columns)))]
+        label = columns[next((name for name in columns if name in text), self.names[0])]
 
-        missing = [mark.strip() for mark in missing]
         to_read = {
             name: column.astype("str")
             for name, column in columns.items()
@@ -84,38 +96,59 @@ class Table:
             if name not in text
             and (not self.typed or (name in numeric and column.dtype.kind == "O"))
         }
-        stored = {n: s.loc[label.index] for n, s in zip(columns, self.stored, strict=False)}
+        stored = {name: cells.loc[label.index] for name, cells in self.stored.items()}
         reader = Reader(to_read, stored, numeric, missing, _MARKS[decimal], self.delimiter)
-        with ThreadPoolExecutor() as threads:  # Arrow's work releases the GIL
-            tidied = {name: threads.submit(_as_text, columns[name]) for name in chosen & text}
-            values = reader.read([name for name in to_read if name in chosen], notes, threads)
-        values |= {name: job.result() for name, job in tidied.items()}
-        values |= {name: _as_typed(columns[name], missing) for name in chosen - set(values)}
+        values = reader.read([name for name in chosen if name in to_read], notes)
+        for name in (name for name in chosen if name not in to_read):
+            is_label = name in text or columns[name].dtype == "str"
+            values[name] = as_labels(columns[name], self.typed) if is_label else columns[name]
+        for name, column in values.items() if missing else ():
+            # Where each row has a name of its own, NA is Namibia and 99 is the 99th.
+            values[name] = column if name in text and column.is_unique else without(column, missing)
         frame = pd.DataFrame({name: values[header] for name, header in headers.items()}, copy=False)
 
-        if total != "keep":
-            frame = _without_summed_total(frame, label, total, notes)
+        if total != "keep" and (sums := summed_totals(frame, as_labels(label.iloc[-1:]).hasnans)):
+            why = f", whose {sums[0]!r} is the sum of other rows"
+            _settle_totals(label.iloc[sums[1]], total, why, notes)
+            frame = frame.drop(frame.index[sums[1]])
         frame.attrs = {"source": self.path and str(self.path), "notes": notes}
+        for name, header in headers.items():
+            if codes.get(header):
+                frame.attrs.setdefault("codes", {})[name] = codes[header]
+            may_group = not self.typed and header not in numeric
+            if may_group and (found := doubt(header, columns[header], values[header], missing)):
+                frame.attrs.setdefault("doubts", {})[name] = found
         return frame
 
+    def _holds_numbers(self, name: str, missing: Sequence[str]) -> bool:
+        column = self.columns[name]
+        if name not in self.value_labels:
+            return holds_numbers(column, missing)
+        levels = [
+            self.value_labels[name].get(c) for c in without(column, missing).dropna().unique()
+        ]
+        return None in levels or mostly_numbers([str(level) for level in levels])
 
-def _distinct(names: list[str]) -> list[str]:
-    """Repeated names get their position, so that none of them is taken for the only one."""
-    repeated = pd.Index(names).duplicated(keep=False)
-    return [f"{name} (column {j + 1})" if repeated[j] else name for j, name in enumerate(names)]
-
-
-def _as_text(column: pd.Series) -> pd.Series:
-    if column.dtype.kind == "f":  # Stata keeps codes as floats
-        return column.astype("str").str.removesuffix(".0")
-    return tidy(column.astype("str"), ())
-
-
-def _as_typed(column: pd.Series, missing: Sequence[str]) -> pd.Series:
-    """A column of a Parquet or Stata file, where a code such as -99 may mean no value."""
-    if column.dtype == "str":
-        return tidy(column, missing)
-    return column.mask(_as_text(column).isin(missing)) if missing else column
+    def _labelled(
+        self, name: str, is_label: bool, numeric: set[str], missing: Sequence[str], notes: list[str]
+    ) -> tuple[pd.Series, dict[str, Any]]:
+        """A column with value labels as its numbers, or as a factor and its levels' codes."""
+        labels, column = self.value_labels[name], without(self.columns[name], missing)
+        column = column.mask(column.map(labels).isin(missing))
+        used = sorted(column.dropna().unique().tolist())
+        shown = [code for code in used if labels.get(code)]
+        if name in numeric or (not is_label and (not used or shown != used)):
+            if shown:
+                notes.append(
+                    f"Column {name!r} is read as its stored numbers, not its labels, such as "
+                    f"{labels[shown[-1]]!r} for {label_text(shown)[-1]}. Name it as a factor for "
+                    "the labels, and name any code that means no value in --missing."
+                )
+            return column, {}
+        levels = label_text([labels.get(code) or code for code in used])
+        levels = levels.where(~levels.duplicated(False), levels + " (" + label_text(used) + ")")
+        factor = pd.Categorical(column.map(dict(zip(used, levels, strict=True))), levels, True)
+        return pd.Series(factor, column.index), dict(zip(levels, used, strict=True))
 
 
 def _column_with_totals(columns: list[pd.Series]) -> pd.Series | None:
@@ -123,33 +156,18 @@ def _column_with_totals(columns: list[pd.Series]) -> pd.Series | None:
     for column in columns:
         if column.dtype.kind == "O":
             ends = [column.iloc[:_END_ROWS], column.iloc[_END_ROWS:].iloc[-_END_ROWS:]]
-            if layout.named_totals(pd.concat(ends).astype("str")).any():
-                return _as_text(column)
+            if np.any(named_totals(pd.concat(ends).astype("str"))):
+                return tidy(column.astype("str"))
     return None
 
 
-def _settle_totals(
-    label: pd.Series, found: NDArray[np.bool_], total: str | None, why: str, notes: list[str]
-) -> None:
-    rows = _as_text(label[found])
+def _settle_totals(labels: pd.Series, total: str | None, why: str, notes: list[str]) -> None:
+    rows = as_labels(labels).astype("str").fillna("")
     places = ", ".join(map(str, rows.index[:8])) + (", ..." if len(rows) > 8 else "")
-    which = f"{'rows' if len(rows) > 1 else 'row'} {places} ({listed(rows.fillna('').unique())})"
+    which = f"{'rows' if len(rows) > 1 else 'row'} {places} ({listed(rows.unique())})"
     if total is None:
         raise DataError(
             f"The table seems to have a total in {which}{why}, which would be counted as data. "
-            f"Leave it out with {option('total', 'drop')}, or count it with --total keep."
+            f"Leave it out with {option('total', 'drop')}. If it is no total, use --total keep."
         )
     notes.append(f"Left out the total in {which}.")
-
-
-def _without_summed_total(
-    frame: pd.DataFrame, label: pd.Series, total: str | None, notes: list[str]
-) -> pd.DataFrame:
-    unlabelled_end = bool(_as_text(label.iloc[-1:]).hasnans)
-    for name in frame:
-        position = layout.summed_total(frame, name, unlabelled_end)
-        if position is not None:
-            found = np.arange(len(frame)) == position
-            _settle_totals(label, found, total, f", whose {name!r} is the sum of the rest", notes)
-            return frame[~found]
-    return frame

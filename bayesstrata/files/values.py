@@ -1,7 +1,7 @@
 """From columns of text to labels and numbers, settling the decimal mark on the way."""
 
 from collections.abc import Collection
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,11 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesstrata.columns import refuse
+from bayesstrata.columns import label_text, refuse
 from bayesstrata.errors import DataError
 from bayesstrata.files.names import option
-from bayesstrata.files.numerals import PROBE, Spelling, has_codes, plain_numbers
-from bayesstrata.files.screening import is_tidy
+from bayesstrata.numerals import CODE, PROBE, Spelling, looks_numeric, mostly_numbers, plain_numbers
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,14 @@ class Reader:
     decimal: str | None
     delimiter: str
 
-    def read(
-        self, names: Collection[str], notes: list[str], threads: Executor
-    ) -> dict[str, pd.Series]:
+    def read(self, names: Collection[str], notes: list[str]) -> dict[str, pd.Series]:
         """These columns as numbers or as text. What a user should know is added to `notes`."""
-        plain = dict(zip(names, threads.map(self._plain, names), strict=True))
+        with ThreadPoolExecutor() as threads:  # Arrow's work releases the GIL
+            plain = dict(zip(names, threads.map(self._plain, names), strict=True))
         unsettled = [name for name, values in plain.items() if values is None]
         spellings = {name: self._spelling(name) for name in unsettled}
-        # A column that looks plain may still hold thousands, beside others with decimal commas.
-        if self.delimiter == ";" or any(s and "," in s.marks for s in spellings.values()):
+        # A column that looks plain may still hold thousands: 2.364.
+        if self._doubts_points or any(s and "," in s.marks for s in spellings.values()):
             spellings |= {
                 n: self._spelling(n) for n in names if self._may_be_thousands(n, plain[n])
             }
@@ -45,27 +43,38 @@ class Reader:
             values, spelling = plain[name], spellings.get(name)
             if spelling is not None:
                 values = self._spelt(name, spelling, notes)
-            columns[name] = tidy(self.cells[name], self.missing) if values is None else values
+            columns[name] = as_labels(self.cells[name]) if values is None else values
         return columns
 
+    @property
+    def _doubts_points(self) -> bool:
+        """Between semicolons, or as text in a format that has numbers, 2.364 may be 2364."""
+        return self.delimiter in (";", "")
+
     def _plain(self, name: str) -> pd.Series | None:
-        """The quick way, for a column as a program writes it."""
-        column = self.cells[name]
-        if self.missing or self.decimal == ",":
+        """The quick way, for numbers or truth values as a program writes them."""
+        cells = self.cells[name]
+        start = tidy(cells.iloc[:PROBE], self.missing)
+        if start.str.lower().isin(["true", "false"]).any():
+            truth = tidy(cells, self.missing).str.lower().dropna()
+            if truth.isin(["true", "false"]).all():
+                return (truth == "true").astype("boolean").reindex(cells.index)
+        if self.decimal == "," or plain_numbers(_arrow(start)) is None:
             return None
-        cells = _arrow(column)
-        values = plain_numbers(cells)
-        if values is None and plain_numbers(_arrow(tidy(column.iloc[:PROBE], ()))) is not None:
-            cells = _arrow(tidy(column, ()))
-            values = plain_numbers(cells)
+        values = plain_numbers(_arrow(cells))
+        if values is None:
+            values = plain_numbers(_arrow(cells := tidy(cells, self.missing)))
         if values is None:
             return None
+        # Only whole or huge numbers can be codes, and few of those are worth a regular expression.
+        if values.dtype.kind == "i":
+            start = cells[cells.str.startswith("0")]
+        elif np.fmax.reduce(values) > 2**53:
+            start = cells
         # In a column of numbers 01 is 1, but Arrow would also take 0x1F for 31.
-        if has_codes(cells, values) and (
-            name not in self.numbers or self.cells[name].str.contains("[xX]").any()
-        ):
+        if start.str.contains("[xX]" if name in self.numbers else CODE).any():
             return None
-        return pd.Series(values, column.index, copy=False)
+        return pd.Series(values, cells.index, copy=False)
 
     def _may_be_thousands(self, name: str, values: pd.Series | None) -> bool:
         if values is None or values.dtype.kind != "f" or self.decimal:
@@ -81,11 +90,10 @@ class Reader:
         """How the column spells its numbers, or None if it is text."""
         if name in self.numbers:
             return Spelling.of(self._typed(name))
-        start = tidy(self.cells[name].iloc[:PROBE], self.missing).dropna()
-        if 2 * Spelling.of(start).is_number.sum() < len(start):
+        if not holds_numbers(self.cells[name], self.missing):
             return None
         spelling = Spelling.of(self._typed(name))
-        return None if spelling.text.str.fullmatch(r"0\d+(\.\d+)?|\d{17,}").any() else spelling
+        return None if spelling.text.str.contains(CODE).any() else spelling
 
     def _spelt(self, name: str, spelling: Spelling, notes: list[str]) -> pd.Series | None:
         text = self._typed(name)
@@ -106,7 +114,7 @@ class Reader:
                 f"{option('header_row', int(repeats[0]))}."
             )
         if name in self.numbers or spelling.is_number[odd].any():
-            _refuse_text(name, text, odd, spelling, mark)
+            self._refuse_text(name, text, odd, spelling, mark)
         # Labels, or numbers with a suppressed cell. Whoever uses it as numbers is told which cell.
         first = odd.argmax()
         notes.append(
@@ -129,7 +137,7 @@ class Reader:
             return "."
         row, cell = either.index[0], either.iloc[0]
         marks = self._marks_elsewhere
-        if not marks and self.delimiter != ";" and not either.str.contains(",").any():
+        if not marks and not self._doubts_points and not either.str.contains(",").any():
             return "."
         if len(marks) != 1:
             raise DataError(
@@ -155,15 +163,39 @@ class Reader:
             for mark in start.marks
         }
 
+    def _refuse_text(
+        self, name: str, text: pd.Series, odd: np.ndarray, spelling: Spelling, mark: str
+    ) -> None:
+        row, cell = int(text.index[odd.argmax()]), text.iloc[odd.argmax()]
+        remedy = f"Correct it, or if it means no value, say so with {option('missing', cell)}."
+        first = [str(cells.iloc[0]).strip() for cells in self.cells.values()]
+        if spelling.is_number[odd.argmax()]:
+            remedy = f"The decimal mark here is {mark!r}: write every number with it."
+        elif cell.endswith("%") and looks_numeric(cell):
+            remedy = "Remove the % signs, and keep estimates and standard errors in one unit."
+        elif odd[0] and odd.sum() == 1 and len(set(first)) > 1 and not mostly_numbers(first):
+            remedy = (
+                f"If row {row} describes the columns, skip it with {option('first_row', row + 1)}, "
+                f"or take its names with --header-row {row}."
+            )
+        elif 2 * odd.sum() > len(odd) and not holds_numbers(self.cells[name], [cell]):
+            remedy = "It holds text. Choose a column of numbers."
+        elif sum(map(str.isdigit, cell)) and not cell.startswith(("<", ">", "≤", "≥")):
+            remedy = "Leave only the number in the cell."
+        refuse(
+            odd,
+            lambda position: f"row {text.index[position]} ({text.iloc[position][:60]!r})",
+            f"Column {name!r} is not a number",
+            remedy,
+        )
+
 
 def _arrow(cells: pd.Series) -> pa.ChunkedArray:
     return pa.chunked_array(pa.array(cells))
 
 
-def tidy(cells: pd.Series, missing: Collection[str]) -> pd.Series:
+def tidy(cells: pd.Series, missing: Collection[str] = ()) -> pd.Series:
     """Text without stray spaces, and missing where empty."""
-    if not missing and is_tidy(_arrow(cells)):
-        return cells
     if pc.all(pc.string_is_ascii(_arrow(cells))).as_py():
         trimmed = pd.array(pc.ascii_trim_whitespace(_arrow(cells)), "str")
         text = pd.Series(trimmed, cells.index, copy=False)
@@ -173,21 +205,59 @@ def tidy(cells: pd.Series, missing: Collection[str]) -> pd.Series:
     return text.mask(empty) if empty.any() else text
 
 
-def _refuse_text(
-    name: str, text: pd.Series, odd: np.ndarray, spelling: Spelling, mark: str
-) -> None:
-    cell = text.iloc[odd.argmax()]
-    if spelling.is_number[odd.argmax()]:
-        remedy = f"The decimal mark here is {mark!r}: write every number with it."
-    elif cell.endswith("%"):
-        remedy = "Remove the % signs, and keep estimates and standard errors in one unit."
-    else:
-        remedy = (
-            f"Replace the text with a number, or read it as empty by {option('missing', cell)}."
-        )
-    refuse(
-        odd,
-        lambda position: f"row {text.index[position]} ({text.iloc[position][:60]!r})",
-        f"Column {name!r} is not a number",
-        remedy,
+def holds_numbers(column: pd.Series, missing: Collection[str]) -> bool:
+    """Whether a column is one of numbers or truth values, going by its type or its first cells."""
+    if column.dtype.kind != "O" or column.dtype == "category":
+        return column.dtype.kind != "O"
+    start = (
+        tidy(column.iloc[: 20 * PROBE].astype("str"), missing).dropna().unique()[:PROBE].tolist()
     )
+    return set(label_text(start)) <= {"True", "False"} or mostly_numbers(start)
+
+
+def as_labels(column: pd.Series, typed: bool = False) -> pd.Series:
+    """A column as text, or as a factor if it is one."""
+    if column.dtype == "category":
+        return column
+    if column.dtype != "str":
+        codes, distinct = column.factorize()
+        return pd.Series(label_text(distinct).array.take(codes, allow_fill=True), column.index)
+    text = tidy(column)
+    # pandas writes the codes 1 and 2 as 1.0 and 2.0 if it holds them as floats.
+    floats = (each.dropna().str.fullmatch(r"-?\d+\.(0|\d*[1-9])") for each in (text.iloc[:9], text))
+    return text.str.removesuffix(".0") if not typed and all(map(np.all, floats)) else text
+
+
+def without(column: pd.Series, missing: Collection[str]) -> pd.Series:
+    """A column with its missing codes emptied. As a number, -99 is also -99.0."""
+    codes = [pd.to_numeric(mark.replace(",", "."), errors="coerce") for mark in missing]
+    if column.dtype.kind in "fiu":
+        return column.mask(column.isin(codes))
+    marked = label_text(distinct := column.dropna().unique()).isin(label_text(missing))
+    return column.mask(column.isin(distinct[marked]))
+
+
+def doubt(
+    name: str, cells: pd.Series, values: pd.Series, missing: Collection[str]
+) -> tuple[str, str] | None:
+    """A label that would be wrong if this column were to group the rows, and the reason."""
+    if len(values) > PROBE and values.iloc[:PROBE].is_unique and values.dtype.kind == "f":
+        return None  # measurements
+    if values.dtype.kind == "f":
+        spellings = tidy(pd.Series(cells.unique())).dropna().drop_duplicates()
+        numbers = pd.to_numeric(spellings.str.replace(",", "."), errors="coerce").dropna()
+        for number in numbers[numbers.duplicated() & (numbers % 1 != 0)]:
+            first, second = spellings[numbers.index[numbers == number][:2]]
+            return label_text([number])[0], (
+                f"Column {name!r} holds {first!r} and {second!r}, which were read as one number. "
+                f"To keep them apart, use read_table(..., labels={name!r})."
+            )
+    for mark in ("NA", ".") if values.dtype == "str" and not missing else ():
+        found = values.index[values == mark]
+        # Among codes such as EU or 01, NA is one more. Elsewhere it is what R writes for no value.
+        if found.size and not values[values != mark].str.fullmatch(r"[A-Z]{2,}|0\d+").any():
+            return mark, (
+                f"Column {name!r} has {mark!r} in row {found[0]}, which may mean no value. If so, "
+                f"remove those rows. If it is a label, say so with {option('missing', '')}."
+            )
+    return None

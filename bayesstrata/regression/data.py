@@ -12,12 +12,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
-from bayesstrata.columns import as_list, check_frame, check_names, column, refuse, rows_of
+from bayesstrata.columns import (
+    as_frame,
+    as_list,
+    check_names,
+    column,
+    is_frame,
+    label_codes,
+    refuse,
+    refuse_twins,
+    rows_of,
+)
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed
 from bayesstrata.partitions import partitions
 from bayesstrata.regression.design import Design
-from bayesstrata.regression.labels import extend, label_codes, refuse_respelt
+from bayesstrata.regression.labels import extend, refuse_respelt
 from bayesstrata.regression.rank import EXACT, project_out, refuse_aliased
 from bayesstrata.regression.reduction import Reducer, Scaling
 from bayesstrata.regression.rows import Rows, checked_rows, read_rows
@@ -222,7 +232,7 @@ class Groups(Printable):
         se: Any,
         covariance: Mapping[Any, ArrayLike] | None,
     ) -> "Groups":
-        check_frame(frame, "Convert it, or use Groups.from_parquet or Groups.from_dask.")
+        frame = as_frame(frame, "Convert it, or use Groups.from_parquet or Groups.from_dask.")
         check_names(group=group, se=se)
         design = design.learn(lambda _: [frame], frame)
         rows, labels = read_rows(design, frame, group, se, covariance)
@@ -252,6 +262,7 @@ class Groups(Printable):
                 f"Column {group!r} has a single group, {listed(labels)}. Pooling needs at least "
                 "two: name another column, or use ordinary least squares."
             )
+        refuse_twins(labels.tolist(), f"Column {group!r}")
         R, scaling = reducer.finish()
         refuse_aliased(design, R, known)
         labels = labels.rename("group")
@@ -273,9 +284,9 @@ class Groups(Printable):
 
     def locate(self, frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.Index]:
         """Each row's position in a list of labels: these groups, and then any new ones."""
-        if not isinstance(frame, pd.DataFrame):
+        if not is_frame(frame):
             raise DataError(f"Give the new rows as a pandas DataFrame, not {type(frame).__name__}.")
-        codes, found = label_codes(column(frame, self.group))
+        codes, found = label_codes(column(frame, self.group), self.labels)
         positions, labels = extend(self.labels, found)
         refuse_respelt(self.labels, labels[len(self.labels) :])
         return positions[codes], labels.rename("group")

@@ -1,44 +1,14 @@
-"""The labels of groups and the levels of factors: as text, in order, and across tables."""
+"""The labels of groups, from one table to the next."""
 
 import re
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesstrata.columns import as_label, labels, rows_of
+from bayesstrata.columns import in_order as in_order
+from bayesstrata.columns import label_codes as label_codes
 from bayesstrata.errors import DataError
-
-
-def label_codes(values: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
-    """Each row's position among the distinct labels, which are text, in order of appearance."""
-    codes, distinct = values.array.factorize(use_na_sentinel=False)
-    text = as_text(distinct)
-    if any(not label.strip() for label in text):
-        labels(values, f"Column {values.name!r}", rows_of(values.index))
-    position: dict[str, int] = {}
-    merged = np.array([position.setdefault(label, len(position)) for label in text], np.intp)
-    return merged[codes], pd.Index(list(position), dtype="str")
-
-
-def as_text(values: Any) -> list[str]:
-    """Each label written by itself, whatever the others are. A missing one is empty."""
-    objects = np.asarray(values, object)
-    return [
-        "" if missing else str(as_label(v))
-        for v, missing in zip(objects.tolist(), pd.isna(objects).tolist(), strict=True)
-    ]
-
-
-def in_order(levels: Iterable[str]) -> list[str]:
-    """Sorted, by value if all are numbers: a file's codes arrive as text, and 2 is before 10."""
-    by_text = sorted(levels)
-    try:
-        return sorted(by_text, key=float)
-    except ValueError:
-        return by_text
 
 
 def refuse_respelt(fitted: pd.Index, new: pd.Index) -> None:

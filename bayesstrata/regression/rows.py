@@ -10,10 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bayesstrata.arrays import Array
-from bayesstrata.columns import Place, column, numbers, refuse, rows_of
+from bayesstrata.columns import Place, column, label_codes, numbers, refuse, rows_of
 from bayesstrata.errors import DataError, listed
 from bayesstrata.regression.design import Design
-from bayesstrata.regression.labels import label_codes
 
 
 @dataclass(frozen=True, eq=False)

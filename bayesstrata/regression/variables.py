@@ -14,9 +14,18 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesstrata import limits
-from bayesstrata.columns import column, numbers, refuse, rows_of
+from bayesstrata.columns import (
+    column,
+    in_order,
+    label_codes,
+    label_text,
+    numbers,
+    refuse,
+    refuse_twins,
+    rows_of,
+)
 from bayesstrata.errors import DataError, listed
-from bayesstrata.regression.labels import as_text, in_order, label_codes
+from bayesstrata.numerals import mostly_numbers
 
 type Tree = Sequence[Any]
 type Scan = Callable[[list[Any]], Iterable[pd.DataFrame]]
@@ -45,7 +54,6 @@ FUNCTIONS: dict[str, np.ufunc] = {
     "!=": np.not_equal,
 }
 _COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
-_LOOKS_NUMERIC = r"[\s$€£+\-−]*[\d.,' ]*\d[.]?(?:[eE][+-]?\d+)?[\s%]*"
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ class Variable:
             problem = f"{self.name!r} is not a finite number"
             refuse(~np.isfinite(values), rows_of(frame.index), problem, "Change it or the row.")
             return values
-        codes, found = label_codes(column(frame, self.tree[1]))
+        codes, found = label_codes(column(frame, self.tree[1]), self.levels)
         positions = pd.Index(self.levels).get_indexer(found)
         if (positions < 0).any():
             raise DataError(
@@ -110,25 +118,30 @@ def learn(variable: Variable, scan: Scan, first: pd.DataFrame) -> Variable:
     orders = set()
     for piece in scan([name]):
         values = column(piece, name)
-        orders.add(tuple(as_text(values.cat.categories)) if values.dtype == "category" else ())
+        orders.add(tuple(label_text(values.cat.categories)) if values.dtype == "category" else ())
         seen.update(label_codes(values)[1])
         if len(seen) > limits.COEFFICIENTS:
             break
     if head == "column" and first[name].dtype != "category":
-        _refuse_numbers_as_text(name, list(seen), scan)
+        _refuse_numbers_label_text(name, list(seen), scan)
     remedy = "Leave it out, merge its levels, or convert it to numbers."
     limits.check(len(seen), limits.COEFFICIENTS, f"levels of {name!r}", remedy)
-    if len(orders) == 1 and (order := orders.pop()):
-        levels = [level for level in order if level in seen]
-    else:
-        levels = in_order(seen)
+    refuse_twins(sorted(seen), f"Column {name!r}")
+    levels = _in_declared_order(seen, orders)
     if len(levels) < 2:
         raise DataError(f"Column {name!r} has one level, {listed(levels)}. Leave it out.")
-    for level in as_text(base):
+    for level in label_text(base):
         if level not in levels:
             raise DataError(f"Column {name!r} has no level {level!r}. It has {listed(levels)}.")
         levels.insert(0, levels.pop(levels.index(level)))
     return Variable(variable.name, ("factor", name), tuple(levels))
+
+
+def _in_declared_order(seen: set[str], orders: set[tuple[str, ...]]) -> list[str]:
+    """Each piece of a table declares its categories, or only those it uses, or none."""
+    fullest = list(dict.fromkeys(max(orders, key=len)))
+    agree = all([*dict.fromkeys(own)] == [x for x in fullest if x in own] for own in orders)
+    return [x for x in fullest if x in seen] if agree and seen <= {*fullest} else in_order(seen)
 
 
 def _holds_labels(values: pd.Series) -> bool:
@@ -137,9 +150,9 @@ def _holds_labels(values: pd.Series) -> bool:
     return pd.api.types.infer_dtype(values) in {"string", "categorical", "mixed", "mixed-integer"}
 
 
-def _refuse_numbers_as_text(name: Any, levels: list[str], scan: Scan) -> None:
+def _refuse_numbers_label_text(name: Any, levels: list[str], scan: Scan) -> None:
     """One stray "n/a" makes a column of numbers text. It must not pass for a factor."""
-    if np.mean(pd.Index(levels).str.fullmatch(_LOOKS_NUMERIC)) <= 0.5:
+    if not mostly_numbers(levels):
         return
     as_factor = "If these are categories, name the column in `factors`, or use C() in a formula."
     try:

@@ -116,7 +116,6 @@ def test_selection_is_reached(capsys):
         ("--given 1,a --sigma 2", "Give numbers"),
         ("--formula Reaction~Days", "--formula replaces"),
         ("--sd Day=3", "Did you mean 'Days'"),
-        ("--predictors half", "--factors"),
         ("--average --group-weight error", "changes within group '308'"),
         ("--predict at.csv", "no column 'Subject'"),
         ("--select M1 --average", "--average"),

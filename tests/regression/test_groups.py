@@ -323,7 +323,7 @@ def test_codes_as_text_have_the_base_level_of_the_numbers(frame):
     assert list(as_text.coefficients) == ["Intercept", "k[7]", "k[10]"]
 
 
-@pytest.mark.parametrize("label", [7, "7.0", " 07", "north"])
+@pytest.mark.parametrize("label", [7, "7.0", "007", "north"])
 def test_a_respelt_label_does_not_pass_for_a_new_group(frame, label):
     groups = build(frame.replace({"g": {"u": "07", "v": "North"}}))
     with pytest.raises(bs.DataError, match=r"was not fitted, but '(07|North)' was"):

@@ -1,5 +1,7 @@
-"""Numbers as people write them: 16,46 and 22 126 and −3."""
+"""Whether text is a number, as programs and people write them: 16,46 and 22 126 and −3."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
-from bayesstrata.files.screening import first_bytes
 
 _SPACES = " '’\u00a0\u2009\u202f"
+_MINUS = "[−–‐‑]"
+_CURRENCY = "^([+-]?)[$€£¥] ?|[ \xa0]?[$€£¥]$"
+CODE = r"^0[0-9xX]|^[0-9]{17,}$"
+"""Text that would lose something as a number: 01, 0x1F, a 20-digit identifier."""
 PROBE = 500  # cells to try before a whole column is worked on
 
 
@@ -20,6 +25,20 @@ def _grammar(decimal: str, thousands: str) -> str:
     indian = r"[1-9]\d?(,\d\d)+,\d{3}|" if thousands == "," else ""
     number = rf"[+-]?(({indian}{grouped}|\d+)([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?"
     return number.replace(r"\d", "[0-9]")  # \d would match other scripts' digits too
+
+
+_EITHER = re.compile(f"{_grammar('.', ',')}|{_grammar(',', '.')}")
+
+
+def looks_numeric(text: str) -> bool:
+    """Whether this is meant as a number, even if its unit is in doubt, as that of 12% is."""
+    bare = re.sub(_CURRENCY, r"\1", re.sub(_MINUS, "-", text.removesuffix("%").strip()))
+    return _EITHER.fullmatch(bare) is not None
+
+
+def mostly_numbers(texts: Collection[str]) -> bool:
+    """Whether these distinct values are numbers, perhaps with a stray "n/a", and not levels."""
+    return 2 * sum(map(looks_numeric, texts)) > len(texts)
 
 
 def plain_numbers(cells: pa.ChunkedArray) -> NDArray[np.number] | None:
@@ -39,19 +58,6 @@ def plain_numbers(cells: pa.ChunkedArray) -> NDArray[np.number] | None:
     return None
 
 
-def has_codes(cells: pa.ChunkedArray, values: NDArray[np.number]) -> bool:
-    """Whether reading these as numbers would lose something: 01, 0x1F, a 20-digit identifier."""
-    if values.dtype.kind == "i":
-        zeros = first_bytes(cells) == ord("0")
-        return bool(zeros.any()) and _any_match(cells.filter(zeros), r"^0[\dxX]")
-    huge = max(np.nanmax(values, initial=0), -np.nanmin(values, initial=0)) > 2**53
-    return _any_match(cells if huge else cells[:PROBE], r"^0\d|^\d{17,}$")
-
-
-def _any_match(cells: pa.ChunkedArray, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
-
-
 @dataclass(frozen=True)
 class Spelling:
     """A column's cells, and which of them are numbers under each decimal mark."""
@@ -62,8 +68,7 @@ class Spelling:
 
     @classmethod
     def of(cls, cells: pd.Series) -> "Spelling":
-        text = cells.str.replace("[−–‐‑]", "-", regex=True)
-        text = text.str.replace(r"^([+-]?)[$€£¥] ?|[ \xa0]?[$€£¥]$", r"\1", regex=True)
+        text = cells.str.replace(_MINUS, "-", regex=True).str.replace(_CURRENCY, r"\1", regex=True)
         point, comma = (
             text.str.fullmatch(_grammar(*marks)).to_numpy(bool, na_value=False)
             for marks in (".,", ",.")
