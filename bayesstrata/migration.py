@@ -16,4 +16,9 @@ def from_format_1(state: dict[str, Any], idata: xr.DataTree) -> dict[str, Any]:
 
 
 def _regression(model: dict[str, Any]) -> None:
+    """Only what was listed was fixed, and `residual` held for every method.
+
+    The default priors are still worked out as they were then. The tests' saved files hold them.
+    """
     model["groups"]["design"]["empty_cells"] = []
+    model.update(vary=[], fixed_by_default=[], residual_is_default=False, default_priors=None)

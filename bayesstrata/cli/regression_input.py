@@ -37,9 +37,20 @@ def add_model_options(parser: ArgumentParser) -> None:
     """Add the model's structure and priors."""
     add = parser.add_argument_group("model").add_argument
     residuals = ["by_group", "common", "known"]
-    add("--residual", choices=residuals, help="default: by_group, or known if errors are given")
+    add(
+        "--residual",
+        choices=residuals,
+        help="default: known if errors are given, common for ml or reml on small groups, or else "
+        "by_group",
+    )
     add("--covariance", choices=["full", "diagonal"], help="of the coefficients (default: full)")
     add("--fixed", metavar="A,B", type=common.comma_list, help="coefficients that do not vary")
+    add(
+        "--vary",
+        metavar="A,B",
+        type=common.comma_list,
+        help="coefficients that vary although they are constant within groups",
+    )
     add = parser.add_argument_group("priors, such as 'half-normal(5)'").add_argument
     add("--mu", metavar="PRIOR", help="flat (default), or 'normal(mean, sd; mean, sd; ...)'")
     add("--sd", metavar="[NAME=]PRIOR", action="append", help="between groups; repeatable")
@@ -145,7 +156,7 @@ def build_model(args: Namespace, groups: Any) -> Any:
     """The model that the options describe."""
     from bayesstrata.regression.model import RandomCoefficients
 
-    names = ["residual", "covariance", "fixed", "mu", "corr", "sigma", "sigma_spread"]
+    names = ["residual", "covariance", "fixed", "vary", "mu", "corr", "sigma", "sigma_spread"]
     given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     model = RandomCoefficients(groups, **given, centre=not args.no_centre)
     if not args.sd:

@@ -142,8 +142,7 @@ class RegressionFit(Fit):
 
     def to_dict(self) -> dict[str, Any]:
         model = self.model
-        described = {"residual": model.residual, "covariance": model.covariance}
-        content = {**super().to_dict(), "model": {**described, "fixed": list(model.fixed)}}
+        content = {**super().to_dict(), "model": model.to_dict()}
         if self.variances_fixed:
             return content
         priors = model.priors

@@ -20,6 +20,20 @@ if TYPE_CHECKING:
     from bayesstrata.regression.model import RandomCoefficients
 
 
+class Expected(pd.Series):
+    """Expected responses, which carry and print the `new_group` flag of a posterior's table."""
+
+    _metadata = ["_name", "new_group"]  # noqa: RUF012  (pandas reads this list)
+    new_group: pd.Series
+
+    def __getitem__(self, key: Any) -> Any:
+        is_flag = isinstance(key, str) and key == "new_group"
+        return self.new_group if is_flag else super().__getitem__(key)
+
+    def __repr__(self) -> str:
+        return repr(self.to_frame().assign(new_group=self.new_group))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Given(Printable):
     """The normal posterior of mu and of each group's coefficients, for one Sigma and sigma.
@@ -37,6 +51,7 @@ class Given(Printable):
     root: Array  # Sigma = root root'; this and the next two are in the scaled units
     noise: Array
     scaled: Conditional
+    structure: dict[str, Any]  # the model's own account of itself
 
     @property
     def mu(self) -> pd.Series:
@@ -84,12 +99,14 @@ class Given(Printable):
         """The SDs in `beta_cov`, groups by coefficients."""
         return self._by_group(np.sqrt(self.beta_cov.diagonal(0, 1, 2)))
 
-    def predict(self, frame: pd.DataFrame) -> pd.Series:
-        """The expected response of each row. A group that was not fitted gets `mu`."""
+    def predict(self, frame: pd.DataFrame) -> Expected:
+        """The expected response of each row. A `new_group` was not fitted, and gets `mu`."""
         codes, _ = self.groups.locate(frame)
         beta = np.vstack([self.beta, self.mu])[np.minimum(codes, len(self.groups.labels))]
         values = (self.groups.design.matrix(frame) * beta).sum(1)
-        return pd.Series(values, frame.index, name=self.groups.design.response)
+        expected = Expected(values, frame.index, name=self.groups.design.response)
+        expected.new_group = pd.Series(codes >= len(self.groups.n), frame.index, name="new_group")
+        return expected
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Tidy tables of `mu`, `Sigma` (a row a pair), `beta` and `sigma`."""
@@ -106,8 +123,13 @@ class Given(Printable):
             "sigma": pd.DataFrame({"n": self.groups.n, "sigma": self.sigma}, labels).reset_index(),
         }
 
+    def to_dict(self) -> dict[str, Any]:
+        """The tables and the model's structure, for JSON."""
+        return {**self.tables(), "model": self.structure}
+
     def sections(self) -> list[Section]:
-        return [Section("Posterior given Sigma and sigma"), *self._estimates()]
+        notes = "\n".join(self.structure["notes"])
+        return [Section("Posterior given Sigma and sigma", text=notes), *self._estimates()]
 
     def _estimates(self) -> list[Section]:
         sections = [Section("Mean coefficients", self._mu_table())]
@@ -148,7 +170,7 @@ def given(model: "RandomCoefficients", Sigma: Any, sigma: Any) -> Given:
     root = scaling.inverse[:, varying] @ user_root
     noise = _sigma(sigma, groups, model.residual) / scaling.y_scale
     scaled = conditional(groups.R, root, noise, scaling.equations(*model.mu_equations))
-    return Given(groups, model.residual, varying, root, noise, scaled)
+    return Given(groups, model.residual, varying, root, noise, scaled, model.to_dict())
 
 
 def _root(Sigma: Any, names: pd.Index, varying: NDArray[np.bool_], diagonal: bool) -> Array:
@@ -165,7 +187,10 @@ def _root(Sigma: Any, names: pd.Index, varying: NDArray[np.bool_], diagonal: boo
         raise DataError(f"Sigma must hold only numbers. {wanted}") from None
     if S.shape == (len(names), len(names)):
         if (stray := ~varying & (S.any(0) | S.any(1))).any():
-            raise DataError(f"{listed(names[stray])} is fixed, so its entries in Sigma must be 0.")
+            raise DataError(
+                f"{listed(names[stray])} is fixed, so its entries in Sigma must be 0. If it is "
+                "constant within groups and should vary all the same, name it in `vary` (--vary)."
+            )
         S = S[np.ix_(varying, varying)]
     if S.shape != (varying.sum(),) * 2 or not np.isfinite(S).all():
         raise DataError(f"Sigma has shape {S.shape} or missing values. {wanted}")

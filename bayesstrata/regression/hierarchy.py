@@ -1,16 +1,19 @@
 """The priors of a random-coefficients model, with defaults in the data's units."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
 from bayesstrata.display import Printable, Section, number
 from bayesstrata.errors import DataError, listed
 from bayesstrata.priors import Fixed, Flat, HalfNormal, HalfT, Normal
 from bayesstrata.priors.base import ScalePrior
+from bayesstrata.priors.text import as_scale_prior
 from bayesstrata.regression.data import Groups
 from bayesstrata.regression.rank import EXACT
 from bayesstrata.regression.scatter import Scatter
@@ -23,6 +26,35 @@ DEFAULT_DF = 3
 DEFAULT_WIDTH = 2.5
 DEFAULT_SPREAD = HalfNormal(0.5)
 COLLINEAR = 0.95  # R squared on the earlier varying columns
+
+
+@dataclass(frozen=True)
+class DefaultPriors:
+    """The priors that stand where the user gives none, and the columns taken as collinear."""
+
+    sd: dict[str, ScalePrior]
+    sigma: ScalePrior
+    sigma_spread: ScalePrior
+    collinear: tuple[str, ...]
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "sd": {name: prior.text() for name, prior in self.sd.items()},
+            "sigma": self.sigma.text(),
+            "sigma_spread": self.sigma_spread.text(),
+            "collinear": list(self.collinear),
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any] | None) -> "DefaultPriors | None":
+        if state is None:
+            return None
+        return cls(
+            sd={name: as_scale_prior(text, "sd") for name, text in state["sd"].items()},
+            sigma=as_scale_prior(state["sigma"], "sigma"),
+            sigma_spread=as_scale_prior(state["sigma_spread"], "sigma_spread"),
+            collinear=tuple(state["collinear"]),
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,41 +78,47 @@ class Hierarchy(Printable):
     scatter: Scatter
     residual_sd: float  # of one regression through all the rows
     sd_units: Array  # for each part of u_i, the sd that would add as much
+    defaults: DefaultPriors
 
     @classmethod
-    def of(cls, model: "RandomCoefficients") -> "Hierarchy":
-        """Fill in the priors that the model leaves out."""
+    def of(cls, model: "RandomCoefficients", saved: DefaultPriors | None) -> "Hierarchy":
+        """Fill in the priors that the model leaves out, from the data or as they were saved."""
         groups, varying = model.groups, model.varying
         correlated = model.covariance == "full" and varying.sum() > 1
         loading = np.eye(len(varying))[:, varying]
         scatter = Scatter.of(groups, varying, model.residual)
         residual_sd, columns = _pooled(groups, model.residual == "known")
+        names, given = groups.coefficients[varying], model.sd or {}
         collinear = []
         if model.centre and correlated:
             loading[0] -= groups.scaling.centre[:-1][varying] * varying[0]
-            collinear = _separate(columns, loading)
+            chosen = names.isin(saved.collinear) if saved else None
+            collinear = _separate(columns, loading, chosen)
         inverse = np.linalg.inv(np.linalg.qr(columns @ loading, mode="r"))
         sd_units = residual_sd * np.linalg.norm(inverse, axis=1)
 
         scales = DEFAULT_WIDTH * sd_units
-        names, given = groups.coefficients[varying], model.sd or {}
-        sd = [given.get(n, HalfT(DEFAULT_DF, float(s))) for n, s in zip(names, scales, strict=True)]
-        sigma = model.sigma or HalfT(DEFAULT_DF, DEFAULT_WIDTH * residual_sd)
+        defaults = saved or DefaultPriors(
+            sd={n: HalfT(DEFAULT_DF, float(s)) for n, s in zip(names, scales, strict=True)},
+            sigma=HalfT(DEFAULT_DF, DEFAULT_WIDTH * residual_sd),
+            sigma_spread=DEFAULT_SPREAD,
+            collinear=tuple(names[collinear]),
+        )
+        spread = model.sigma_spread or defaults.sigma_spread
         return cls(
             model=model,
             mu=model.mu,
-            sd=tuple(sd),
+            sd=tuple(given.get(name) or defaults.sd[name] for name in names),
             corr=float(model.corr) if correlated else None,
-            sigma=None if model.residual == "known" else sigma,
-            sigma_spread=model.sigma_spread or DEFAULT_SPREAD
-            if model.residual == "by_group"
-            else None,
+            sigma=None if model.residual == "known" else model.sigma or defaults.sigma,
+            sigma_spread=spread if model.residual == "by_group" else None,
             loading=loading,
             centred=bool(np.triu(loading[varying], 1).any()),
             collinear=tuple(names[collinear]),
             scatter=scatter,
             residual_sd=residual_sd,
             sd_units=sd_units,
+            defaults=defaults,
         )
 
     @property
@@ -174,7 +212,7 @@ def _pooled(groups: Groups, known: bool) -> tuple[float, Array]:
     return float(abs(pooled[-1, -1]) * scaling.y_scale), columns
 
 
-def _separate(columns: Array, loading: Array) -> list[int]:
+def _separate(columns: Array, loading: Array, chosen: NDArray[np.bool_] | None) -> list[int]:
     """Regress each nearly collinear part of the loading on those before it, in place.
 
     The coefficients of year and year^2 need a correlation so near -1 that LKJ rules it out.
@@ -182,7 +220,8 @@ def _separate(columns: Array, loading: Array) -> list[int]:
     changed = []
     for k in range(1, loading.shape[1]):
         R = np.linalg.qr(columns @ loading[:, : k + 1], mode="r")
-        if R[k, k] ** 2 < (1 - COLLINEAR) * (R[:, k] ** 2).sum():
+        is_collinear = R[k, k] ** 2 < (1 - COLLINEAR) * (R[:, k] ** 2).sum()
+        if is_collinear if chosen is None else chosen[k]:
             loading[:, k] -= loading[:, :k] @ np.linalg.solve(R[:k, :k], R[:k, k])
             changed.append(k)
     return changed

@@ -18,6 +18,10 @@ _NEGLIGIBLE = 1e-7
 """A variance is zero if removing it could change the deviance by no more than this."""
 
 
+class SaturatedError(DataError):
+    """The varying coefficients can fit every row, which leaves no residual variance."""
+
+
 @dataclass(frozen=True)
 class Maximum:
     """Sigma = root root' and each group's sigma, both scaled; `loglik` is in the user's units."""
@@ -40,10 +44,10 @@ def maximise(
 
     best, converged = lowest(problem, variance)
     rows, p = int(groups.n.sum()), len(basis)
-    if not converged and (best.variance < 1e-6 * variance).any():
-        raise DataError(
-            "The groups have so few rows that the model can fit them exactly, and the likelihood "
-            "has no maximum. List more coefficients in `fixed`, or use sample()."
+    if (best.variance < 1e-6 * variance).any():
+        raise SaturatedError(
+            "The groups have so few rows that the model can fit them exactly, and the residual "
+            "variance goes to zero. List more coefficients in `fixed`, or use sample()."
         )
 
     # REML's flat prior is on the user's mu, which brings in the Jacobian of the scaling.
@@ -113,7 +117,7 @@ def _variance_of_small_groups(
             "varies within groups and is not computed from the predictors."
         )
     if _noise_mimics_sigma(problem):
-        raise DataError(
+        raise SaturatedError(
             "No group has more rows than varying coefficients, so the residual variance cannot be "
             "told from the variance between groups. Give standard errors (`se`) with "
             "residual='known', or list more coefficients in `fixed`."

@@ -61,7 +61,8 @@ class MLFit(Given, Shareable):
     def tables(self) -> dict[str, pd.DataFrame]:
         """Tidy tables of `mu`, `Sigma`, `beta` and `sigma`, and one row about the `fit`."""
         facts = ["reml", "loglik", "n_parameters", "aic", "boundary", "converged"]
-        return super().tables() | {"fit": pd.DataFrame([{f: getattr(self, f) for f in facts}])}
+        row = {name: getattr(self, name) for name in [*facts, "residual"]}
+        return super().tables() | {"fit": pd.DataFrame([row])}
 
     def to_state(self) -> dict[str, Any]:
         """The estimates as arrays and JSON values."""
@@ -79,6 +80,7 @@ class MLFit(Given, Shareable):
             root=root,
             noise=noise,
             scaled=conditional(model.groups.R, root, noise),
+            structure=model.to_dict(),
             model=model,
             reml=bool(state["reml"]),
             loglik=float(state["loglik"]),
@@ -97,6 +99,7 @@ class MLFit(Given, Shareable):
             f"{groups.group!r}. {residual}.",
             f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, {self.n_parameters:,} "
             "parameters. Standard errors treat the variances as known.",
+            *self.structure["notes"],
         ]
         if self.boundary:
             state = f"has rank {self.rank} of {self.varying.sum()}" if self.rank else "is zero"

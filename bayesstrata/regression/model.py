@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -15,10 +15,13 @@ from bayesstrata.columns import as_list
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.priors import Fixed, Flat, Jeffreys
-from bayesstrata.priors.base import Prior, ScalePrior
+from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior
+from bayesstrata.regression import defaults
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.hierarchy import Hierarchy
+from bayesstrata.regression.design import as_named
+from bayesstrata.regression.hierarchy import DefaultPriors, Hierarchy
+from bayesstrata.regression.modes import AMPLE_ROWS
 
 if TYPE_CHECKING:
     from bayesstrata.regression.fit import RegressionFit
@@ -38,9 +41,11 @@ class RandomCoefficients(Printable):
 
         y_ij ~ N(x_ij beta_i, sigma_i^2),   beta_i ~ N(mu, Sigma),   Sigma = diag(sd) corr diag(sd)
 
-    `residual` is "by_group", "common" or "known"; left out, it is "known" for groups with
-    standard errors and otherwise "by_group". `covariance` is "full" or "diagonal". The
-    coefficients or terms in `fixed` are the same in every group.
+    `residual` is "by_group", "common" or "known". Left out, it is "known" for groups with
+    standard errors and otherwise "by_group", except that `ml` gives small groups a common variance.
+    `covariance` is "full" or "diagonal". The coefficients or terms in `fixed` are the same in every
+    group. So are those that are constant within groups, and their interactions with the others,
+    unless they are named in `vary`.
 
     The rest are priors, which `ml` ignores. `sd` is one prior for every varying coefficient, a
     list, or a dict by name; `corr` is the LKJ shape; `sigma` is on the common or typical residual
@@ -64,13 +69,21 @@ class RandomCoefficients(Printable):
     sigma: Any = None
     sigma_spread: Any = None
     centre: bool = True
+    vary: Sequence[str] = ()
+    _residual_is_default: bool = field(default=False, kw_only=True)
+    # None means worked out from these data. A saved model keeps what it was fitted under.
+    _fixed_by_data: tuple[str, ...] | None = field(default=None, kw_only=True)
+    _saved_priors: DefaultPriors | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.groups, Groups):
             kind = type(self.groups).__name__
             raise DataError(f"Expected Groups, not {kind}. Build them with Groups.from_frame.")
-        self._set("residual", self.residual or ("known" if self.groups.known else "by_group"))
-        self._set("fixed", tuple(as_list(self.fixed)))
+        if not self.residual:
+            self._set("residual", "known" if self.groups.known else "by_group")
+            self._set("_residual_is_default", True)
+        self._set("fixed", tuple(map(str, as_list(self.fixed))))
+        self._set("vary", tuple(map(str, as_list(self.vary))))
         self._check_structure()
         self._set("mu", as_location_prior(self.mu, "mu"))
         if not isinstance(self.mu, Flat):
@@ -90,12 +103,41 @@ class RandomCoefficients(Printable):
     @cached_property
     def varying(self) -> NDArray[np.bool_]:
         """Which coefficients differ between groups."""
-        return self.groups.varying(self.fixed)
+        by_default = self.groups.coefficients.isin(self.fixed_by_default)
+        return self.groups.varying(self.fixed) & ~by_default
+
+    @cached_property
+    def fixed_by_default(self) -> tuple[str, ...]:
+        """The coefficients that the data fix, and that are named in neither `fixed` nor `vary`."""
+        names = self.groups.coefficients
+        if self._fixed_by_data is None:
+            by_data = defaults.group_level(self.groups)
+        else:
+            by_data = names.isin(self._fixed_by_data)
+        return tuple(names[by_data & self.groups.varying([*self.fixed, *self.vary])])
+
+    @property
+    def notes(self) -> list[str]:
+        """What the data decided about the model."""
+        notes = []
+        if names := self.fixed_by_default:
+            notes.append(
+                f"Fixed by default: {listed(names, len(names))}. Groups have no slopes of their "
+                "own where a predictor is constant within groups, repeats others within them, or "
+                "has too few rows. To let one vary, name it in `vary` (--vary)."
+            )
+        if self._residual_is_default and self.residual == "common":
+            notes.append(
+                "By default the groups share one residual SD, unless all have scatter and "
+                f"{AMPLE_ROWS} more rows than coefficients. For one each, use "
+                "residual='by_group' (--residual by_group)."
+            )
+        return notes
 
     @cached_property
     def priors(self) -> Hierarchy:
         """Every prior, with the defaults worked out from the data."""
-        return Hierarchy.of(self)
+        return Hierarchy.of(self, self._saved_priors)
 
     @property
     def mu_equations(self) -> tuple[Array, Array]:
@@ -106,17 +148,35 @@ class RandomCoefficients(Printable):
         mean, sd = self.mu.arrays(p)
         return np.diag(1 / sd), mean / sd
 
+    def on(self, groups: Groups) -> "RandomCoefficients":
+        """The same model for some of the rows. The same coefficients vary."""
+        return replace(self, groups=groups, _fixed_by_data=self.fixed_by_default)
+
     def ml(self, reml: bool = False) -> "MLFit":
         """Maximum likelihood, or restricted maximum likelihood.
 
+        If `residual` was left out, small groups share one residual variance. If their slopes would
+        then fit every row exactly, only the intercept varies. The fit's `model` is the one used.
+
         >>> import bayesstrata as bs
         >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
-        >>> round(bs.RandomCoefficients(groups, "common").ml().loglik, 2)
+        >>> round(bs.RandomCoefficients(groups).ml().loglik, 2)
         -875.97
         """
+        from bayesstrata.regression.likelihood import SaturatedError
         from bayesstrata.regression.ml import fit_ml
 
-        return fit_ml(self, reml)
+        is_default = self._residual_is_default and self.residual == "by_group"
+        if not is_default or defaults.has_ample_scatter(self.groups):
+            return fit_ml(self, reml)
+        shared = replace(self, residual="common", sigma_spread=None)
+        try:
+            return fit_ml(shared, reml)
+        except SaturatedError:
+            if self.vary or not (self.groups.design.intercept and self.varying[0]):
+                raise
+        slopes = tuple(self.groups.coefficients[1:])
+        return fit_ml(replace(shared, sd=None, _fixed_by_data=slopes), reml)
 
     def given(self, Sigma: Any, sigma: Any = None) -> "Given":
         """The posterior of mu and every beta_i, in closed form, if the variances were these.
@@ -170,29 +230,53 @@ class RandomCoefficients(Printable):
         return mcmc.sample_given(self, self.given(Sigma, sigma), settings).checked()
 
     def to_state(self) -> dict[str, Any]:
-        """Arrays and JSON values from which `from_state` rebuilds the model."""
-
-        def plain(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {name: prior.text() for name, prior in value.items()}
-            return value.text() if isinstance(value, Prior) else value
-
-        state = {field.name: plain(getattr(self, field.name)) for field in fields(self)}
-        state |= {"fixed": list(self.fixed), "corr": float(self.corr), "centre": bool(self.centre)}
-        return state | {"groups": self.groups.to_state()}
+        """Arrays and JSON values from which `from_state` rebuilds the model, defaults and all."""
+        return {
+            "groups": self.groups.to_state(),
+            "residual": self.residual,
+            "residual_is_default": self._residual_is_default,
+            "covariance": self.covariance,
+            "fixed": list(self.fixed),
+            "fixed_by_default": list(self.fixed_by_default),
+            "vary": list(self.vary),
+            "mu": self.mu.text(),
+            "sd": self.sd and {name: prior.text() for name, prior in self.sd.items()},
+            "corr": float(self.corr),
+            "sigma": self.sigma and self.sigma.text(),
+            "sigma_spread": self.sigma_spread and self.sigma_spread.text(),
+            "centre": bool(self.centre),
+            "default_priors": self.priors.defaults.to_state(),
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "RandomCoefficients":
         """The model that `to_state` described."""
-        return cls(**{**state, "groups": Groups.from_state(state["groups"])})
+        structure = ["residual", "covariance", "fixed", "vary"]
+        priors = ["mu", "sd", "corr", "sigma", "sigma_spread", "centre"]
+        return cls(
+            Groups.from_state(state["groups"]),
+            **{name: state[name] for name in structure + priors},
+            _residual_is_default=state["residual_is_default"],
+            _fixed_by_data=tuple(state["fixed_by_default"]),
+            _saved_priors=DefaultPriors.from_state(state["default_priors"]),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The structure in force, for JSON."""
+        return {
+            "residual": self.residual,
+            "covariance": self.covariance,
+            "fixed": [*self.fixed, *self.fixed_by_default],
+            "notes": [*self.groups.design.notes, *self.notes],
+        }
 
     def equations(self) -> Section:
         """The model without its priors."""
         lines = [_ERRORS[self.residual], f"beta_i ~ Normal(mu, Sigma), Sigma {self.covariance}"]
         if not self.varying.all():
             lines += [f"The same in every group: {listed(self.groups.coefficients[~self.varying])}"]
-        data = self.groups.sections()[0].text
-        return Section("Random-coefficients regression", lines="\n".join(lines), text=data)
+        text = "\n".join([self.groups.sections()[0].text, *self.notes])
+        return Section("Random-coefficients regression", lines="\n".join(lines), text=text)
 
     def sections(self) -> list[Section]:
         return [self.equations(), *self.priors.sections()]
@@ -207,15 +291,23 @@ class RandomCoefficients(Printable):
             raise unknown("covariance", self.covariance, ["full", "diagonal"])
         if self.residual == "known" and not self.groups.known:
             raise DataError("residual='known' needs Groups built with `se` or `covariance`.")
+        if (both := ~self.groups.varying(self.fixed) & ~self.groups.varying(self.vary)).any():
+            names = listed(self.groups.coefficients[both])
+            raise DataError(f"{names} is in both `fixed` and `vary`. Take it out of one.")
         if not self.varying.any():
-            raise DataError("Every coefficient is in `fixed`. Let at least one vary by group.")
+            raise DataError(
+                "Every coefficient is in `fixed`, or constant within groups. Let at least one vary."
+            )
 
     def _by_coefficient(self, sd: Any) -> dict[str, Any]:
         names = self.groups.coefficients[self.varying].tolist()
         if hasattr(sd, "keys"):
-            for name in set(sd.keys()) - set(names):
-                raise unknown("varying coefficient", name, names)
-            return dict(sd)
+            if held := [name for name in self.fixed_by_default if name in sd]:
+                raise DataError(
+                    f"{listed(held)} is fixed by default, since no group has its own slope for it. "
+                    "Leave out its sd, or name it in `vary` (--vary)."
+                )
+            return {as_named(name, names, "varying coefficient"): p for name, p in sd.items()}
         if not np.ndim(sd):
             return dict.fromkeys(names, sd)
         if len(sd) != len(names):

@@ -11,7 +11,7 @@ from bayesstrata.regression.newton import minimise
 
 _SCATTERED_STARTS = 10
 _FEW_GROUPS = 20
-_AMPLE_ROWS = 15  # beyond its coefficients, for a group's own variance to mean much
+AMPLE_ROWS = 15  # beyond its coefficients, for a group's own variance to mean much
 _UNEVEN = 0.35
 """The log of the groups' mean precision over their geometric mean, past which they are unlike."""
 
@@ -46,7 +46,7 @@ def _alike(problem: Problem, variance: Array) -> bool:
     """Whether the groups are near the case of equal precision, in which the maximum is unique."""
     G, q = problem.F.shape[:2]
     spare = problem.n - (problem.D.shape[2] - 1)
-    if problem.residual == "by_group" and spare.min() < _AMPLE_ROWS:
+    if problem.residual == "by_group" and spare.min() < AMPLE_ROWS:
         return False
     precision = problem.F.mT @ problem.F / variance[:, None, None]
     mean = precision.mean(0)
@@ -77,7 +77,7 @@ def _taking_sides(end: Point, variance: Array) -> Iterator[Point]:
     """
     problem = end.problem
     (G, q), p = problem.F.shape[:2], problem.D.shape[2] - 1
-    at_odds = (end.variance > 2 * variance) & (problem.n - p >= _AMPLE_ROWS)
+    at_odds = (end.variance > 2 * variance) & (problem.n - p >= AMPLE_ROWS)
     if problem.residual == "by_group" and q < p and at_odds.mean() > 0.1:
         for i in np.random.default_rng(0).permutation(G)[:_SCATTERED_STARTS]:
             doubted = 100 * G * end.variance

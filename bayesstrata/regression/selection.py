@@ -14,6 +14,7 @@ from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, FitWarning, listed
 from bayesstrata.regression.data import Groups
 from bayesstrata.regression.guarantee import Guarantee, verify
+from bayesstrata.regression.model import RandomCoefficients
 from bayesstrata.regression.rows import Rows
 from bayesstrata.regression.strategies import (
     STRATEGIES,
@@ -48,7 +49,7 @@ def select(
     >>> import bayesstrata as bs
     >>> sleep = bs.datasets.sleepstudy()
     >>> groups = bs.Groups.from_formula("Reaction ~ Days + I(Days**2)", sleep, "Subject")
-    >>> chosen = bs.select(bs.RandomCoefficients(groups).ml(), "M1")
+    >>> chosen = bs.select(bs.RandomCoefficients(groups, "by_group").ml(), "M1")
     >>> chosen.included.sum().to_dict()
     {'Intercept': 18, 'Days': 14, 'I(Days ** 2)': 14}
     >>> chosen.verify().passed
@@ -59,7 +60,8 @@ def select(
     is_guided = STRATEGIES[code].pooling != "none"
     beta = guide_coefficients(guide) if is_guided else None
     chooser = Chooser(groups, beta, rules, variances_known(guide))
-    chosen = Selection(code, chooser, chooser.coefficients(code))
+    notes = guide_notes(guide.model) if is_guided and hasattr(guide, "model") else ()
+    chosen = Selection(code, chooser, chooser.coefficients(code), notes)
     if shortfall := chosen._shortfall:
         warnings.warn(shortfall, FitWarning, stacklevel=2)
     return chosen
@@ -75,6 +77,16 @@ def groups_of(source: Any) -> Groups:
             "bs.RandomCoefficients(groups).ml(), or its .sample()."
         )
     return groups
+
+
+def guide_notes(model: RandomCoefficients) -> tuple[str, ...]:
+    """Which model guided the choice."""
+    residual = {
+        "by_group": "a residual variance for each group, as in Reiter's paper",
+        "common": "one residual variance for all groups",
+        "known": "known variances",
+    }[model.residual]
+    return (f"The guide has {residual}.", *model.notes)
 
 
 def variances_known(source: Any) -> bool:
@@ -108,6 +120,7 @@ class Selection(Printable):
     strategy: str
     _chooser: Chooser
     _scaled: Array
+    guide_notes: tuple[str, ...]
 
     @property
     def groups(self) -> Groups:
@@ -176,7 +189,7 @@ class Selection(Printable):
     @property
     def notes(self) -> pd.DataFrame:
         """The groups that cannot support the full model, and what was done about each."""
-        groups, (aliased, surplus) = self.groups, self._chooser.support
+        groups, (aliased, surplus) = self.groups, self._chooser.support.beyond_those
         notes = []
         for i in np.flatnonzero(self._is_short):
             parts = []
@@ -204,6 +217,7 @@ class Selection(Printable):
         """The settings and estimates, for JSON."""
         rules = self._chooser.rules
         settings = {"search": rules.search, "common": rules.common, "forced": list(rules.forced)}
+        settings["guide_notes"] = list(self.guide_notes)
         return {"strategy": self.strategy, **settings, **self._estimates()}
 
     def plot(self) -> "Figure":
@@ -230,13 +244,18 @@ class Selection(Printable):
         method = "generalised least squares" if self.groups.known else "least squares"
         how += f" Each group's estimates are {method} on its own rows alone."
         how += f" Forced in: {listed(rules.forced)}." if rules.forced else ""
+        if len(absorbed := self.groups.coefficients[self._chooser.support.aliased_everywhere]):
+            how += (
+                f" No group keeps {listed(absorbed)}: within a group each is constant or repeats "
+                "other predictors, whose coefficients take in its effect."
+            )
         counts = {"groups": included.sum(), "percent": (100 * included.mean()).round().astype(int)}
         caution = (
             "A dash is a dropped predictor, whose coefficient is 0. The standard errors, in the "
             "coefficients table, ignore the selection."
         )
         sections = [
-            Section(self.title, text=how),
+            Section(self.title, text="\n".join([how, *self.guide_notes])),
             Section(f"Kept, of {len(included):,} groups", pd.DataFrame(counts)),
             Section("Coefficients", self.coefficients.where(included), caution, most_rows=20),
         ]
@@ -251,14 +270,14 @@ class Selection(Printable):
     @property
     def _is_short(self) -> Mask:
         lone = (self.groups.n == 1) & (not self._chooser.known)
-        return lone | ~self._chooser.support.usable.all(axis=1)
+        return lone | ~self._chooser.support.beyond_those.usable.all(axis=1)
 
     @property
     def _shortfall(self) -> str:
         """One message for all the groups that cannot support the full model."""
         if not self._is_short.any():
             return ""
-        labels, (aliased, surplus) = self.groups.labels, self._chooser.support
+        labels, (aliased, surplus) = self.groups.labels, self._chooser.support.beyond_those
         parts = []
         if aliased.any():
             parts.append(

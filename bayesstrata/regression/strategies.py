@@ -104,6 +104,16 @@ class Support(NamedTuple):
     def usable(self) -> Mask:
         return ~(self.aliased | self.surplus)
 
+    @property
+    def aliased_everywhere(self) -> Mask:
+        """The columns, such as a school's sector, that describe groups and not rows."""
+        return self.aliased.any(axis=0) & ~self.usable.any(axis=0)
+
+    @property
+    def beyond_those(self) -> "Support":
+        """What each group lacks besides the columns that are aliased everywhere."""
+        return Support(*(mask & ~self.aliased_everywhere for mask in self))
+
 
 def support(groups: Groups, terms: Terms, known: bool) -> Support:
     """Take the columns in order, forced ones first, for as long as each group can estimate them."""

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,7 +20,12 @@ from bayesstrata.regression.data import Groups
 from bayesstrata.regression.model import RandomCoefficients
 from bayesstrata.regression.rank import EXACT
 from bayesstrata.regression.rows import Rows
-from bayesstrata.regression.selection import groups_of, guide_coefficients, variances_known
+from bayesstrata.regression.selection import (
+    groups_of,
+    guide_coefficients,
+    guide_notes,
+    variances_known,
+)
 from bayesstrata.regression.strategies import Chooser, Rules
 from bayesstrata.results import Fit
 from bayesstrata.sampling import choose_seed
@@ -91,7 +96,8 @@ def tradeoff(
     if notes:
         warnings.warn(" ".join(notes), FitWarning, stacklevel=2)
     errors = squares.div(groups.n[tested], axis=0).rename_axis(columns="procedure")
-    return Tradeoff(table, errors, int(folds), method, seed, groups.known, tuple(notes))
+    guides = tuple(dict.fromkeys(note for s in scores for note in s.guide_notes))
+    return Tradeoff(table, errors, int(folds), method, seed, groups.known, tuple(notes), guides)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,6 +119,7 @@ class Tradeoff(Printable):
     seed: int
     known: bool
     notes: tuple[str, ...]
+    guide_notes: tuple[str, ...]
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Tidy tables: the procedures, and their errors in each group."""
@@ -122,7 +129,7 @@ class Tradeoff(Printable):
     def to_dict(self) -> dict[str, Any]:
         """The table and how it was made, for JSON."""
         how = {"folds": self.folds, "guide": self.method, "seed": self.seed, "notes": self.notes}
-        return {"table": self.table, **how}
+        return {"table": self.table, **how, "guide_notes": self.guide_notes}
 
     def plot(self) -> "Figure":
         """Each procedure's relative error, with two standard errors either side."""
@@ -138,7 +145,7 @@ class Tradeoff(Printable):
         )
         text += " Errors are in units of the known standard errors." if self.known else ""
         title = "Prediction error, from no pooling to full pooling"
-        return [Section(title, self.table, "\n".join([text, *self.notes]))]
+        return [Section(title, self.table, "\n".join([text, *self.guide_notes, *self.notes]))]
 
 
 class _Plan(NamedTuple):
@@ -155,6 +162,7 @@ class _Score(NamedTuple):
     sizes: list[float]
     short: NDArray[np.bool_]
     guide_passed: bool
+    guide_notes: tuple[str, ...]
 
 
 def _deal(groups: Groups, folds: int, seed: int) -> NDArray[np.intp]:
@@ -176,7 +184,7 @@ def _deal(groups: Groups, folds: int, seed: int) -> NDArray[np.intp]:
 def _score_fold(plan: _Plan, fold: int) -> _Score:
     groups, held_out = plan.model.groups, plan.fold_of == fold
     try:
-        model = replace(plan.model, groups=groups.take(~held_out))
+        model = plan.model.on(groups.take(~held_out))
         guide, passed = _refit(model, plan.method, (plan.seed + fold) % 2**63)
     except DataError as error:
         raise DataError(
@@ -187,7 +195,8 @@ def _score_fold(plan: _Plan, fold: int) -> _Score:
     betas = [continuum.coefficients(chooser, code) for code in plan.codes]
     squares = _held_out_squares(groups.rows, held_out, betas)
     sizes = [float(continuum.sizes(chooser, code).mean()) for code in plan.codes]
-    return _Score(squares, sizes, ~chooser.support.usable.all(axis=1), passed)
+    short = ~chooser.support.beyond_those.usable.all(axis=1)
+    return _Score(squares, sizes, short, passed, guide_notes(guide.model))
 
 
 def _refit(model: RandomCoefficients, method: str, seed: int) -> tuple[Any, bool]:

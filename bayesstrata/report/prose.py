@@ -100,7 +100,8 @@ def methods(fit: Any) -> str:
             f"{len(groups.n):,} groups ({groups.n.sum():,} rows), with normally distributed group "
             f"coefficients ({model.covariance} covariance matrix) and {residual}."
         )
-        what += f" Common to all groups: {', '.join(model.fixed)}." if model.fixed else ""
+        if fixed := groups.coefficients[~model.varying].tolist():
+            what += f" Common to all groups: {', '.join(fixed)}."
         priors = fit.to_dict().get("priors", {"the variances": "fixed"})
         result = "We report posterior means and 95% equal-tailed credible intervals."
     else:

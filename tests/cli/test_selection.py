@@ -69,6 +69,6 @@ def test_select_predicts_from_the_groups_own_estimates(regress, ml, tmp_path, ca
 
 def test_a_baseline_does_not_fail_with_a_guide_that_it_never_uses(regress, capsys):
     bs.datasets.sleepstudy().iloc[8:].to_csv(regress[1], index=False)
-    assert main([*regress, "--select=M1"]) == 2
-    assert main([*regress, "--select=MAIC"]) == 0
+    assert main([*regress, "--residual=by_group", "--select=M1"]) == 2
+    assert main([*regress, "--residual=by_group", "--select=MAIC"]) == 0
     assert "too few rows" in capsys.readouterr().out

@@ -141,14 +141,14 @@ def test_the_highest_maximum_is_found_when_groups_disagree_about_a_fixed_slope()
     variances = ((y - np.linspace(-1, 41, 421)[:, None, None] * x) ** 2).mean(-1)
     bound = (-50 * (np.log(2 * np.pi * variances) + 1)).sum(1).max()
     groups = bs.Groups.from_arrays(x.reshape(-1, 1), y.ravel(), np.arange(8).repeat(100))
-    assert bs.RandomCoefficients(groups, fixed="x1").ml().loglik >= bound
+    assert bs.RandomCoefficients(groups, "by_group", fixed="x1").ml().loglik >= bound
 
 
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
 def test_identical_groups_end_on_sigma_zero_and_say_so(covariance):
     one = bs.datasets.sleepstudy()[:10]
     frame = pd.concat([one.assign(Subject=k) for k in range(6)])
-    fit = bs.RandomCoefficients(sleep_groups(frame), covariance=covariance).ml()
+    fit = bs.RandomCoefficients(sleep_groups(frame), "by_group", covariance).ml()
     assert fit.boundary
     assert fit.converged
     assert not fit.Sigma.to_numpy().any()
@@ -162,7 +162,9 @@ def test_units_and_origins_do_not_matter(shift, unit):
     moved = frame.assign(
         Days=shift + unit * frame["Days"], Reaction=shift + frame["Reaction"] * 1e3
     )
-    plain, fit = (bs.RandomCoefficients(sleep_groups(each)).ml() for each in (frame, moved))
+    plain, fit = (
+        bs.RandomCoefficients(sleep_groups(each), "by_group").ml() for each in (frame, moved)
+    )
     assert fit.loglik + 180 * np.log(1e3) == pytest.approx(plain.loglik, abs=1e-6)
     assert_allclose((fit.predict(moved) - shift) / 1e3, plain.predict(frame), rtol=1e-6)
 
@@ -179,7 +181,7 @@ def test_groups_that_fit_exactly_are_named_with_the_remedy():
     frame = bs.datasets.sleepstudy().drop(range(2, 10))
     frame.loc[10:19, "Reaction"] = 250.0
     with pytest.raises(bs.DataError, match=r"group '308', '309':.*residual='common'"):
-        bs.RandomCoefficients(sleep_groups(frame)).ml()
+        bs.RandomCoefficients(sleep_groups(frame), "by_group").ml()
     assert bs.RandomCoefficients(sleep_groups(frame), "common").ml().converged
 
 
@@ -215,7 +217,7 @@ def test_a_saved_fit_reads_the_same(tmp_path):
 
 
 def test_predictions_and_tables():
-    fit = bs.RandomCoefficients(sleep_groups()).ml()
+    fit = bs.RandomCoefficients(sleep_groups(), "by_group").ml()
     new = pd.DataFrame({"Subject": [309, 999], "Days": [4, 4]}, index=["old", "new"])
     expected = {"old": fit.beta.loc["309"] @ [1, 4], "new": fit.mu @ [1, 4]}
     assert fit.predict(new).to_dict() == pytest.approx(expected)
@@ -260,7 +262,7 @@ def test_the_closed_form_takes_a_batch_of_variances():
 
 
 def test_given_aligns_labelled_variances():
-    model = bs.RandomCoefficients(sleep_groups())
+    model = bs.RandomCoefficients(sleep_groups(), "by_group")
     fit = model.ml()
     sigma = {int(label): value for label, value in fit.sigma[::-1].items()}
     assert_allclose(model.given(fit.Sigma.iloc[::-1, ::-1], sigma).beta, fit.beta)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import bayesstrata as bs
+from tests.regression.designs import simulate
 
 pytestmark = pytest.mark.slow
 
@@ -100,3 +101,25 @@ def row_by_row(fit):
         deviance += np.linalg.slogdet(2 * np.pi * V)[1] + r @ np.linalg.solve(V, r)
         information += X.T @ np.linalg.solve(V, X)
     return -(deviance + fit.reml * np.linalg.slogdet(information / (2 * np.pi))[1]) / 2
+
+
+def test_the_default_on_small_groups_is_never_below_lmer(lmer):
+    frames = []
+    for k in range(60):
+        rng = np.random.default_rng(k)
+        sizes = [4] * 6 if k % 2 else [1, 6, 6, *rng.integers(2, 7, 5)]
+        frame = simulate(sizes, 1, rng.choice([0, 0.3, 1, 3]), seed=k)
+        frames.append(frame.assign(k=k, z=rng.normal(size=len(sizes))[frame["g"]]))
+    pd.concat(frames).to_csv(lmer / "small.csv", index=False)
+    done = rscript(f"""
+        d <- read.csv({json.dumps(str(lmer / "small.csv"))})
+        fit <- function(rows) logLik(lme4::lmer(y ~ x0 + z + (x0 | g), rows, REML = FALSE))
+        cat(sprintf("%.8f", sapply(split(d, d$k), fit)))
+    """)
+    assert done.returncode == 0, done.stderr
+    for frame, theirs in zip(frames, map(float, done.stdout.split()), strict=True):
+        fit = bs.RandomCoefficients(bs.Groups.from_formula("y ~ x0 + z", frame, "g")).ml()
+        assert fit.converged
+        assert fit.n_parameters == 7
+        assert fit.loglik > theirs - 1e-4
+        assert fit.loglik == pytest.approx(row_by_row(fit), abs=1e-5)

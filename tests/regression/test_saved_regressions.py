@@ -8,6 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesstrata as bs
+from bayesstrata.priors import HalfNormal
+from bayesstrata.regression import defaults, hierarchy
+from tests.regression.designs import simulate
 
 FORMAT_1 = Path(__file__).parents[1] / "saved" / "format_1"
 # Recorded, with the files, by the version that wrote format 1. In these data w is constant within
@@ -31,3 +34,22 @@ def test_format_1_says_what_it_said(kind, saved_again, tmp_path):
     for name, numbers in recorded["tables"].items():
         assert_allclose(fit.tables()[name].select_dtypes("number"), numbers, rtol=1e-9)
     assert_allclose(pd.DataFrame(fit.predict(NEW)).iloc[:, 0], recorded["predicted"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [4, 20])
+def test_a_saved_fit_keeps_its_defaults_when_they_change(rows, tmp_path, monkeypatch):
+    frame = simulate([rows] * 8, 1, 1.0).assign(w=lambda f: f.g % 3, year=lambda f: f.x0 + 2000)
+    groups = bs.Groups.from_formula("y ~ year + I(year^2) + w", frame, "g")
+    fit = bs.RandomCoefficients(groups).ml()
+    fit.save(tmp_path / "fit.nc")
+    said = str(fit), str(fit.model), fit.model.to_dict()
+    assert fit.model.priors.collinear
+    assert fit.model.fixed_by_default == ("w",)
+
+    monkeypatch.setattr(hierarchy, "DEFAULT_WIDTH", 9.0)
+    monkeypatch.setattr(hierarchy, "DEFAULT_SPREAD", HalfNormal(3))
+    monkeypatch.setattr(hierarchy, "COLLINEAR", 1.0)
+    monkeypatch.setattr(defaults, "group_level", lambda groups: groups.coefficients == "year")
+    loaded = bs.load(tmp_path / "fit.nc")
+    assert (str(loaded), str(loaded.model), loaded.model.to_dict()) == said
+    assert str(bs.RandomCoefficients(groups, fit.residual).priors) != str(fit.model.priors)
