@@ -59,10 +59,21 @@ def save(fit: Any, path: PathLike) -> None:
                     if each.ndim and each.size and each.dtype.kind in "fiub"}
         for node in tree.subtree
     }  # fmt: skip
+    _check_labels(tree)
+    # HDF5 crashes the process when a write fails, so it writes to memory.
+    plain = tree.map_over_datasets(xr.Dataset.drop_encoding)
+    content = plain.to_netcdf(engine="h5netcdf", encoding=checksums)
     with atomic_write(path) as draft:
-        tree.map_over_datasets(xr.Dataset.drop_encoding).to_netcdf(
-            draft, engine="h5netcdf", encoding=checksums
-        )
+        draft.write_bytes(content)
+
+
+def _check_labels(tree: xr.DataTree) -> None:
+    """Text in netCDF ends at a NUL."""
+    variables = [each for node in tree.subtree for each in node.variables.values()]
+    labels = [label for each in variables if each.dtype.kind in "OU" for label in each.data.flat]
+    for label in map(str, labels):
+        if "\0" in label:
+            raise DataError(f"The label {label!r} has a NUL, which netCDF cannot hold. Remove it.")
 
 
 def load(path: PathLike) -> Any:

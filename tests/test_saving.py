@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,15 @@ def test_plain_arviz_opens_it_and_labels_stay_as_typed(saved):
     assert bs.load(saved).model.strata.labels.tolist() == LABELS
 
 
+@pytest.mark.parametrize("label", ["a\0b", "a\0"])
+def test_a_label_that_netcdf_cannot_hold_is_named(label, tmp_path):
+    with pytest.raises(bs.DataError, match=re.escape(repr(label))):
+        bs.Model1(bs.Strata([1, 2, 4], [1, 1, 1], label=["a", label, "c"])).exact().save(
+            tmp_path / "fit.nc"
+        )
+    assert not list(tmp_path.iterdir())
+
+
 def rewrite(path, **attrs):
     tree = xr.load_datatree(path)
     tree.attrs |= attrs
@@ -100,11 +110,11 @@ def test_nothing_in_a_file_is_evaluated(saved, tmp_path):
 def test_an_interrupted_save_leaves_the_earlier_file(saved, monkeypatch):
     before, fit = saved.read_bytes(), bs.load(saved)
 
-    def interrupted(_, path, **__):
-        Path(path).write_bytes(b"half")
+    def interrupted(path, _):
+        path.write_text("half")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    monkeypatch.setattr(Path, "write_bytes", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit.save(saved)
     assert saved.read_bytes() == before

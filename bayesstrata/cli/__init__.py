@@ -2,14 +2,13 @@
 
 import argparse
 import io
-import os
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from bayesstrata import __version__
-from bayesstrata.cli.outputs import check_outputs, say
+from bayesstrata.cli.outputs import check_outputs, say, write_out
 from bayesstrata.errors import DataError, unknown
 
 COMMANDS = {
@@ -43,12 +42,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             status = _run(list(sys.argv[1:] if argv is None else argv))
-        sys.stdout.flush()
+            write_out("", end="")  # --help and --version print for themselves
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     except DataError as error:
         say(f"error: {error}")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
@@ -23,6 +24,18 @@ def say(message: str) -> None:
     """Write one line on standard error, with nothing in it that could steer a terminal."""
     shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
     print("".join(shown), file=sys.stderr)
+
+
+def write_out(text: str, end: str = "\n") -> None:
+    """Write on standard output, which may be a closed pipe or a file on a full disk."""
+    try:
+        print(text, end=end, flush=True)
+    except OSError as error:
+        # Python flushes once more as it exits, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise DataError(f"Could not write to standard output: {error.strerror}.") from error
 
 
 def add_output_options(parser: ArgumentParser, *, report: bool = False, save: bool = False) -> None:
@@ -75,7 +88,7 @@ def emit(result: Any, args: Namespace) -> None:
         _write_files(result, args)
     finally:
         # A full disk must not cost the answer, nor a closed pipe the files.
-        print(_as_json(result, args) if args.json else _as_text(result, args))
+        write_out(_as_json(result, args) if args.json else _as_text(result, args))
 
 
 def _write_files(result: Any, args: Namespace) -> None:
