@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from bayesstrata.cli import main
+from bayesstrata.cli import interrupts, main
 
 
 def run() -> None:
@@ -11,6 +11,7 @@ def run() -> None:
     # Loading PyMC makes a million lasting objects, and searching them for garbage, during the run
     # and once more at exit, would be a fifth of a small fit's time.
     gc.set_threshold(200_000)
+    interrupts.watch()
     status = main()
     gc.freeze()
     sys.exit(status)

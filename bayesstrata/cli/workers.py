@@ -1,5 +1,7 @@
 """The --workers option, for commands whose jobs are independent."""
 
+import signal
+import sys
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import contextmanager
@@ -8,6 +10,7 @@ from typing import Any
 from bayesstrata.errors import DataError
 
 MOST_WORKERS = 256
+_MOST_ON_WINDOWS = 61  # Python's limit there. The result is the same with fewer.
 
 
 def add_workers_option(parser: Any) -> None:
@@ -25,13 +28,23 @@ def executor_for(workers: int) -> Iterator[Executor | None]:
         yield None
         return
     from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
+    from multiprocessing import active_children, get_context
 
-    # Forking is unsafe once a sampler or a progress bar has started threads.
-    pool = ProcessPoolExecutor(workers, get_context("spawn"))
+    if sys.platform == "win32":
+        workers = min(workers, _MOST_ON_WINDOWS)
+    others = set(active_children())
+    # Forking is unsafe once a sampler or a progress bar has started threads. Ctrl-C reaches the
+    # workers too, and they leave it to this process.
+    pool = ProcessPoolExecutor(
+        workers, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
     try:
         yield pool
     except BrokenExecutor:
         raise DataError("A worker died, perhaps short of memory. Use fewer --workers.") from None
+    except KeyboardInterrupt:
+        for worker in set(active_children()) - others:
+            worker.terminate()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from bayesstrata.errors import DataError
 
 type PathLike = str | os.PathLike[str]
+DRAFTS: set[Path] = set()  # those being written, for a process that has to leave at once
 
 
 def same_file(one: PathLike, other: PathLike) -> bool:
@@ -67,6 +68,7 @@ def atomic_write(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Iterator
     """
     target = check_output(path, inputs=inputs)
     draft = _draft(target).with_suffix(Path(path).suffix)
+    DRAFTS.add(draft)
     try:
         yield draft
         with draft.open("rb+") as written:
@@ -78,3 +80,4 @@ def atomic_write(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Iterator
         raise DataError(f"Could not write {path}: {error.strerror or error}.") from error
     finally:
         draft.unlink(missing_ok=True)
+        DRAFTS.discard(draft)
