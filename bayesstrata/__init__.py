@@ -3,7 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+from bayesstrata import pytensor_folder
+
 __version__ = "0.1.0"
+pytensor_folder.ensure_writable()
 
 # Each name loads its module on first use, so that importing the package costs nothing.
 _HOMES = {

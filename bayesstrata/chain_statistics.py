@@ -4,10 +4,10 @@ The estimators are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (20
 Draws are shaped (quantity, chain, draw).
 """
 
-import numba
 import numpy as np
 from scipy.special import ndtri
 
+from bayesstrata import jit
 from bayesstrata.arrays import Array
 
 _BLOCK = 64  # quantities at a time, to stay in the processor's cache
@@ -41,7 +41,7 @@ def convergence(draws: Array, tails: tuple[float, float]) -> Array:
             _effective_size(halves),
             _effective_size(bulk),
             np.minimum(*(_effective_size((halves <= cut).astype(float)) for cut in cuts)),
-            np.maximum(_r_hat(bulk), _r_hat(folded)) if chains > 1 else np.full(len(block), np.nan),
+            np.fmax(_r_hat(bulk), _r_hat(folded)) if chains > 1 else np.full(len(block), np.nan),
         )
     return table
 
@@ -53,7 +53,7 @@ def _r_hat(z: Array) -> Array:
         return np.sqrt(between / within + (length - 1) / length)
 
 
-@numba.njit(cache=True)
+@jit.cached
 def _scores(values: Array, order: np.ndarray, scores: Array) -> tuple[Array, Array]:
     """The normal scores of the values' ranks, and of their distances from the median."""
     bulk, folded = np.empty_like(values), np.empty_like(values)
@@ -74,7 +74,7 @@ def _scores(values: Array, order: np.ndarray, scores: Array) -> tuple[Array, Arr
     return bulk, folded
 
 
-@numba.njit(cache=True)
+@jit.cached
 def _assign(x: Array, order: np.ndarray, scores: Array, out: Array) -> None:
     """Give each run of ties the score of its average rank."""
     first = 0
@@ -85,7 +85,7 @@ def _assign(x: Array, order: np.ndarray, scores: Array, out: Array) -> None:
             first = last + 1
 
 
-@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+@jit.cached(fastmath={"reassoc", "contract"})
 def _autocovariance(centred: Array, lag: int) -> float:
     total = 0.0
     for chain in centred:
@@ -95,7 +95,7 @@ def _autocovariance(centred: Array, lag: int) -> float:
     return total / centred.size
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@jit.cached(error_model="numpy", fastmath={"reassoc", "contract"})
 def _effective_size(draws: Array) -> Array:
     """Geyer's initial monotone sequence, computing only the lags that it reaches."""
     quantities, chains, length = draws.shape

@@ -28,6 +28,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, ancestors, graph_replace
 from pytensor.link.numba.dispatch import numba_funcify
 
+from bayesstrata import jit
 from bayesstrata.arrays import Array
 
 _ROW = 6  # an input's row in the table: its address, then up to five lengths
@@ -43,6 +44,8 @@ def compile_model(
     `start(seed)` gives unconstrained starting values by name; the rest start in (-1, 1).
     """
     values = graph.value_vars
+    if any(value.dtype != "float64" for value in values):
+        raise ValueError("nutpie moves in float64. Build the graph `in_double_precision`.")
     free = [graph.values_to_rvs[value].name for value in values]
     key, shared = identify(graph, keep)
     inputs = [*values, *shared]
@@ -216,6 +219,6 @@ def _callbacks(key: str) -> tuple[Any, Any]:
     logp.__qualname__, expand.__qualname__ = logp_name, expand_name
     size, pointer = types.uint64, types.voidptr
     return (
-        numba.cfunc(types.int64(size, _DOUBLES, _DOUBLES, _DOUBLES, pointer), cache=True)(logp),
-        numba.cfunc(types.int64(size, size, _DOUBLES, _DOUBLES, pointer), cache=True)(expand),
+        jit.cached_callback(types.int64(size, _DOUBLES, _DOUBLES, _DOUBLES, pointer))(logp),
+        jit.cached_callback(types.int64(size, size, _DOUBLES, _DOUBLES, pointer))(expand),
     )

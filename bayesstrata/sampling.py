@@ -3,7 +3,8 @@
 import math
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -64,6 +65,16 @@ class Settings:
         limits.check(stored, limits.STORED_VALUES, "stored values (draws x quantities)", remedy)
 
 
+@contextmanager
+def in_double_precision() -> Iterator[None]:
+    """Build and compile graphs in float64, whatever PyTensor's `floatX` is. Also a decorator."""
+    import pytensor
+
+    with pytensor.config.change_flags(floatX="float64", warn_float64="ignore"):
+        yield
+
+
+@in_double_precision()
 def sample(
     graph: Any, keep: Sequence[str], settings: Settings, start: Start | None = None, thin: int = 1
 ) -> "xr.DataTree":
@@ -98,8 +109,7 @@ def sample(
     try:
         trace = running.wait()
     except BaseException:
-        if not running.is_finished:
-            running.cancel()
+        running.cancel()
         raise
     chains, statistics = trace.get_arrow_trace()
     kept = slice(thin - 1, None, thin)

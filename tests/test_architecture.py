@@ -14,6 +14,7 @@ import bayesstrata as bs
 PACKAGE = Path(bs.__file__).parent
 LAYERS = [
     {"errors", "arrays", "limits", "columns", "numerals", "display", "partitions", "parallel"},
+    {"jit", "pytensor_folder"},
     {"priors"},
     {
         "compiling",
@@ -84,3 +85,8 @@ PUBLIC |= {f"bs.priors.{name}": getattr(bs.priors, name) for name in bs.priors._
 def test_every_public_name_has_an_example_and_a_place_in_the_docs(name):
     assert ">>>" in inspect.getdoc(PUBLIC[name])
     assert f"`{name}" in (PACKAGE.parent / "docs" / "api.md").read_text("utf-8")
+
+
+def test_cached_machine_code_goes_through_the_one_guarded_cache():
+    asking = [name for name, path in MODULES.items() if "cache=True" in path.read_text("utf-8")]
+    assert asking == ["jit"]

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
@@ -23,6 +24,27 @@ def test_the_batched_statistics_equal_arvizs(correlation, length):
     for rows in (slice(40), slice(40, 80)):
         for name, values in diagnostics.convergence(draws[rows]).items():
             assert_allclose(together[name][rows], values, rtol=1e-9)
+
+
+@pytest.mark.parametrize("correlation", [0, 0.6])
+def test_the_batched_effective_size_is_arvizs_and_the_theoretical_one(correlation):
+    draws = chains(300, correlation)
+    together = diagnostics.effective_size(draws)
+    assert_allclose(together[:20], array_stats.ess(draws[:20], method="mean"), rtol=1e-9)
+    assert together.mean() == pytest.approx(4000 * (1 - correlation) / (1 + correlation), rel=0.05)
+
+
+@pytest.mark.parametrize("places", [(0, 0, 1, 1), (0, 1, 2, 3), (0.1, 0.1, 0.1, 0.7), (0, 1)])
+def test_stuck_chains_among_many_quantities_have_arvizs_r_hat(places):
+    draws = chains(80, 0, 100)[:, : len(places)]
+    draws[7] = np.array(places)[:, None]
+    draws[8] = np.sign(draws[8] - np.median(draws[8]))  # two values, equally far from the median
+    found = diagnostics.convergence(draws)["r_hat"]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        expected = array_stats.rhat(draws)
+    # With no variance within chains, rounding decides between infinity and a vast number.
+    assert_allclose(found.clip(max=1e9), expected.clip(max=1e9), rtol=1e-9, equal_nan=False)
+    assert found[7] > 1e9
 
 
 def test_diagnostics_do_not_depend_on_the_units():

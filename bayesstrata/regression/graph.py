@@ -15,6 +15,7 @@ from bayesstrata.arrays import Array
 from bayesstrata.regression import scale_graph
 from bayesstrata.regression.coordinates import place, roots, squares
 from bayesstrata.regression.scale_graph import Parts, data
+from bayesstrata.sampling import in_double_precision
 
 if TYPE_CHECKING:
     from bayesstrata.regression.model import RandomCoefficients
@@ -33,6 +34,7 @@ class Target:
         return {name: rng.uniform(*limits) for name, limits in self.starts.items()}
 
 
+@in_double_precision()
 def build(model: "RandomCoefficients") -> Target:
     """The joint posterior of the variances and the coefficients."""
     priors, groups = model.priors, model.groups
@@ -61,6 +63,7 @@ def build(model: "RandomCoefficients") -> Target:
     return Target(graph, parts.starts, origin, axes)
 
 
+@in_double_precision()
 def build_given(model: "RandomCoefficients", root: Array, sigma: Array) -> Target:
     """The posterior of the coefficients if Sigma = root root', which may be singular."""
     G, (p, q) = len(sigma), root.shape

@@ -5,13 +5,13 @@ written out with the groups innermost. `f_back` takes gradients d_* for the outp
 returns those for its inputs. W is the inverse root of the covariance of u_i.
 """
 
-import numba
 import numpy as np
 
+from bayesstrata import jit
 from bayesstrata.arrays import Array
 
 type Arrays = tuple[Array, ...]
-_kernel = numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
+_kernel = jit.cached(error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
 
 
 @_kernel

@@ -17,6 +17,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from bayesstrata import jit
 from bayesstrata.arrays import Array
 
 type Mask = NDArray[np.bool_]
@@ -72,7 +73,7 @@ def search(
     return np.concatenate(kept).repeat(batch, axis=0) & criterion.counted
 
 
-@njit(cache=True, nogil=True)
+@jit.cached(nogil=True)
 def _search_batches(
     every: Criterion, terms: Terms, batch: int, exhaustive: bool, caps: Integers
 ) -> Mask:

@@ -7,11 +7,13 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesstrata.regression.hierarchy import DEFAULT_DF, DEFAULT_WIDTH, Hierarchy
+from bayesstrata.sampling import in_double_precision
 
 if TYPE_CHECKING:
     from bayesstrata.regression.model import RandomCoefficients
 
 
+@in_double_precision()
 def build(model: "RandomCoefficients") -> pm.Model:
     """One line for each equation, with the group effects non-centred."""
     groups, priors = model.groups, model.priors

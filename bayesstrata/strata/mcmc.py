@@ -27,6 +27,7 @@ def readable_form(model: "NormalModel") -> str:
     return "noncentred" if textbook.is_possible(model) else "conditional"
 
 
+@sampling.in_double_precision()
 def build(model: "NormalModel", form: str) -> pm.Model:
     """The PyMC model in the named form."""
     if form not in FORMS:

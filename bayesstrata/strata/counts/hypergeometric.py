@@ -7,9 +7,9 @@ the same sum to about 1e-6.
 
 import math
 
-import numba
 import numpy as np
 
+from bayesstrata import jit
 from bayesstrata.arrays import Array
 
 _NEGLIGIBLE = 1e-12
@@ -18,14 +18,14 @@ _LARGE_CELL = 500.0
 type _Sums = tuple[float, float, float]
 
 
-@numba.njit(cache=True)
+@jit.cached
 def _log_ways(x: float, n1: float, n0: float, m: float) -> float:
     """log C(n1, x) C(n0, m - x), less a constant."""
     treated = math.lgamma(x + 1) + math.lgamma(n1 - x + 1)
     return -treated - math.lgamma(m - x + 1) - math.lgamma(n0 - m + x + 1)
 
 
-@numba.njit(cache=True)
+@jit.cached
 def _mode(odds_ratio: float, n1: float, n0: float, m: float) -> float:
     """The x at which P(x) / P(x - 1) passes 1, a root of a x^2 - b x + c."""
     a, b, c = odds_ratio - 1, odds_ratio * (n1 + m + 2) + (n0 - m), odds_ratio * (n1 + 1) * (m + 1)
@@ -34,7 +34,7 @@ def _mode(odds_ratio: float, n1: float, n0: float, m: float) -> float:
     return min(max(np.floor(x), m - n0, 0.0), n1, m)
 
 
-@numba.njit(cache=True)
+@jit.cached
 def _summed(odds_ratio: float, mode: float, n1: float, n0: float, m: float) -> _Sums:
     total, first, second = 1.0, 0.0, 0.0
     for move in (1, -1):
@@ -51,7 +51,7 @@ def _summed(odds_ratio: float, mode: float, n1: float, n0: float, m: float) -> _
     return total, first / total, second / total - (first / total) ** 2
 
 
-@numba.njit(cache=True)
+@jit.cached
 def _expanded(odds_ratio: float, a: float, b: float, c: float, d: float) -> _Sums:
     """a to d are the cells at the mode, plus 1/2. gk is the log term's k-th derivative there."""
     v = 1 / (1 / a + 1 / b + 1 / c + 1 / d)  # -1 / g2
@@ -62,7 +62,7 @@ def _expanded(odds_ratio: float, a: float, b: float, c: float, d: float) -> _Sum
     return math.sqrt(2 * math.pi * v) * math.exp(correction), g1 * v + g3 * v**2 / 2, v
 
 
-@numba.njit(cache=True)
+@jit.cached
 def one_table(eta: float, y: float, n1: float, n0: float, m: float) -> tuple[float, float, float]:
     """log P(y), y - E(x) and Var(x)."""
     if not math.isfinite(eta):
@@ -78,7 +78,7 @@ def one_table(eta: float, y: float, n1: float, n0: float, m: float) -> tuple[flo
     return log_term - math.log(total), y - mode - offset, variance
 
 
-@numba.njit(cache=True)
+@jit.cached
 def evaluate(eta: Array, y: Array, n1: Array, n0: Array, m: Array) -> Array:
     """The same three, as rows, for vectors of one length."""
     values = np.empty((3, len(eta)))
@@ -87,7 +87,7 @@ def evaluate(eta: Array, y: Array, n1: Array, n0: Array, m: Array) -> Array:
     return values
 
 
-@numba.njit(cache=True)
+@jit.cached
 def draw(eta: Array, n1: Array, n0: Array, m: Array, rng: np.random.Generator) -> Array:
     """An x for each table, by Devroye's (1987) rejection method for log-concave distributions."""
     draws = np.full(len(eta), np.nan)

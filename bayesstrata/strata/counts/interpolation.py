@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from bayesstrata import jit
 from bayesstrata.arrays import Array
 from bayesstrata.strata.counts.hypergeometric import evaluate, one_table
 from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
@@ -49,7 +50,7 @@ def _exact_hypergeometric(eta: Array, table: Array) -> Array:
     return evaluate(eta, *table[:, _COUNTS:].T.copy())
 
 
-@numba.njit(cache=True, fastmath={"contract"})
+@jit.cached(fastmath={"contract"})
 def _polynomials(eta: Array, table: Array) -> tuple[Array, Array]:
     """Values and derivatives by Horner's rule. The value is NaN out of range."""
     values, slopes = np.empty(len(eta)), np.empty(len(eta))
@@ -61,7 +62,7 @@ def _polynomials(eta: Array, table: Array) -> tuple[Array, Array]:
     return values, slopes
 
 
-@numba.njit(cache=True)
+@jit.cached
 def binomial(eta: Array, table: Array) -> tuple[Array, Array]:
     """Each log likelihood, up to a constant, and its derivative."""
     values, slopes = _polynomials(eta, table)

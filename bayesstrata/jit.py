@@ -1,0 +1,84 @@
+"""Numba, with a disk cache whose failures cost only a recompile, and a Ctrl-C that is never lost.
+
+Numba raises if its cache is truncated or unwritable, and runs whatever machine code it finds there.
+PyTensor makes its own cached functions, so the repairs are installed in Numba itself, on import.
+"""
+
+import _thread
+import hashlib
+import io
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, ccallback, dispatcher
+
+cached = partial(numba.njit, cache=True)
+cached_callback = partial(numba.cfunc, cache=True)
+_DIGEST_SIZE = hashlib.sha256().digest_size
+
+
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """Each file ends in its checksum, which plain Numba ignores. A damaged one counts as absent."""
+
+    @contextmanager
+    def _open_for_write(self, filepath: str) -> Iterator[io.BytesIO]:
+        buffer = io.BytesIO()
+        yield buffer
+        content = buffer.getvalue()
+        with super()._open_for_write(filepath) as file:
+            file.write(content + hashlib.sha256(content).digest())
+
+    def _load_index(self) -> dict[Any, str]:
+        return super()._load_index() if _is_whole(self._index_path) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if _is_whole(self._data_path(name)) else None
+
+    def _save_index(self, overloads: dict[Any, str]) -> None:
+        # The newest entry may reuse the name of stale code, and writing its own code may yet fail.
+        for name in list(overloads.values())[-1:]:
+            Path(self._data_path(name)).unlink(missing_ok=True)
+        super()._save_index(overloads)
+
+
+def _is_whole(path: str) -> bool:
+    try:
+        content = Path(path).read_bytes()
+    except OSError:
+        return False
+    return hashlib.sha256(content[:-_DIGEST_SIZE]).digest() == content[-_DIGEST_SIZE:]
+
+
+class _OptionalCache(caching.FunctionCache):
+    def save_overload(self, sig: Any, data: Any) -> None:
+        # The RuntimeError is for code that Ctrl-C kept LLVM from handing over.
+        with suppress(OSError, RuntimeError):
+            super().save_overload(sig, data)
+
+
+def _cache_for(function: Callable[..., Any]) -> Any:
+    try:
+        return _OptionalCache(function)
+    except RuntimeError:  # none of Numba's folders can be written
+        return caching.NullCache()
+
+
+def _repeat_interrupt(report: Callable[[Any], object], unraisable: Any) -> None:
+    """Python drops an exception raised while LLVM calls back into it, which is where Ctrl-C lands.
+
+    Another thread sends it again, since from this one it would be raised, and dropped, right here.
+    """
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        _thread.start_new_thread(_thread.interrupt_main, ())
+    else:
+        report(unraisable)
+
+
+caching.IndexDataCacheFile = _CheckedFiles
+dispatcher.FunctionCache = ccallback.FunctionCache = _cache_for
+sys.unraisablehook = partial(_repeat_interrupt, sys.unraisablehook)
