@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import combinations, product
+from itertools import chain, combinations, product
 from typing import Any
 
 import numpy as np
@@ -92,10 +92,12 @@ class Design:
         """What was left out, and why."""
         if not self.empty_cells:
             return []
-        left_out = set(replace(self, empty_cells=()).names) - set(self.names)
+        whole, kept = replace(self, empty_cells=()), set(chain(*self._codings))
+        columns = zip(whole.names, chain(*whole._codings), strict=True)
+        left_out = [name for name, coding in columns if coding not in kept]
         return [
             f"No row has {listed(map(self._cell_name, self.empty_cells))}, so there is no "
-            f"coefficient {listed(sorted(left_out))}."
+            f"coefficient {listed(left_out)}."
         ]
 
     def columns_named(self, name: str) -> tuple[int, ...]:

@@ -156,7 +156,7 @@ class RegressionFit(Fit):
         )
         held = Section("Variances", text="Held fixed at the values given.")
         return [
-            self.model.equations(),
+            *self.model.structure(),
             *([held] if self.variances_fixed else self.model.priors.sections()),
             Section("Posterior, with 95% intervals", shown, rest),
             *self._verdict_sections(),

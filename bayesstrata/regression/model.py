@@ -275,11 +275,16 @@ class RandomCoefficients(Printable):
         lines = [_ERRORS[self.residual], f"beta_i ~ Normal(mu, Sigma), Sigma {self.covariance}"]
         if not self.varying.all():
             lines += [f"The same in every group: {listed(self.groups.coefficients[~self.varying])}"]
-        text = "\n".join([self.groups.sections()[0].text, *self.notes])
-        return Section("Random-coefficients regression", lines="\n".join(lines), text=text)
+        data = self.groups.sections()[0].text
+        return Section("Random-coefficients regression", lines="\n".join(lines), text=data)
+
+    def structure(self) -> list[Section]:
+        """The equations, and then whatever the data decided about them."""
+        decided = [Section("Decided by the data", text="\n".join(self.notes))] if self.notes else []
+        return [self.equations(), *decided]
 
     def sections(self) -> list[Section]:
-        return [self.equations(), *self.priors.sections()]
+        return [*self.structure(), *self.priors.sections()]
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
