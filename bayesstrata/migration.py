@@ -7,12 +7,42 @@ from typing import Any
 
 import xarray as xr
 
+from bayesstrata.priors import Normal
+
+_INTERCEPT_SD = {"Proportions": 4.0, "OddsRatios": 2.5}
+
 
 def from_format_1(state: dict[str, Any], idata: xr.DataTree) -> dict[str, Any]:
     """The state as format 2 would hold it. `idata` has the fit's draws, if there are any."""
     if state["kind"] == "RandomCoefficients":
         _regression(state["model"])
+    elif state["kind"] in _INTERCEPT_SD:
+        _counts(state["model"], _INTERCEPT_SD[state["kind"]], "beta" in idata["posterior"])
+    else:
+        _normal(state["model"], state["kind"])
     return state
+
+
+def _equal_unless_weighted(data: dict[str, Any]) -> None:
+    """Without weights, a fit was about the plain average."""
+    if data["weight"] is None:
+        data["weight"] = "equal"
+
+
+def _normal(model: dict[str, Any], kind: str) -> None:
+    _equal_unless_weighted(model["strata"])
+    model["strata"]["estimated_se"] = {}
+    if kind == "Anchored":
+        model["widened"] = False
+
+
+def _counts(model: dict[str, Any], intercept_sd: float, has_beta: bool) -> None:
+    _equal_unless_weighted(model)
+    mu = Normal(0, [intercept_sd, *(2.5 / model["covariates"].std(0))])
+    defaults = {"tau": "half-normal(1)", "mu": mu.text()}
+    defaults = {name: text for name, text in defaults.items() if model[name] is None}
+    model |= defaults | {"defaults": list(defaults), "anchored": has_beta}
+    model |= {"widened": False, "cautious_direct": False}
 
 
 def _regression(model: dict[str, Any]) -> None:

@@ -76,7 +76,7 @@ class Fit(Shareable):
     """A posterior, with its diagnostics and its validation against the closed form.
 
     >>> import bayesstrata as bs
-    >>> fit = bs.Model1(bs.Strata(estimate=[3, 5, 9], se=[1, 1, 2])).exact()
+    >>> fit = bs.Model1(bs.Strata(estimate=[3, 5, 9], se=[1, 1, 2], weight="equal")).exact()
     >>> fit.summary("theta_s").round(2)
              mean    sd  lower  median  upper
     theta_s  5.26  0.81   3.71    5.26   6.86
@@ -106,6 +106,11 @@ class Fit(Shareable):
     def names(self) -> list[str]:
         """The variables that `summary` lists, in order."""
         return [str(name) for name in self.idata["posterior"].data_vars]
+
+    @property
+    def headline(self) -> str:
+        """The quantity that a question is about unless it names one."""
+        return self.names[0]
 
     def labels(self, name: str) -> list[str]:
         """The rows of one variable in `summary`."""
@@ -145,11 +150,14 @@ class Fit(Shareable):
         return self._summarise(name, rows, 0.95)
 
     def probability(
-        self, name: str = "theta_s", *, above: float = -math.inf, below: float = math.inf
+        self, name: str | None = None, *, above: float = -math.inf, below: float = math.inf
     ) -> float | pd.Series:
-        """The posterior probability of lying above and/or below a value, for each row of `name`."""
+        """The posterior probability of lying above and/or below a value, for each row of `name`.
+
+        Left out, `name` is the fit's `headline`.
+        """
         check_range(above, below)
-        name, rows = self._find(name)
+        name, rows = self._find(self.headline if name is None else name)
         chances = self._probability(name, rows, above, below)
         if len(chances) == 1:
             return float(chances[0])

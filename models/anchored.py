@@ -1,8 +1,8 @@
 """The anchored model: Model 1, with theta free to follow the weights and standard errors.
 
 Y_i     ~ N(theta_i, se_i^2)
-theta_i = mu + beta x_i + delta_i,   delta_i ~ N(0, tau^2)
-x_i     = w_i se_i^2 / sqrt(sum w^2 se^2), less its weighted mean
+theta_i = mu + beta (x_i - sum w x) + delta_i,   x_i = w_i se_i^2 / sqrt(sum w^2 se^2)
+delta_i ~ N(0, tau^2 T_i),   T_i = 1 + (x_i - mean(x))^2 / mean(x^2)
 mu flat,   beta ~ Cauchy(0, 1),   tau ~ half-normal
 theta_s = sum w_i theta_i
 """
@@ -15,12 +15,14 @@ import bayesstrata as bs
 
 def build(y, se, w, tau_scale=5):
     x = w * se**2 / (w**2 @ se**2) ** 0.5
+    T = 1 + (x - x.mean()) ** 2 / (x**2).mean()
     with pm.Model(coords={"stratum": range(len(y))}) as model:
         mu = pm.Flat("mu")
         beta = pm.Cauchy("beta", 0, 1)
         tau = pm.HalfNormal("tau", tau_scale)
         z = pm.Normal("z", dims="stratum")
-        theta = pm.Deterministic("theta", mu + beta * (x - w @ x) + tau * z, dims="stratum")
+        delta = tau * T**0.5 * z
+        theta = pm.Deterministic("theta", mu + beta * (x - w @ x) + delta, dims="stratum")
         pm.Deterministic("theta_s", theta @ w)
         pm.Normal("y", theta, se, observed=y, dims="stratum")
     return model

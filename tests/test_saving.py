@@ -9,6 +9,7 @@ import xarray as xr
 
 import bayesstrata as bs
 from bayesstrata.cli import main
+from bayesstrata.strata import models, variances
 from tests.saved.make import FITS
 from tests.strata import dense
 from tests.test_display import LABELS
@@ -32,6 +33,33 @@ def test_a_file_in_format_1_still_opens_whole(kind):
     with xr.open_datatree(SAVED / "format_1" / f"{kind}.nc", engine="h5netcdf") as stored:
         if "posterior" in stored:
             xr.testing.assert_equal(fit.idata["posterior"].dataset, stored["posterior"].dataset)
+
+
+SAID = json.loads((SAVED / "format_1" / "said.json").read_text())
+
+
+@pytest.mark.parametrize("kind", SAID)
+def test_a_fit_in_format_1_says_what_it_said_though_the_defaults_have_changed(kind, tmp_path):
+    said, fit = SAID[kind], bs.load(SAVED / "format_1" / f"{kind}.nc")
+    fit.save(tmp_path / "again.nc")
+    for each in fit, bs.load(tmp_path / "again.nc"):
+        assert each.summary().index.tolist() == said["summary"]["index"]
+        np.testing.assert_allclose(each.summary().iloc[:, :5], said["summary"]["data"], rtol=1e-7)
+        np.testing.assert_allclose(each.direct(), said["direct"], rtol=1e-10)
+        assert each.probability(above=said["threshold"]) == pytest.approx(said["probability"])
+        assert each.model.priors() == said["model"]["priors"]
+        assert each.validation.passed == said["passed"]
+        assert [line.split() for line in str(each).splitlines()[:4]] == [
+            line.split() for line in said["headline"]
+        ]
+
+
+def test_a_saved_default_prior_outlives_a_change_of_the_default(tmp_path, monkeypatch):
+    fit = bs.Model1(bs.Strata([3, 5, 9], sd=[2, 1, 4], n=[3, 4, 2])).exact()
+    fit.save(tmp_path / "fit.nc")
+    monkeypatch.setattr(models, "default_tau_prior", lambda *_: bs.priors.HalfNormal(0.01))
+    monkeypatch.setattr(variances, "t_factor", lambda df: 100 + 0 * df)
+    assert str(bs.load(tmp_path / "fit.nc")) == str(fit)
 
 
 @pytest.mark.parametrize("kind", [pytest.param(kind, marks=pytest.mark.mcmc) for kind in FITS])
@@ -124,5 +152,5 @@ def test_an_interrupted_save_leaves_the_earlier_file(saved, monkeypatch):
 def test_show_answers_questions_of_a_saved_fit(saved, capsys):
     assert main(["show", str(saved), "--above", "3", "--json"]) == 0
     answers = json.loads(capsys.readouterr().out)["answers"]
-    assert answers["probability"]["theta_s"]["probability"] == pytest.approx(0.5)
+    assert answers["probability"]["mu"]["probability"] == pytest.approx(0.5)
     assert main(["show", str(SAVED / "format_1" / "regression.nc"), "--ranks"]) == 2

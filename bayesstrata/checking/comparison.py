@@ -1,4 +1,4 @@
-"""Bayes factors between normal strata models, and the posterior of theta_s averaged over them."""
+"""Bayes factors between normal strata models, and a posterior averaged over them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -56,11 +56,21 @@ class Comparison(Printable):
         with np.errstate(over="ignore"):
             return float(np.exp(evidence[model] - evidence[against]))
 
-    @cached_property
-    def mixtures(self) -> dict[str, NormalMixture]:
-        """The posterior of theta_s under each model that the data allow, and their average."""
+    @property
+    def headline(self) -> str:
+        """theta_s if the strata have weights, or else the mean of their population."""
+        headlines = {model.headline for model in self.models.values()}
+        if len(headlines) == 1:
+            return headlines.pop()
+        return "theta_s" if "theta_s" in headlines else "theta_typical"
+
+    def mixtures(self, quantity: str) -> dict[str, NormalMixture]:
+        """A quantity's posterior under each model that the data allow, and their average."""
+        has_mu = all(model.has_one_mean for model in self.models.values())
+        if quantity not in (shared := ["theta_s", "theta_typical", *(["mu"] if has_mu else [])]):
+            raise unknown("quantity that the models share", quantity, shared)
         each = {
-            name: model.posterior.mixture(marginals.targets_of(model, "theta_s"))
+            name: model.posterior.mixture(marginals.targets_of(model, quantity))
             for name, model in self.models.items()
             if _is_possible(model)
         }
@@ -72,23 +82,24 @@ class Comparison(Printable):
         weights, means, variances = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
         return each | {AVERAGED: NormalMixture(weights, means, variances, offset)}
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """theta_s under each model, and in the row "averaged" over all of them."""
-        p = tail_probabilities(level)
-        rows = np.concatenate([marginals.describe(each, p) for each in self.mixtures.values()])
-        models = [self.models[name] for name in self.mixtures if name != AVERAGED]
-        if models[0].strata.census.all():  # the models then differ by rounding alone
+    def summary(self, name: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """The headline, or another quantity, under each model and "averaged" over all of them."""
+        name = self.headline if name is None else name
+        p, mixtures = tail_probabilities(level), self.mixtures(name)
+        rows = np.concatenate([marginals.describe(each, p) for each in mixtures.values()])
+        models = [self.models[each] for each in mixtures if each != AVERAGED]
+        if name == "theta_s" and models[0].strata.census.all():  # they differ by rounding alone
             rows[-1] = rows[0]
-        limits = np.concatenate(
-            [marginals.moment_limits(m, "theta_s", m.tau_prior) for m in models]
-        )
+        limits = np.concatenate([marginals.moment_limits(m, name, m.tau_prior) for m in models])
         rows = marginals.without_false_moments(rows, np.append(limits, limits.min()))
-        return pd.DataFrame(rows, pd.Index(list(self.mixtures), name="model"), COLUMNS)
+        return pd.DataFrame(rows, pd.Index(list(mixtures), name="model"), COLUMNS)
 
-    def probability(self, *, above: float = -math.inf, below: float = math.inf) -> float:
-        """The averaged probability that theta_s lies above and/or below a value."""
+    def probability(
+        self, name: str | None = None, *, above: float = -math.inf, below: float = math.inf
+    ) -> float:
+        """The averaged probability of lying above and/or below a value."""
         check_range(above, below)
-        return self.mixtures[AVERAGED].between(above, below).item()
+        return self.mixtures(name or self.headline)[AVERAGED].between(above, below).item()
 
     @property
     def verdict(self) -> str:
@@ -98,12 +109,12 @@ class Comparison(Printable):
         median, lower, upper = (number(average[at], spread) for at in ("median", "lower", "upper"))
         return (
             f"The most probable model is {probability.idxmax()!r} ({probability.max():.0%}). "
-            f"Averaged over the models, theta_s has median {median} and 95% interval "
+            f"Averaged over the models, {self.headline} has median {median} and 95% interval "
             f"({lower}, {upper})."
         )
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The models' probabilities, and theta_s under each."""
+        """The models' probabilities, and the headline under each."""
         return {"models": self.table, "averaging": self.summary()}
 
     def to_dict(self) -> dict[str, Any]:
@@ -111,35 +122,38 @@ class Comparison(Printable):
         return {
             "models": self.table.to_dict("index"),
             "priors": {name: model.priors() for name, model in self.models.items()},
-            "theta_s": self.summary().to_dict("index"),
+            self.headline: self.summary().to_dict("index"),
             "verdict": self.verdict,
         }
 
     def plot(self) -> "Figure":
-        """The models' probabilities, beside theta_s under each and averaged."""
+        """The models' probabilities, beside the headline under each and averaged."""
         from bayesstrata.plots.checking import comparison
 
         return comparison(self)
 
     def sections(self) -> list[Section]:
         priors = [str(model.tau_prior) for model in self.models.values()]
+        name, model = self.headline, next(iter(self.models.values()))
         caution = (
-            "Bayes factors depend on the scale of the prior on tau far more than theta_s does."
+            f"Bayes factors depend on the scale of the prior on tau far more than {name} does."
         )
+        words = f"{model.explain(name)} {self.verdict}"
         return [
             Section("Models", self.table.assign(tau=priors), caution),
-            Section("theta_s under each model, and averaged", self.summary(), self.verdict),
+            Section(f"{name} under each model, and averaged", self.summary(), words),
         ]
 
 
 def compare_models(
     *models: Any, prior: Sequence[float] | Mapping[str, float] | None = None
 ) -> Comparison:
-    """Bayes factors, posterior probabilities of the models, and theta_s averaged over them.
+    """Bayes factors, posterior probabilities of the models, and the headline averaged over them.
 
     Given strata or one model, it compares Model 1, Model 2 and tau = 0 (and that model), with the
-    priors on tau on one scale. Or give several models or fits, or a dict of them by name. `prior`
-    holds the models' relative prior probabilities, which are otherwise equal.
+    priors on tau on one scale. With equal weights Model 2 is Model 1, and counts once. Or give
+    several models or fits, or a dict of them by name. `prior` holds the models' relative prior
+    probabilities, which are otherwise equal.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata(estimate=[16.5, 17.3, 15.5], se=[0.8, 1.0, 0.8], weight=[1, 9, 10])
@@ -184,6 +198,8 @@ def _usual(model: NormalModel) -> dict[str, NormalModel]:
         return replace(other, tau=tau and tau.scaled(other.tau_unit / model.tau_unit))
 
     usual = {"Model 1": on_its_scale(first), "Model 2": on_its_scale(second)}
+    if model.strata.has_equal_weights:
+        del usual["Model 1" if model.name == "Model 2" else "Model 2"]
     usual[NO_SPREAD] = replace(first, tau=0)
     is_new = model.anchor is not None or (isinstance(model, GeneralModel) and model.T is not None)
     return {model.name: model, **usual} if is_new and has_spread else usual

@@ -7,13 +7,15 @@ Dividing the likelihood by the density of e gives the posterior of tau without Y
 """
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.special import wofz
+from scipy.special import ndtr, wofz
 
 from bayesstrata.arrays import Array
 from bayesstrata.priors import Normal
+from bayesstrata.strata import anchor
 from bayesstrata.strata.kernel import (
     Conditional,
     Moments,
@@ -24,7 +26,7 @@ from bayesstrata.strata.kernel import (
     take,
 )
 from bayesstrata.strata.marginals import targets_of
-from bayesstrata.strata.matrices import check_columns
+from bayesstrata.strata.matrices import check_columns, spans
 from bayesstrata.strata.posterior import (
     condition_at,
     integrate,
@@ -41,21 +43,23 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-8  # of the error that `downdate` estimates for itself
 _EPS = np.finfo(float).eps
 _SCAN_STEP = 0.25
+_NOTICEABLE, _NEGLIGIBLE = 1e-3, 1e-12
 
 
 class Without(NamedTuple):
-    """What the other strata say of an estimate, and of theta_s."""
+    """What the other strata say of an estimate, and of the headline."""
 
     log_score: Array
     predicted: Array
     predicted_sd: Array
+    p_value: Array  # twice the predictive probability beyond the estimate, on its nearer side
     mean: Array
     sd: Array
     error: Array
 
 
 class _Shared(NamedTuple):
-    """For each tau, theta_s given all the data: its moments, and gamma's part in its weights."""
+    """For each tau, the headline given all the data: its moments, and gamma's part in it."""
 
     mean: Array
     variance: Array
@@ -69,7 +73,9 @@ def downdate(model: "NormalModel") -> Without:
     `error` is large where those nodes, or the digits left after subtracting, do not suffice.
     """
     kernel, posterior = model.reduction.kernel, model.posterior
-    target, panels = targets_of(model, "theta_s"), posterior.panels
+    target, panels = targets_of(model, model.headline), posterior.panels
+    if target.a.ndim == 1:  # mu, which puts no weight on any theta
+        target = target._replace(a=np.zeros((1, len(kernel.v))), rows=slice(None))
     if panels is None:
         given, log_weights = posterior.given, np.zeros(1)
     else:
@@ -159,18 +165,20 @@ def _downdate(
     mass, log_total = normalise(log_mass[used])
 
     estimate = Moments(miss, 1 / P, np.zeros(()) if beta is None else -miss_x)
-    theta_s = Moments(
+    headline = Moments(
         shared.mean - eta * miss,
         shared.variance + eta**2 / P,
         shared.slope if beta is None else shared.slope + eta * miss_x,
     )
     summaries = []
-    for mean, variance, slope in (estimate, theta_s):
+    for mean, variance, slope in (estimate, headline):
         if beta is not None:
             mean, variance = mean + slope * beta[0], variance + slope**2 * beta[1]
         centre = np.einsum("ki,ki->i", mass, mean[used])
         spread = variance + (mean - centre) ** 2
         summaries += [centre, np.sqrt(np.einsum("ki,ki->i", mass, spread[used]))]
+    likelihood = None if beta is None else (b[used], remaining[used])
+    summaries.insert(2, _p_value(mass, estimate, beta, likelihood))
 
     rounding = _EPS * (lost * (1 + fall_in_Q))[used]
     error = np.einsum("ki,ki->i", np.maximum(mass, posterior.mass[:, None]), rounding)
@@ -181,6 +189,30 @@ def _downdate(
         widening = np.maximum(1, 1 / (P[outside] * summaries[1] ** 2))
         error += (np.exp(log_mass[outside] - log_total) * widening).max(0, initial=0)
     return posterior.log_marginal_likelihood - log_total, *summaries, error
+
+
+def _p_value(
+    mass: Array,
+    miss: Moments,
+    beta: tuple[Array, Array] | None,
+    beta_likelihood: tuple[Array, Array] | None,
+) -> Array:
+    """Two-sided, from the mixture over tau of the miss's distributions."""
+    used, signs = slice(len(mass)), np.array([1, -1])[:, None, None]
+    mean, variance = miss.mean[used], miss.variance[used]
+    if beta is None or beta_likelihood is None:
+        tails = ndtr(signs * mean / np.sqrt(variance))
+    else:
+        slope = miss.slope[used]
+        from_beta = slope**2 * beta[1][used]
+        tails = ndtr(signs * (mean + slope * beta[0][used]) / np.sqrt(variance + from_beta))
+        # beta is not normal, which shows only where it is a real part of the prediction's variance.
+        if (at := (from_beta > _NOTICEABLE * variance) & (mass > _NEGLIGIBLE)).any():
+            mixed = anchor.beta_given_likelihood(beta_likelihood[0][at], beta_likelihood[1][at])
+            mean, variance, slope = (each[at, None] for each in (mean, variance, slope))
+            z = (mean + slope * mixed.means) / np.sqrt(variance + slope**2 * mixed.variances)
+            tails[:, at] = np.vecdot(mixed.weights, ndtr(signs * z))
+    return 2 * (mass * tails).sum(1).min(0)
 
 
 def _under_cauchy(b: Array, precision: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -204,27 +236,24 @@ def refit(model: "NormalModel", stratum: int) -> Without:
     Sigma = strata.variance if strata.covariance is None else strata.covariance
     mu = model.mu.arrays(Z.shape[1]) if isinstance(model.mu, Normal) else None
     # If only this stratum told beta from mu, beta keeps its Cauchy prior, which has no moments.
-    loses_beta = x is not None and mu is None and _spans(Z[rest], x[rest])
+    loses_beta = x is not None and mu is None and spans(Z[rest], x[rest])
     T, h = model.delta_covariance, model.delta_mean
     reduction = reduce(Y, Sigma, Z, T, h, None if loses_beta else x, mu)
     posterior = integrate(reduction.kernel, model.tau_prior)
     log_score = model.posterior.log_marginal_likelihood - posterior.log_marginal_likelihood
     if loses_beta:
-        return Without(*np.array([log_score, np.nan, np.inf, np.nan, np.inf, 0]))
+        return Without(*np.array([log_score, np.nan, np.inf, np.nan, np.nan, np.inf, 0]))
 
     # Y_i = theta_i + its sampling error, of which the others' errors explain c'(Y - theta).
     c = np.zeros(len(Y))
     if Sigma.ndim == 2:
         c[rest] = np.linalg.lstsq(Sigma[np.ix_(rest, rest)], Sigma[rest, stratum])[0]
-    unexplained = max(strata.se[stratum] ** 2 - strata.times_covariance(c)[stratum], 0)
-    weights = np.array([(np.arange(len(Y)) == stratum) - c, strata.weight])
-    mixture = posterior.mixture(reduction.combinations(weights))
-    predicted = mixture.mean[0] + c[rest] @ Y[rest]
-    predicted_sd = math.sqrt(mixture.sd[0] ** 2 + unexplained)
-    values = [log_score, predicted, predicted_sd, mixture.mean[1], mixture.sd[1], 0]
-    return Without(*np.array(values))
-
-
-def _spans(Z: Array, x: Array) -> bool:
-    Q = np.linalg.qr(Z).Q
-    return bool(np.abs(x - Q @ (Q.T @ x)).max() <= 1e-9 * np.abs(x).max())
+    unexplained = max(strata.variance[stratum] - strata.times_covariance(c)[stratum], 0)
+    own = posterior.mixture(reduction.combinations((np.arange(len(Y)) == stratum) - c[None]))
+    own = replace(own, variances=own.variances + unexplained, offset=own.offset + c[rest] @ Y[rest])
+    seen = strata.estimate[stratum]
+    p_value = 2 * np.minimum(own.cdf(seen), own.between(seen, math.inf))
+    headline = posterior.mixture(targets_of(model, model.headline, reduction=reduction))
+    return Without(
+        *np.hstack([log_score, own.mean, own.sd, p_value, headline.mean, headline.sd, 0])
+    )

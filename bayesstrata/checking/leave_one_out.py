@@ -1,4 +1,4 @@
-"""Exact leave-one-stratum-out predictions, and each stratum's influence on theta_s."""
+"""Exact leave-one-stratum-out predictions, and each stratum's influence on the headline."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _COLUMNS = pd.Index(
-    ["estimate", "predicted", "predicted_sd", "z", "log_score", "mean", "sd", "shift"]
+    ["estimate", "predicted", "predicted_sd", "z", "p_value", "log_score", "mean", "sd", "shift"]
 )
 
 
@@ -29,13 +29,14 @@ class LeaveOneOut(Printable):
     """`table` has a row for each sampled stratum.
 
     `predicted` and `predicted_sd` describe its estimate given the others, `z` is the miss in those
-    sds, and `log_score` is the log predictive density. `mean` and `sd` describe theta_s without
-    the estimate, and `shift` is the change in the mean, in posterior sds given all the data.
+    sds, `p_value` is the two-sided chance of such a miss, and `log_score` is the log predictive
+    density. `mean` and `sd` describe the model's headline without the estimate, and `shift` is the
+    change in the mean, in posterior sds given all the data.
     """
 
     model: NormalModel
     table: pd.DataFrame
-    mean: float  # of theta_s, given all the data
+    mean: float  # of the headline, given all the data
     sd: float
     notes: tuple[str, ...]
 
@@ -56,21 +57,34 @@ class LeaveOneOut(Printable):
         return float(-ndtri(0.025 / len(self.table)))
 
     @property
+    def normal_scores(self) -> pd.Series:
+        """The z that a normal prediction would need for each p-value."""
+        table = self.table
+        side = np.where(table["estimate"] < table["predicted"], -1, 1)
+        return side * -ndtri(table["p_value"].clip(1e-300) / 2)
+
+    @property
+    def outlying(self) -> list[str]:
+        """The strata whose p-value is below 0.05 divided by their number."""
+        return self.table.index[self.normal_scores.abs() > self.outlying_z].tolist()
+
+    @property
     def verdict(self) -> str:
         """The main findings, in words."""
-        shift, z, said = self.table["shift"].dropna(), self.table["z"].dropna(), []
+        shift, said = self.table["shift"].dropna(), []
         if len(shift):
             most = shift.abs().idxmax()
             said.append(
-                f"Leaving out {most!r} moves theta_s most: from {number(self.mean, self.sd)} to "
+                f"Leaving out {most!r} moves {self.model.headline} most: "
+                f"from {number(self.mean, self.sd)} to "
                 f"{number(self.table['mean'][most], self.sd)}, or {abs(shift[most]):.2f} "
                 "posterior sds."
             )
-        limit = f"{self.outlying_z:.1f} sds from what the others predict."
-        if len(outlying := z.index[z.abs() > self.outlying_z]):
-            said.append(f"Outlying: {listed(outlying)}, more than {limit}")
-        elif len(z):
-            said.append(f"No estimate is more than {limit}")
+        limit = f"a p-value below 0.05 / {len(self.table):,}"
+        if self.outlying:
+            said.append(f"Outlying, with {limit}: {listed(self.outlying)}.")
+        elif self.table["p_value"].notna().any():
+            said.append(f"No estimate is outlying, with {limit}.")
         if not math.isnan(self.elpd):
             se = self.elpd_se
             said.append(f"The log scores sum to {number(self.elpd, se)} (se {number(se, se)}).")
@@ -83,16 +97,18 @@ class LeaveOneOut(Printable):
     def to_dict(self) -> dict[str, Any]:
         """The result, for JSON."""
         totals = {"elpd": self.elpd, "elpd_se": self.elpd_se, "verdict": self.verdict}
+        totals |= {"quantity": self.model.headline, "outlying": self.outlying}
         return totals | {"strata": self.table.to_dict("index"), "notes": list(self.notes)}
 
     def plot(self) -> "Figure":
-        """Each estimate's miss, beside theta_s without it."""
+        """Each estimate's miss, beside the headline without it."""
         from bayesstrata.plots.checking import leave_one_out
 
         return leave_one_out(self)
 
     def sections(self) -> list[Section]:
-        table, text = self.table, "mean and sd: theta_s without the stratum's estimate."
+        table, name = self.table, self.model.headline
+        text = f"mean and sd: {name} without the stratum's estimate. {self.model.explain(name)}"
         if len(table) > Section.most_rows:
             table = table.sort_values("shift", key=abs, ascending=False)
             text += " The most influential come first."
@@ -101,7 +117,7 @@ class LeaveOneOut(Printable):
 
 
 def leave_one_out(model: NormalModel | Fit) -> LeaveOneOut:
-    """Predict each stratum from the others, and find theta_s without its estimate. Exact.
+    """Predict each stratum from the others, and find the headline without its estimate. Exact.
 
     A stratum that is left out becomes unsampled: it keeps its weight, so theta_s keeps its meaning.
     The priors, Z, h, T and Anchored's x stay as they are with all the strata.
@@ -134,19 +150,31 @@ def leave_one_out(model: NormalModel | Fit) -> LeaveOneOut:
             reason = str(error).removesuffix(" Leave it out.")
             notes.append(f"The model cannot be fitted without {label!r}. {reason}")
     without = deletion.Without(*values)
-    if limit <= 2:
-        without.predicted_sd[:] = without.sd[:] = np.inf
-    if limit <= 1:
-        without.predicted[:] = without.mean[:] = np.nan
+    # Without a stratum, theta_s has an unsampled part, which is as wide as tau.
+    own_limit = marginals.row_limits(model, model.headline, limit)[0]
+    own_limit = limit if strata.has_average else own_limit
+    for order, means, sds in [
+        (limit, without.predicted, without.predicted_sd),
+        (own_limit, without.mean, without.sd),
+    ]:
+        means[:] = means if order > 1 else np.nan
+        sds[:] = sds if order > 2 else np.inf
     if np.isinf(without.sd).any():
         notes.append("An infinite sd means that too few strata remain for that sd to exist.")
 
-    full = model.posterior.mixture(marginals.targets_of(model, "theta_s"))
+    full = model.posterior.mixture(marginals.targets_of(model, model.headline))
     mean, sd, estimate = full.mean.item(), full.sd.item(), strata.estimate[positions]
     with np.errstate(divide="ignore", invalid="ignore"):
         miss, shift = estimate - without.predicted, (without.mean - mean) / (sd or np.nan)
         z = np.where(np.isinf(without.predicted_sd), np.nan, miss / without.predicted_sd)
-    columns = [estimate, without.predicted, without.predicted_sd, z, without.log_score]
+    columns = [
+        estimate,
+        without.predicted,
+        without.predicted_sd,
+        z,
+        without.p_value,
+        without.log_score,
+    ]
     rows = np.column_stack([*columns, without.mean, without.sd, shift])
     table = pd.DataFrame(rows, strata.labels[positions].rename("stratum"), _COLUMNS)
     return LeaveOneOut(model, table, mean, sd, tuple(notes))

@@ -12,7 +12,6 @@ from bayesstrata.arrays import Array
 from bayesstrata.priors import Flat, Normal
 from bayesstrata.strata.counts.likelihoods import Binomial, informative, two_sided
 from bayesstrata.strata.counts.models import CountsModel
-from bayesstrata.strata.data import Strata
 from bayesstrata.strata.draws import posterior_group
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.reduction import transform
@@ -44,7 +43,7 @@ def draw_prior(
     if isinstance(model, NormalModel):
         theta += model.delta_mean + transform(model.reduction.back, delta)
     else:
-        theta = model.inverse_link(theta + delta)
+        theta = model.inverse_link(theta + np.sqrt(model.delta_covariance) * delta)
     draws = {"mu": mu, "tau": tau, "theta": theta, "beta": beta}
     return posterior_group(model, draws, chains=1)  # type: ignore[arg-type]
 
@@ -57,7 +56,7 @@ def replicate(model: Model, parameters: xr.Dataset, rng: np.random.Generator) ->
         return theta.copy(data=y).rename("y")
     noise = rng.standard_normal(theta.shape)
     if strata.covariance is None:
-        errors = strata.se * noise
+        errors = strata.working_se * noise
     else:
         noise[..., strata.sampled] *= np.sqrt(model.reduction.kernel.v)
         errors = transform(model.reduction.back, noise * strata.sampled) * ~strata.census
@@ -66,18 +65,7 @@ def replicate(model: Model, parameters: xr.Dataset, rng: np.random.Generator) ->
 
 def with_estimates(model: NormalModel, estimates: Array) -> NormalModel:
     """The same design and priors on other estimates."""
-    old = model.strata
-    strata = Strata(
-        estimates,
-        old.se if old.covariance is None else None,
-        old.size,
-        covariance=old.covariance,
-        label=old.labels,
-        covariates=dict(zip(old.covariate_names, old.covariates.T, strict=True)),
-        unsampled=~old.sampled,
-        census=old.census,
-    )
-    return replace(model, strata=strata, tau=model.tau_prior)
+    return replace(model, strata=model.strata.with_estimates(estimates), tau=model.tau_prior)
 
 
 def own_estimates(model: Model, y: Array) -> tuple[Array, pd.Index, str]:

@@ -6,7 +6,7 @@ from typing import Any
 from bayesstrata.cli import common, questions
 from bayesstrata.cli.common import Role
 from bayesstrata.cli.sampling import add_sampler_options
-from bayesstrata.cli.strata_input import MODELS
+from bayesstrata.cli.strata_input import MODELS, take_equal_weight
 from bayesstrata.errors import DataError
 
 
@@ -52,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     normal = [name for name in MODELS if name != "general"]
     add("--normal", choices=normal, help="this model, in place of the exact likelihood")
     add("--correction", metavar="C", type=float, help="added to a table with a zero (default 0.5)")
-    add("--double-zero", choices=["correct", "unsampled"], help="the rule (default: correct)")
+    add("--double-zero", choices=["unsampled", "correct"], help="the rule (default: unsampled)")
     add("--method", choices=["mcmc", "exact"], help="NUTS (default) or quadrature")
     add_sampler_options(parser)
     questions.add_question_options(parser)
@@ -77,8 +77,10 @@ def _read_model(args: Namespace) -> Any:
     if args.normal and args.anchored is not None:
         raise DataError("--normal names the model itself. Leave out --anchored or --no-anchored.")
 
+    equal = take_equal_weight(args)
     frame, found = common.read_input(args, ROLES)
     given = {role: name for role, name in found.items() if name} | {"unsampled": args.unsampled}
+    given |= equal
     has_controls = any(role.startswith("control_") for role in given)
     if (has_controls or args.normal) and not (
         "control_events" in given and given.keys() & {"control_trials", "control_non_events"}

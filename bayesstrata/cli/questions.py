@@ -11,15 +11,16 @@ from bayesstrata.cli.sampling import sampler_settings
 from bayesstrata.errors import DataError
 
 _QUESTIONS = ["above", "below", "estimated_weights", "subset", "population_total", "contrast"]
-_QUESTIONS += ["ranks", "new_stratum"]
+_QUESTIONS += ["ranks", "new_stratum", "quantity"]
 _LIST: dict[str, Any] = {"metavar": "A,B", "type": common.comma_list}
 
 
 def add_question_options(parser: ArgumentParser) -> None:
     """Add the options that `answer` reads."""
     add = parser.add_argument_group("further questions").add_argument
-    add("--above", metavar="C", type=float, help="P(theta_s > C)")
-    add("--below", metavar="C", type=float, help="P(theta_s < C)")
+    add("--above", metavar="C", type=float, help="the probability that the headline is above C")
+    add("--below", metavar="C", type=float, help="the probability that it is below C")
+    add("--quantity", metavar="NAME", help="ask --above and --below of this, such as theta_s or mu")
     add("--estimated-weights", action="store_true", help="the weights are counts in a sample")
     add("--subset", help="theta_s over these strata", **_LIST)
     add("--population-total", action="store_true", help="the sum of size times theta")
@@ -135,12 +136,17 @@ def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
     if ends:
         if not ends.get("above", -math.inf) <= ends.get("below", math.inf):
             raise DataError("Give --above a smaller number than --below.")
-        chance = (asked["estimated_weights"] if estimated else fit).probability(**ends)
-        event = " and ".join(f"{name} {value:.15g}" for name, value in ends.items())
-        yield (
-            "probability",
-            Section(f"theta_s {event}", pd.DataFrame({**ends, "probability": chance}, ["theta_s"])),
-        )
+        name = args.quantity or fit.headline
+        if estimated and name == "theta_s":
+            chance = asked["estimated_weights"].probability(**ends)
+        else:
+            chance = fit.probability(name, **ends)
+        event = " and ".join(f"{side} {value:.15g}" for side, value in ends.items())
+        rows = chance.index if isinstance(chance, pd.Series) else [name]
+        table = pd.DataFrame({**ends, "probability": chance}, rows)
+        yield "probability", Section(f"{name} {event}", table)
+    elif args.quantity:
+        raise DataError("--quantity needs a threshold. Add --above or --below.")
     if args.subset is not None:
         asked["subset"] = fit.average(strata=args.subset, estimated=estimated)
     if (weight := getattr(args, "values", {}).get("other_weights")) is not None:

@@ -45,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--all-models", action=BooleanOptionalAction, help="also in the other two models")
     add("--level", type=float, metavar="P", help="of the intervals (default 0.95)")
-    add("--quantity", metavar="NAME", help="theta_s (the default), mu or 'theta[LABEL]'")
+    add("--quantity", metavar="NAME", help="theta_s, mu or 'theta[LABEL]' (default: the headline)")
     add("--above", type=float, metavar="X", help="the claim is that the quantity is above X")
     add("--below", type=float, metavar="X", help="the claim is that it is below X")
     add("--probability", type=float, metavar="P", help="that the claim must have (default 0.95)")

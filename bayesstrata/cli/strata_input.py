@@ -28,7 +28,7 @@ ROLES = [
     _error_role(common.SE),
     _error_role(common.VARIANCE),
     Role("sd", "the sd of its respondents, with --n, in place of --se"),
-    Role("n", "its number of respondents, with --sd"),
+    Role("n", "its number of respondents, so that the models allow for an estimated se"),
     common.WEIGHT,
     common.LABEL,
     common.COVARIATES,
@@ -56,15 +56,20 @@ def add_strata_options(parser: ArgumentParser, extra: tuple[Role, ...] = ()) -> 
     matrix = "a table of labels against labels"
     add("--covariance", metavar="FILE", type=Path, help=f"Sigma, in place of --se: {matrix}")
     add("--population", metavar="FILE", type=Path, help="with --units: a table of label and size")
-    add(
-        "--pool", action="store_true", help="with --units: lend strata with no variation a variance"
-    )
+    add("--known-se", action="store_true", help="with --n or --units: take the se as known")
+    add("--pool", action="store_true", help="with --units: where rows all agree, pool the variance")
 
 
 def add_model_options(parser: ArgumentParser) -> None:
     """Add --model and the priors."""
     add = parser.add_argument_group("model").add_argument
-    add("--model", choices=list(MODELS), type=str.lower, help="default: anchored")
+    add(
+        "--model",
+        choices=list(MODELS),
+        type=str.lower,
+        help="default: anchored, or 1 without weights",
+    )
+    add("--not-widened", action="store_true", help="anchored: the same spread whatever x is")
     add("--tau", metavar="PRIOR", help="such as 'half-normal(5)', or a number to fix it")
     add("--mu", metavar="PRIOR", default="flat", help="flat (the default) or 'normal(MEAN, SD)'")
     add("--t-matrix", metavar="FILE", type=Path, help="general model: T, as labels against labels")
@@ -75,10 +80,10 @@ def read_strata(args: Namespace, extra: tuple[Role, ...] = ()) -> "Strata":
     """The strata in FILE. The `extra` and general-model columns are left in `args.values`."""
     from bayesstrata.strata.data import Strata
 
-    declared = {"unsampled": args.unsampled, "census": args.census}
-    args.values = {}
+    declared = {"unsampled": args.unsampled, "census": args.census, "known_se": args.known_se}
+    args.values, equal = {}, take_equal_weight(args)
     if args.units:
-        return _read_units(args, declared, [*_GENERAL_ROLES, *extra])
+        return _read_units(args, declared | equal, [*_GENERAL_ROLES, *extra])
     if args.population or args.pool:
         raise DataError("--population and --pool are for a row for each respondent. Add --units.")
     others = [*_GENERAL_ROLES, *extra]
@@ -86,7 +91,15 @@ def read_strata(args: Namespace, extra: tuple[Role, ...] = ()) -> "Strata":
     named = {role.name: columns.pop(role.name) for role in others}
     args.values = {role: frame[name].to_numpy() for role, name in named.items() if name}
     covariance = args.covariance and _read_matrix(args.covariance, args)
-    return Strata.from_frame(frame, **columns, **declared, covariance=covariance)
+    return Strata.from_frame(frame, **(columns | equal), **declared, covariance=covariance)
+
+
+def take_equal_weight(args: Namespace) -> dict[str, Any]:
+    """`--weight equal` names no column. It is returned as a keyword, and none is looked for."""
+    if args.weight != "equal":
+        return {}
+    args.weight = ""
+    return {"weight": "equal"}
 
 
 def _read_units(args: Namespace, declared: dict[str, Any], others: list[Role]) -> "Strata":
@@ -148,6 +161,8 @@ def _read(path: Path, args: Namespace, label: str | None = None) -> "pd.DataFram
 
 def build_model(args: Namespace, strata: "Strata") -> "NormalModel":
     """The model that the options name. Any of the general model's options implies it."""
+    import pandas as pd
+
     from bayesstrata.strata import models
 
     general = {"h": args.values.get("h"), "T": args.values.get("t")}
@@ -158,9 +173,12 @@ def build_model(args: Namespace, strata: "Strata") -> "NormalModel":
     if args.no_intercept:
         if not strata.covariate_names:
             raise DataError("With --no-intercept, name the columns of Z in --covariates.")
-        general["Z"] = strata.to_frame().iloc[:, 3:].set_axis(strata.covariate_names, axis=1)
+        general["Z"] = pd.DataFrame(strata.covariates, columns=strata.covariate_names)
     general = {name: value for name, value in general.items() if value is not None}
-    name = args.model or ("general" if general else "anchored")
+    name = args.model or ("general" if general else "anchored" if strata.has_average else "1")
     if general and name != "general":
         raise DataError("--h, --t, --t-matrix and --no-intercept belong to --model general.")
-    return getattr(models, MODELS[name])(strata, args.tau, args.mu, **general)
+    if args.not_widened and name != "anchored":
+        raise DataError("--not-widened belongs to --model anchored.")
+    options = {"widened": False} if args.not_widened else general
+    return getattr(models, MODELS[name])(strata, args.tau, args.mu, **options)

@@ -98,8 +98,9 @@ def _by_quantile(axes: Axes, values: "Replicates", replicates: Array, colour: st
 
 @styled()
 def leave_one_out(result: "LeaveOneOut", canvas: Canvas = style.new_figure) -> Figure:
-    """Each estimate's miss, and the shift in theta_s. Of many strata, the most extreme."""
-    table, count = result.table, len(result.table)
+    """Each estimate's miss, and the shift in the headline. Of many strata, the most extreme."""
+    # On a normal scale one band serves every stratum, however heavy its prediction's tails.
+    table, count = result.table.assign(z=result.normal_scores), len(result.table)
     if count > MOST_LABELLED:
         extremity = table[["z", "shift"]].abs().rank(ascending=False).min(axis=1)
         table = table.loc[extremity.nsmallest(MOST_LABELLED).index].sort_values("shift")
@@ -116,15 +117,18 @@ def leave_one_out(result: "LeaveOneOut", canvas: Canvas = style.new_figure) -> F
         axes.tick_params(axis="y", length=0)
     misses.set(
         title="Estimate less the others' prediction",
-        xlabel="Predictive sds (outlying outside the band)",
+        xlabel="Normal score (outlying outside the band)",
     )
-    shifts.set(title="Change in θˢ without the estimate", xlabel="Posterior sds")
+    shifts.set(
+        title=f"Change in {style.symbol(result.model.headline)} without the estimate",
+        xlabel="Posterior sds",
+    )
     return figure
 
 
 @styled()
 def comparison(result: "Comparison", canvas: Canvas = style.new_figure) -> Figure:
-    """The models' probabilities, and theta_s under each and averaged."""
+    """The models' probabilities, and the headline under each and averaged."""
     table, summary = result.table, result.summary()
     summary = summary.reindex([*table.index, summary.index[-1]])
     figure = canvas(WIDTH, _height(len(summary)) + 0.4)
@@ -138,7 +142,7 @@ def comparison(result: "Comparison", canvas: Canvas = style.new_figure) -> Figur
     intervals.hlines(rows, summary["lower"], summary["upper"], colours, linewidth=2)
     intervals.scatter(summary["median"], rows, c=colours, zorder=3)
     intervals.tick_params(axis="y", length=0)
-    intervals.set(title="Median and 95% interval", xlabel="θˢ")
+    intervals.set(title="Median and 95% interval", xlabel=style.symbol(result.headline))
     return figure
 
 

@@ -25,9 +25,11 @@ def intervals(table: pd.DataFrame, posteriors: list[str], level: float) -> Figur
             axes.plot(rows["value"], at, marker, color=colour, label=kind)
     for value in table.loc[is_direct, "value"]:
         axes.axvline(value, color=style.DIRECT, linewidth=0.8, linestyle=":")
-    style.label_rows(axes, table.index)
+    symbols = table.get("quantity", pd.Series("theta_s", table.index)).map(style.symbol)
+    is_mixed = symbols.nunique() > 1
+    style.label_rows(axes, table.index + ": " + symbols if is_mixed else table.index)
     axes.grid(axis="y")
-    axes.set_xlabel(f"Weighted average, with {100 * level:g}% interval")
+    axes.set_xlabel(f"{' or '.join(symbols.unique())}, with {100 * level:g}% interval")
     if len(axes.get_legend_handles_labels()[0]) > 1:
         figure.legend(loc="outside upper right", ncols=3)
     return figure

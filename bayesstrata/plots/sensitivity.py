@@ -19,12 +19,6 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 40
 _LABELLED_STRATA = 16
-_SYMBOLS = {"theta_s": "θˢ", "theta": "θ", "mu": "μ", "tau": "τ"}
-
-
-def _symbol(label: str) -> str:
-    name, bracket, rest = label.partition("[")
-    return style.shortened(_SYMBOLS.get(name, name) + bracket + rest)
 
 
 def _rows(labels: Sequence[Any], panels: int) -> tuple[Figure, list[Axes]]:
@@ -62,7 +56,7 @@ def sensitivity(result: "Sensitivity", quantities: Sequence[str]) -> Figure:
         axes.axvspan(lower, upper, color=FAINT, linewidth=0)
         axes.axvline(median, color=MUTED, linewidth=1)
         _intervals(axes, result.summary(quantity)[ends], colours)
-        axes.set_title(_symbol(quantity))
+        axes.set_title(style.symbol(quantity))
         axes.locator_params(axis="x", nbins=5)
     figure.supxlabel(
         f"Posterior medians and {100 * result.level:g}% intervals. Grey: under the chosen priors.",
@@ -76,7 +70,7 @@ def power_scaling(table: pd.DataFrame, threshold: float) -> Figure:
     """Both sensitivities of the headline quantity, and of those that most depend on the prior."""
     if len(table) > _MOST_ROWS:
         table = pd.concat([table.iloc[:1], table.iloc[1:].nlargest(_MOST_ROWS - 1, "prior")])
-    figure, (axes,) = _rows([_symbol(label) for label in table.index], 1)
+    figure, (axes,) = _rows([style.symbol(label) for label in table.index], 1)
     rows = np.arange(len(table))
     axes.hlines(rows, table["prior"], table["likelihood"], color=FAINT, linewidth=3)
     axes.plot(table["prior"], rows, "D", color=PRIOR, label="to the prior", clip_on=False)
@@ -93,7 +87,7 @@ def sweep(result: "Sweep") -> Figure:
     table, asked = result.table, result.asked
     figure = style.new_figure(7, 5.2 if asked.event else 3.6)
     panels = figure.subplots(2 if asked.event else 1, sharex=True, squeeze=False)[:, 0]
-    top, bottom, symbol = panels[0], panels[-1], _symbol(asked.label)
+    top, bottom, symbol = panels[0], panels[-1], style.symbol(asked.label)
     top.fill_between(table.index, table["lower"], table["upper"], color=POSTERIOR, alpha=0.18, lw=0)
     top.plot(table["median"], color=POSTERIOR, marker="." if len(table) < 20 else "")
     top.set_title(f"{symbol}: posterior median and {100 * result.level:g}% interval")
@@ -119,7 +113,7 @@ def sweep(result: "Sweep") -> Figure:
 @style.styled()
 def bounds(result: "Bounds") -> Figure:
     """The range of each answer as the class of priors widens."""
-    asked, symbol = result.asked, _symbol(result.asked.label)
+    asked, symbol = result.asked, style.symbol(result.asked.label)
     titles = {"mean": f"Posterior mean of {symbol}"}
     if asked.event:
         titles["probability"] = asked.event.replace(asked.label, symbol)
@@ -138,7 +132,7 @@ def bounds(result: "Bounds") -> Figure:
 
 @style.styled()
 def trace(result: "Trace") -> Figure:
-    """The strata, theta_s, and the prior and posterior of tau, on one axis of tau."""
+    """The strata, the headline, and the prior and posterior of tau, on one axis of tau."""
     strata, whole = result.model.strata, result.table
     table = whole[(whole.index > 0) & np.isfinite(whole.index)]
     has_density = "posterior_density" in table
@@ -155,15 +149,16 @@ def trace(result: "Trace") -> Figure:
     if paths.shape[1] <= _LABELLED_STRATA:
         _label_ends(top, paths.iloc[-1])
 
-    mean, sd = table["theta_s"], table["sd"]
+    headline = result.model.headline
+    mean, sd = table[headline], table["sd"]
     middle.plot(mean, color=POSTERIOR, linewidth=2)
-    middle.axhline(strata.direct()[0], color=DIRECT, lw=1, ls="--", label="direct estimate")
-    middle.axhline(whole["theta_s"].iloc[0], color=ACCENT, lw=1, ls="-.", label="full pooling")
-    # With an unsampled stratum the band widens for ever, so its narrow part sets the axis.
+    if strata.has_average:
+        middle.axhline(strata.direct()[0], color=DIRECT, lw=1, ls="--", label="direct estimate")
+    middle.axhline(whole[headline].iloc[0], color=ACCENT, lw=1, ls="-.", label="full pooling")
     middle.fill_between(table.index, mean - sd, mean + sd, color=POSTERIOR, alpha=0.18, lw=0)
-    if not strata.sampled.all():
+    if result.widens_for_ever:  # so the band's narrow part sets the axis
         middle.set_ylim(mean.min() - 3 * sd.quantile(0.3), mean.max() + 3 * sd.quantile(0.3))
-    middle.set_title("θˢ given τ: mean ± 1 sd")
+    middle.set_title(f"{style.symbol(headline)} given τ: mean ± 1 sd")
 
     if has_density:
         density = table["posterior_density"]

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from scipy.special import betaincinv, ndtri
 
 from bayesstrata.errors import DataError
 from bayesstrata.plots.style import (
@@ -22,74 +21,81 @@ from bayesstrata.plots.style import (
     plain_log_ticks,
     shortened,
     styled,
+    symbol,
 )
-from bayesstrata.strata.counts import Proportions
 from bayesstrata.strata.fit import StrataFit
 from bayesstrata.strata.marginals import Marginals
 from bayesstrata.strata.posterior import condition_at, log_likelihood
 
 _MOST_LABELLED, _MOST_DRAWN = 45, 2000
-_Z = ndtri(0.975)
+_ROW_NAMES = {"mu": "population mean, ", "theta_s": "average of these, "}
 
 
 @styled()
 def forest(fit: Any) -> Figure:
-    """Each stratum's estimate and posterior, its weight, and theta_s beside the direct estimate."""
-    strata = fit.model.strata
-    count, rows = len(strata), np.arange(len(strata))
+    """Each stratum's estimate, posterior and any weight, over the headline and its companions."""
+    model, strata = fit.model, fit.model.strata
+    count, rows, estimate = len(strata), np.arange(len(strata)), model.own_estimates()
     crowded = count > _MOST_LABELLED
     if crowded:
-        rows = np.argsort(strata.estimate)[
-            np.linspace(0, count - 1, min(count, _MOST_DRAWN), dtype=int)
-        ]
-    theta = fit.summary_of_rows("theta", rows)
-    estimate, margin = strata.estimate[rows], _Z * strata.se[rows]
-    height = 5.0 if crowded else max(0.27 * count, 1.0)
-    figure = new_figure(7.5, height + 1.9)
-    (main, side), (foot, corner) = figure.subplots(
-        2, 2, sharey="row", height_ratios=[height, 0.6], width_ratios=[5, 1]
+        rows = np.argsort(estimate)[np.linspace(0, count - 1, min(count, _MOST_DRAWN), dtype=int)]
+    theta, summaries = fit.summary_of_rows("theta", rows), _summaries(fit)
+    heights = [5.0 if crowded else max(0.27 * count, 1.0), 0.3 * len(summaries)]
+    figure = new_figure(7.5, sum(heights) + 1.3)
+    widths = [5, 1] if strata.size is not None else [1]
+    panels = figure.subplots(
+        2, len(widths), sharey="row", height_ratios=heights, width_ratios=widths, squeeze=False
     )
-    corner.set_axis_off()
-    at = np.arange(len(rows))
-    raw = pd.DataFrame({"lower": estimate - margin, "median": estimate, "upper": estimate + margin})
-    if isinstance(fit.model, Proportions):
-        # Clopper and Pearson's limits, since a normal interval is far too short at a zero count.
-        y, n = fit.model.events[rows], fit.model.trials[rows]
-        raw["lower"] = np.where(y > 0, betaincinv(y, n - y + 1, 0.025), 0) + 0 * estimate
-        raw["upper"] = np.where(y < n, betaincinv(y + 1, n - y, 0.975), 1) + 0 * estimate
+    (main, foot), at = panels[:, 0], np.arange(len(rows))
     if crowded:
         width = max(0.25, 150 / len(rows))
         main.hlines(at, theta["lower"], theta["upper"], POSTERIOR, lw=width, alpha=0.25)
         main.plot(theta["median"], at, "o", color=POSTERIOR, ms=1.5, label="posterior")
-        main.plot(estimate, at, "s", color=DIRECT, ms=1.5, label="own estimate")
+        main.plot(estimate[rows], at, "s", color=DIRECT, ms=1.5, label="own estimate")
         of = "" if len(rows) == count else f" of {count:,}"
         main.set(yticks=[], ylabel=f"{len(rows):,}{of} strata, in order of their estimates")
     else:
+        width, (lower, upper) = 7, model.own_intervals()
+        own = pd.DataFrame({"lower": lower, "median": estimate, "upper": upper})
         foot.sharex(main)
         main.tick_params(labelbottom=False)
-        _intervals(main, at - 0.17, raw, DIRECT, "s", "own estimate")
+        _intervals(main, at - 0.17, own, DIRECT, "s", "own estimate")
         _intervals(main, at + 0.17, theta, POSTERIOR, "o", "posterior")
         label_ticks(main.yaxis, strata.labels, _MOST_LABELLED)
-    side.hlines(at, 0, strata.weight[rows], MUTED, lw=max(0.25, 150 / len(rows)) if crowded else 7)
-    side.set(title="Weight", xlim=(0, None))
-    side.xaxis.set_major_locator(MaxNLocator(2))
-    side.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
-    side.tick_params(left=False, labelbottom=True)
     main.set(ylim=(len(rows) - 0.4, -0.6), title="Strata: medians and 95% intervals")
+    if strata.size is not None:
+        _weight_bars(panels[0, 1], strata.weight[rows], width)
+        panels[1, 1].set_axis_off()
 
-    theta_s = fit.summary("theta_s")
-    _intervals(foot, np.zeros(1), fit.direct().to_frame().T, DIRECT, "s")
-    _intervals(foot, np.ones(1), theta_s, POSTERIOR, "D")
+    for row, name in enumerate(summaries.index):
+        colour, marker = (DIRECT, "s") if name == "direct" else (POSTERIOR, "o")
+        marker = "D" if name == fit.headline else marker
+        _intervals(foot, np.array([row]), summaries.loc[[name]], colour, marker)
     foot.set(
-        ylim=(1.6, -0.6),
-        yticks=[0, 1],
-        yticklabels=["direct", "θˢ"],
+        ylim=(len(summaries) - 0.4, -0.6),
+        yticks=range(len(summaries)),
+        yticklabels=[_ROW_NAMES.get(name, "") + symbol(name) for name in summaries.index],
         xlabel="θ, on a closer scale" if crowded else "θ",
     )
     for axes in (main, foot):
-        axes.axvline(theta_s["median"].item(), color=MUTED, lw=0.7, ls=":", zorder=0)
+        axes.axvline(summaries["median"].iloc[0], color=MUTED, lw=0.7, ls=":", zorder=0)
     figure.legend(loc="outside lower center", ncols=2, markerscale=3 if crowded else 1)
     return figure
+
+
+def _summaries(fit: Any) -> pd.DataFrame:
+    """The rows at the foot of a forest, the headline first."""
+    if fit.model.strata.has_average:
+        return pd.concat([fit.summary("theta_s"), fit.direct().to_frame().T])
+    return fit.summary([fit.headline, "theta_new", "theta_s"])
+
+
+def _weight_bars(axes: Axes, weight: np.ndarray, width: float) -> None:
+    axes.hlines(np.arange(len(weight)), 0, weight, MUTED, lw=width)
+    axes.set(title="Weight", xlim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(2))
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+    axes.tick_params(left=False, labelbottom=True)
 
 
 def _intervals(
@@ -101,23 +107,26 @@ def _intervals(
 
 @styled()
 def posterior(fit: Any) -> Figure:
-    """The exact density of theta_s over the MCMC draws, with the direct estimate's interval."""
-    wide, row = fit.summary("theta_s", 0.9995).iloc[0], fit.summary("theta_s").iloc[0]
+    """The headline's exact density over the MCMC draws, and the intervals of the forest's foot."""
+    name = fit.headline
+    wide, row = fit.summary(name, 0.9995).iloc[0], fit.summary(name).iloc[0]
     if not wide["upper"] - wide["lower"] > 1e-13 * abs(row["median"]):
-        raise DataError("theta_s is known exactly, so it has no density to plot.")
-    figure = new_figure(7.0, 3.6)
+        raise DataError(f"{name} is known exactly, so it has no density to plot.")
+    reach = row["upper"] - row["lower"]  # any more of a long tail would squeeze the rest
+    ends = max(wide["lower"], row["lower"] - reach), min(wide["upper"], row["upper"] + reach)
+    figure, grid = new_figure(7.0, 3.6), np.linspace(*ends, 400)
     axes = figure.subplots()
-    grid = np.linspace(wide["lower"], wide["upper"], 400)
-    _draws(axes, fit, "theta_s", grid[::8])
+    _draws(axes, fit, name, grid[::8])
     if isinstance(fit, StrataFit):
-        (mixture,) = Marginals(fit.model, fit.model.posterior, fit.model.tau_prior).mixtures(
-            "theta_s"
-        )
+        (mixture,) = Marginals(fit.model, fit.model.posterior, fit.model.tau_prior).mixtures(name)
         axes.plot(grid, [mixture.pdf(value).item() for value in grid], color=ACCENT, label="exact")
     top = axes.get_ylim()[1]
     _intervals(axes, np.full(1, -0.06 * top), row.to_frame().T, POSTERIOR, "D", "posterior, 95%")
-    _intervals(axes, np.full(1, -0.14 * top), fit.direct().to_frame().T, DIRECT, "s", "direct, 95%")
-    axes.set(title="Posterior of the weighted average", xlabel="θˢ", ylabel="density", yticks=[])
+    if fit.model.strata.has_average:
+        direct = fit.direct().to_frame().T
+        _intervals(axes, np.full(1, -0.14 * top), direct, DIRECT, "s", "direct, 95%")
+    what = "weighted average" if name == "theta_s" else "population mean"
+    axes.set(title=f"Posterior of the {what}", xlabel=symbol(name), ylabel="density", yticks=[])
     figure.legend(loc="outside right upper")
     return figure
 

@@ -63,6 +63,8 @@ _SETTINGS: dict[Any, Any] = {
     "legend.fontsize": 9,
     "lines.markersize": 5,
 }
+_SYMBOLS = {"theta_s": "θˢ", "theta": "θ", "mu": "μ", "tau": "τ", "beta": "β", "I2": "I²"}
+_SYMBOLS |= {"theta_new": "new θ", "theta_typical": "typical θ"}
 
 
 @contextmanager
@@ -123,6 +125,12 @@ def _space_numbers(figure: Figure) -> None:
     for axes in figure.axes:
         if type(axes.xaxis.get_major_formatter()) is ScalarFormatter:
             axes.xaxis.set_major_formatter(_SpacedNumbers())
+
+
+def symbol(label: str) -> str:
+    """A row of a summary, such as "theta[North]", as it is written in a figure."""
+    name, bracket, rest = label.partition("[")
+    return shortened(_SYMBOLS.get(name, name) + bracket + rest)
 
 
 def shortened(label: object, most: int = 32) -> str:

@@ -83,6 +83,11 @@ def _read_table(inner: str) -> Tabulated:
     return Tabulated(label, lower, upper, tuple(pieces))
 
 
+def is_default(prior: Any) -> bool:
+    """Whether a user's argument leaves the prior to the model."""
+    return prior is None or (isinstance(prior, str) and prior.strip().lower() == "default")
+
+
 def as_scale_prior(prior: Any, name: str) -> ScalePrior:
     """The prior on a standard deviation that a user's argument stands for."""
     prior = parse(prior) if isinstance(prior, str) else prior

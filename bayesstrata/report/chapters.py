@@ -21,8 +21,8 @@ from bayesstrata.robustness.dispatch import sensitivity
 _MOST_ROWS = 100
 _LIBRARIES = ["bayesstrata", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas"]
 _CAPTIONS = {
-    "forest": "Each stratum's own estimate and its posterior, above the weighted average.",
-    "posterior": "The posterior of the weighted average, with the direct estimate's interval.",
+    "forest": "Each stratum's own estimate and its posterior, above the summary.",
+    "posterior": "The posterior of the headline quantity, with its 95% interval.",
     "tau": "The prior and posterior of the spread between strata.",
     "weights": "The estimates of strata above the line count for more than their weight.",
     "lines": "Partial pooling draws each group's own line towards the line of all groups.",
@@ -45,7 +45,9 @@ def title(fit: Any) -> str:
     if isinstance(fit, RegressionFit):
         groups = fit.model.groups
         return f"Random-coefficients regression of {groups.design.response} by {groups.group}"
-    return f"Weighted average of {len(fit.model.strata):,} strata"
+    strata = fit.model.strata
+    what = "Weighted average of" if strata.has_average else "Population mean from"
+    return f"{what} {len(strata):,} strata"
 
 
 def chapters(fit: Any) -> dict[str, Parts]:
@@ -86,16 +88,15 @@ def _pictures(fit: Any, *wanted: str) -> Parts:
 
 def _strata(fit: Any) -> dict[str, Parts]:
     model = fit.model
-    headline, strata, population = fit.sections()[:3]
+    headline, *rest = fit.results().values()
     data = (model if hasattr(model, "to_frame") else model.strata).to_frame()
     return {
         "Results": [
             Section(text=prose.finding(fit)),
             headline,
             *_pictures(fit, "posterior", "forest"),
-            strata,
-            population,
-            *_pictures(fit, "weights"),
+            *rest,
+            *(_pictures(fit, "weights") if model.strata.has_average else []),
         ],
         "Data": [Section("", data, "\n".join(model.strata.notes()), most_rows=_MOST_ROWS)],
         "Model and priors": [

@@ -2,16 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
 from bayesstrata import __version__
 from bayesstrata.display import number
-from bayesstrata.priors import Fixed, Flat
+from bayesstrata.priors import Fixed, Flat, HalfCauchy
 from bayesstrata.regression.fit import RegressionFit
 from bayesstrata.strata.models import NormalModel
 
 _NORMAL = "Normal takes a mean and a variance, but a prior written normal(m, s) has sd s."
 STRATA_NOTATION = (
     f"{_NORMAL} theta_i is stratum i's true value and w_i its weight. "
-    "mu is the centre of the strata, and tau their spread about it. theta_s is the target."
+    "mu is the centre of the strata, and tau their spread about it."
 )
 REGRESSION_NOTATION = (
     f"{_NORMAL} beta_i holds the coefficients of group i. They vary about "
@@ -25,15 +27,14 @@ REGRESSION_PRIORS = (
     "analyst."
 )
 _MODELS = {
-    "Model 1": "Model 1 of Brumback et al., in which the strata's true values are normal with a "
-    "common standard deviation tau",
+    "Model 1": "the normal random-effects model (DerSimonian and Laird, 1986), in which the "
+    "strata's true values are exchangeable and normal with a common standard deviation tau",
     "Model 2": "Model 2 of Brumback et al., in which a stratum's true value is normal with "
     "variance tau^2 over its weight",
     "Anchored": "a normal hierarchical model (Model 1 of Brumback et al.) extended to let the "
     "strata's true values depend on their weights and standard errors",
     "General model": "the general normal hierarchical model of Brumback et al.",
-    "Proportions": "a binomial likelihood with normally distributed log odds, averaging on the "
-    "probability scale",
+    "Proportions": "a binomial likelihood with normally distributed log odds",
     "Odds ratios": "the conditional (noncentral hypergeometric) likelihood with normally "
     "distributed log odds ratios",
 }
@@ -47,14 +48,50 @@ def _interval(row: Any) -> tuple[str, str]:
     ), f"{number(row['lower'], spread)} to {number(row['upper'], spread)}"
 
 
-def finding(fit: Any) -> str:
-    """theta_s and the direct estimate in a sentence."""
-    row = fit.summary("theta_s").iloc[0]
-    (centre, limits), (direct, direct_limits) = _interval(row), _interval(fit.direct())
+def _estimate(row: Any) -> str:
+    centre, limits = _interval(row)
     kind = "mean" if row["sd"] < float("inf") else "median"
+    return f"posterior {kind} {centre} (95% equal-tailed credible interval {limits})"
+
+
+def finding(fit: Any) -> str:
+    """The headline in a sentence, followed by what a reader needs beside it."""
+    model = fit.model
+
+    def row(name: str) -> Any:
+        return fit.summary(name).iloc[0]
+
+    def said(name: str) -> str:
+        meaning = model.meaning(name)
+        return f"{meaning[0].upper()}{meaning[1:]} ({name}) has {_estimate(row(name))}."
+
+    if model.strata.has_average:
+        direct, limits = _interval(fit.direct())
+        direct = f"The direct estimate is {direct} (95% confidence interval {limits})."
+        return " ".join([said("theta_s"), direct, said(model.centre)])
+    spread = row("tau")
+    tau = number(spread["median"], spread["upper"] - spread["lower"])
     return (
-        f"The weighted average has posterior {kind} {centre} (95% equal-tailed credible interval "
-        f"{limits}). The direct estimate is {direct} (95% confidence interval {direct_limits})."
+        f"{said(fit.headline)} The standard deviation between strata (tau) has posterior median "
+        f"{tau}, and I2 {row('I2')['median']:.0f}%. The 95% prediction interval for the true value "
+        f"in a new stratum is {_interval(row('theta_new'))[1]}. {said('theta_s')}"
+    )
+
+
+def _default_tau(model: Any) -> str:
+    """What the default prior of a normal model is, and what it expects."""
+    if isinstance(model.tau_prior, Fixed):
+        return "The default, since every stratum is known to have the same value."
+    if not model.strata.variance.any():
+        return "The default. With no standard errors, it takes its scale from the estimates."
+    why = (
+        "Its tail is heavy, so that intervals allow for a wide spread even with few strata."
+        if isinstance(model.tau_prior, HalfCauchy)
+        else "It leans against pooling on purpose, since pooling too much biases an average."
+    )
+    return (
+        "The default. Its median is twice a typical standard error, where a typical estimate is "
+        f"pulled a fifth of the way to the mean. {why}"
     )
 
 
@@ -63,10 +100,7 @@ def strata_priors(model: Any) -> list[str]:
     priors, tau, chosen = model.priors(), model.tau_prior, "Chosen by the analyst."
     if isinstance(model, NormalModel):
         why_mu = "The data alone place the strata." if isinstance(model.mu, Flat) else chosen
-        why_tau = (
-            "The default. It makes the amount of shrinkage uniform for a typical stratum, takes "
-            "its scale from the standard errors and not from the estimates, and is proper."
-        )
+        why_tau = _default_tau(model)
     else:
         why_mu = chosen if model.mu else "The default, which is wide on the log odds scale."
         why_tau = "The default. It allows odds that differ severalfold between strata."
@@ -106,9 +140,11 @@ def methods(fit: Any) -> str:
         result = "We report posterior means and 95% equal-tailed credible intervals."
     else:
         what = (
-            f"We estimated the weighted average of {len(model.strata):,} stratum parameters with "
+            f"We estimated {model.meaning(fit.headline)}, from {len(model.strata):,} strata, with "
             f"{_MODELS[model.name].rstrip('.')}."
         )
+        if isinstance(model, NormalModel) and not np.isfinite(model.strata.df).any():
+            what += " The standard errors were taken as known."
         covariates = [name for name in model.coefficients if name != "Intercept"]
         what += f" The covariates were {', '.join(covariates)}." if covariates else ""
         priors, result = model.priors(), " ".join([finding(fit), *fit.notes()])

@@ -104,7 +104,7 @@ class Bounds(Printable):
 
 def bounds(
     model: Any,
-    name: str = "theta_s",
+    name: str | None = None,
     *,
     above: float = -math.inf,
     below: float = math.inf,
@@ -113,6 +113,7 @@ def bounds(
     """The range of a posterior mean over every prior on tau, and over those near the chosen one.
 
     A prior is near if it keeps 1 - `epsilon` of the chosen prior and puts the rest anywhere.
+    The quantity is the headline, unless `name` gives another.
     With `above` or `below`, the probability of lying there is bounded too.
 
     >>> import bayesstrata as bs

@@ -18,7 +18,10 @@ from bayesstrata.strata.mixture import NormalMixture
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.posterior import Posterior, condition_at, log_likelihood
 
-VARIABLES = ("theta_s", "mu", "tau", "theta")
+
+def variables_of(model: NormalModel) -> list[str]:
+    """What an analysis of the priors follows, the leading variable first. I2 moves as tau does."""
+    return [name for name in model.variables if name != "I2"]
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,12 @@ class Question(NamedTuple):
         return f"P({start}{self.label} < {self.below:.7g})"
 
 
-def question(model: NormalModel, name: str, above: float, below: float) -> Question:
+def question(model: NormalModel, name: str | None, above: float, below: float) -> Question:
     """Check a user's choice of one row of the summary, and of limits for it."""
-    variable = str(name).partition("[")[0]
-    if variable not in VARIABLES:
-        raise unknown("variable", name, VARIABLES)
+    name = model.headline if name is None else name
+    variable, variables = str(name).partition("[")[0], [*variables_of(model), model.centre]
+    if variable not in variables:
+        raise unknown("variable", name, variables)
     if name not in (known := labels(model, variable)):
         raise unknown("single quantity", name, known)
     if not above < below:

@@ -28,7 +28,7 @@ def sensitivity(
     `{"tau": ..., "mu": ...}`. Left out, it is a varied set scaled to the data.
 
     `all_models` repeats the set in Model 1, Model 2 and Anchored, on comparable scales. The
-    default set does so unless told not to. An `executor` runs any refits by MCMC.
+    default set does so for strata with weights. An `executor` runs any refits by MCMC.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
@@ -42,7 +42,8 @@ def sensitivity(
     tail_probabilities(level)
     priors = None if priors is None else named(priors)
     if isinstance(normal := model_of(model), NormalModel):
-        all_models = priors is None if all_models is None else all_models
+        if all_models is None:  # the other two models are there to protect a weighted average
+            all_models = priors is None and normal.strata.has_average
         return exact.sensitivity(normal, priors, all_models, level)
     if all_models:
         raise DataError("Only the normal strata models can be compared. Leave all_models out.")

@@ -23,13 +23,13 @@ from bayesstrata.priors import (
 )
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior
-from bayesstrata.robustness.conditionals import VARIABLES
+from bayesstrata.robustness.conditionals import variables_of
 from bayesstrata.robustness.ensemble import Ensemble
 from bayesstrata.robustness.prior_sets import around_mu, by_parameter, in_the_prior
 from bayesstrata.robustness.table import Sensitivity
 from bayesstrata.strata import existence
 from bayesstrata.strata.marginals import labels
-from bayesstrata.strata.models import Anchored, Model1, Model2, NormalModel
+from bayesstrata.strata.models import Anchored, Model1, Model2, NormalModel, default_tau_prior
 
 _MODELS = (Model1, Model2, Anchored)
 
@@ -48,7 +48,10 @@ def sensitivity(
     choices = read_choices(model, priors)
     kinds: list[type[NormalModel]] = [type(model)]
     if all_models and type(model) in _MODELS:
-        kinds += [kind for kind in _MODELS if kind is not type(model)]
+        repeats = {type(model)}
+        if model.strata.has_equal_weights:  # Models 1 and 2 are then one model
+            repeats.add(Model1 if type(model) is Model2 else Model2)
+        kinds += [kind for kind in _MODELS if kind not in repeats]
     elif all_models and priors is not None:
         raise DataError("A general model has no Model 1 or Model 2 form. Leave all_models out.")
 
@@ -75,7 +78,8 @@ def sensitivity(
     if not rows:
         raise DataError("Every prior of the default set gives an improper posterior. Name others.")
 
-    notes = list(dict.fromkeys(note for each in variants.values() for note in each.notes()))
+    notes = [model.explain(*dict.fromkeys([model.variables[0], "theta_s", "mu"]))]
+    notes += dict.fromkeys(note for each in variants.values() for note in each.notes())
     if left_out:
         notes.append(f"Left out, because the posterior would be improper: {listed(left_out)}.")
     if len(kinds) > 1:
@@ -87,7 +91,7 @@ def sensitivity(
     mu_texts = {variant: str(variant.mu) for variant in variants.values()}
     about = [(variant.name, str(tau), mu_texts[variant]) for variant, tau in rows.values()]
     return Sensitivity(
-        VARIABLES,
+        variables_of(model),
         partial(labels, model),
         pd.DataFrame(about, pd.Index(list(rows), name="prior"), ["model", "tau", "mu"], object),
         _Groups.of([(model, model.tau_prior), *rows.values()]).describe,
@@ -113,16 +117,18 @@ def read_choices(model: NormalModel, priors: Mapping[str, Any] | None) -> dict[s
 def _default_set(model: NormalModel) -> dict[str, Any]:
     """Heavy tails are scaled to the standard errors, and a light one to the estimates."""
     # A census whose values all agree has a default of tau = 0, and no scale to offer.
-    scale = (Model1(model.strata).tau_prior.tau_scale or 1.0) * model.tau_unit
-    default = UniformShrinkage(scale)
+    default = default_tau_prior(model.strata, model.tau_unit)
+    default = default if default.tau_scale else UniformShrinkage(model.tau_unit)
+    scale = default.tau_scale
     spread = max(float(np.nanstd(model.strata.estimate, ddof=1)) * model.tau_unit, scale / 2)
+    heavy_tails = {"half-Cauchy": HalfCauchy(scale), "uniform shrinkage": UniformShrinkage(scale)}
     priors: dict[str, Any] = {"chosen": {}} if model.tau is not None else {}
     priors |= {
         "default": default,
         "default / 4": default.scaled(1 / 4),
         "default x 4": default.scaled(4),
         "half-normal": HalfNormal(spread),
-        "half-Cauchy": HalfCauchy(scale),
+        **{name: prior for name, prior in heavy_tails.items() if prior != default},
         "DuMouchel": DuMouchel() if model.reduction.kernel.v.any() else DuMouchel(scale),
         "Jeffreys": Jeffreys(),
         "flat": Uniform(),

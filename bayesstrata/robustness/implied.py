@@ -91,7 +91,7 @@ def _row(model: NormalModel, prior: ScalePrior, level: float) -> list[float]:
     if not prior.proper:
         return [math.nan] * 7
     strata, T, tau = model.strata, model.delta_covariance, prior.quantile(p)
-    ratios = (strata.se**2 / (T if T.ndim == 1 else T.diagonal()))[strata.sampled]
+    ratios = (strata.variance / (T if T.ndim == 1 else T.diagonal()))[strata.sampled]
     tau2 = tau[::-1, None].clip(1e-150, 1e150) ** 2
     shrinkage = (ratios / (ratios + tau2)).mean(1)
     return [*tau, _spread(prior, level) / model.tau_unit, *shrinkage]

@@ -17,7 +17,7 @@ from scipy.special import ndtr, ndtri, xlog1py
 
 from bayesstrata.arrays import Array
 from bayesstrata.errors import unknown
-from bayesstrata.robustness.conditionals import VARIABLES, Conditionals
+from bayesstrata.robustness.conditionals import Conditionals, variables_of
 from bayesstrata.robustness.table import ALPHAS, PowerScaling
 from bayesstrata.strata.kernel import Targets
 from bayesstrata.strata.marginals import labels, target_blocks
@@ -48,8 +48,9 @@ class _Tempered(NamedTuple):
 def power_scaling(model: NormalModel, names: Sequence[str] | None) -> PowerScaling:
     """ArviZ's two sensitivities for each row of the named variables."""
     notes = ["Exact. The priors scaled are the top-level ones: " + ", ".join(model.priors()) + "."]
+    variables = variables_of(model)
     if names is None:
-        names = VARIABLES if len(model.strata) <= _MOST_STRATA else VARIABLES[:-1]
+        names = variables if len(model.strata) <= _MOST_STRATA else variables[:-1]
         notes += ['For the strata too, ask for "theta".'] * ("theta" not in names)
     posteriors = [_tempered(model, 1, 1)]
     posteriors += [_tempered(model, alpha, 1) for alpha in ALPHAS]
@@ -57,8 +58,8 @@ def power_scaling(model: NormalModel, names: Sequence[str] | None) -> PowerScali
 
     index, values = [], []
     for name in names:
-        if name not in VARIABLES:
-            raise unknown("variable", name, VARIABLES)
+        if name not in variables:
+            raise unknown("variable", name, variables)
         index += labels(model, name)
         if name == "tau":
             values.append(_of_tau(model, posteriors))

@@ -105,7 +105,7 @@ class Sweep(Printable):
 
 def sweep(
     model: Any,
-    name: str = "theta_s",
+    name: str | None = None,
     *,
     above: float = -math.inf,
     below: float = math.inf,
@@ -115,6 +115,7 @@ def sweep(
 ) -> Sweep:
     """The posterior of one quantity as the model's prior on tau is stretched and shrunk.
 
+    The quantity is the headline, unless `name` gives another.
     With `above` or `below`, the conclusion is P(above < quantity < below) >= `probability`, and
     `.tipping_point` is the scale at which it changes. By default the scales reach three decades
     past both the data's and the prior's own.

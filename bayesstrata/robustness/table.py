@@ -51,7 +51,7 @@ class Sensitivity(Printable):
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each prior: the summary of theta_s, or of mu in a regression."""
+        """A row for each prior: the summary of theta_s if there are weights, or else of mu."""
         return self.summary(self.variables[0])
 
     def summary(self, name: str) -> pd.DataFrame:

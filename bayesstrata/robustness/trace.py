@@ -15,7 +15,7 @@ from bayesstrata.priors.base import log_densities
 from bayesstrata.results import Rows
 from bayesstrata.robustness.conditionals import Conditionals, active_range
 from bayesstrata.strata import existence
-from bayesstrata.strata.marginals import labels, target_blocks, targets_of
+from bayesstrata.strata.marginals import labels, row_limits, target_blocks, targets_of
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.subjects import normal_model
 
@@ -36,12 +36,13 @@ class Trace(Printable):
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """By tau: theta_s with its sd, mu, and the prior and posterior densities of log tau."""
-        model, target = self.model, targets_of(self.model, "theta_s")
-        sd = np.sqrt(self._conditionals.moments(target)[1][:, 0])
-        if not model.strata.sampled.all():
+        """By tau: the headline with its sd, the other means, and the densities of log tau."""
+        model, headline = self.model, self.model.headline
+        sd = np.sqrt(self._conditionals.moments(targets_of(model, headline))[1][:, 0])
+        if self.widens_for_ever:
             sd[-1] = math.inf
-        table = self._means("theta_s").assign(sd=sd).join(self._means("mu"))
+        others = [self._means(name) for name in ("mu", "theta_s") if name != headline]
+        table = self._means(headline).assign(sd=sd).join(others)
         if model.posterior.panels is None:
             return table
         inside = (self.tau > 0) & (self.tau < math.inf)
@@ -52,16 +53,22 @@ class Trace(Printable):
         prior = densities[:, 0] if model.tau_prior.proper else math.nan
         return table.assign(prior_density=prior, posterior_density=densities[:, 1])
 
+    @property
+    def widens_for_ever(self) -> bool:
+        """Whether the headline's sd grows without bound as tau does."""
+        return bool(row_limits(self.model, self.model.headline, 0)[0] == 0)
+
     def strata(self, rows: Rows = slice(None)) -> pd.DataFrame:
         """By tau: the conditional mean of each stratum, or of those at some positions."""
         return self._means("theta", rows).set_axis(self.model.strata.labels[rows], axis=1)
 
     @property
     def verdict(self) -> str:
-        """The whole path of theta_s, and the part of it that the posterior of tau supports."""
-        means, sd = self.table["theta_s"], self.table["sd"].iloc[:-1].median()
+        """The whole path of the headline, and the part of it that the posterior of tau supports."""
+        name = self.model.headline
+        means, sd = self.table[name], self.table["sd"].iloc[:-1].median()
         start, end = number(means.iloc[0], sd), number(means.iloc[-1], sd)
-        text = f"As tau grows, theta_s goes from {start} with full pooling to {end} with none"
+        text = f"As tau grows, {name} goes from {start} with full pooling to {end} with none"
         if self.model.posterior.panels is None:
             return text + "."
         low, _, high = (self.landmarks[name] for name in _LANDMARKS)
@@ -87,7 +94,7 @@ class Trace(Printable):
         return {"trace": self.table, "verdict": self.verdict}
 
     def plot(self) -> "Figure":
-        """The strata and theta_s against tau, over tau's prior and posterior."""
+        """The strata and the headline against tau, over tau's prior and posterior."""
         from bayesstrata.plots.sensitivity import trace
 
         return trace(self)
@@ -125,7 +132,7 @@ def tau_trace(model: Any) -> Trace:
         del landmarks["full pooling"]
 
     # The posterior's own quantiles draw its density however narrow it is.
-    low, high = np.add(active_range(kernel), [-2.5, 2])
+    low, high = np.add(active_range(kernel), [-2.5, 2.5])
     likely = posterior.tau_quantile(ndtr(np.linspace(-3.5, 3.5, 40)))
     likely = likely[(np.log(likely + 1e-300) > low - 3) & (np.log(likely + 1e-300) < high + 3)]
     ends = [low, high, *np.log(likely)]

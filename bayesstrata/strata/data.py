@@ -1,22 +1,30 @@
 """`Strata`: the estimates, their uncertainty and their weights."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
-from bayesstrata import columns
 from bayesstrata.arrays import Array
 from bayesstrata.columns import refuse
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed
 from bayesstrata.results import tail_probabilities
-from bayesstrata.strata import units
-from bayesstrata.strata.inputs import Inputs, Mask, covariate_matrix, standard_errors
+from bayesstrata.strata import units, variances
+from bayesstrata.strata.inputs import (
+    Inputs,
+    Mask,
+    covariate_matrix,
+    from_columns,
+    is_equal,
+    standard_errors,
+    unobserved_share,
+)
 from bayesstrata.strata.matrices import Keys, check_columns, chosen
 
 type Chosen = Sequence[Any] | Mask
@@ -27,8 +35,13 @@ class Strata(Printable):
     """An estimate for each stratum, with its uncertainty and its weight.
 
     Give the uncertainty as exactly one of `se`, `variance`, `sd` with `n`, or a full
-    `covariance` matrix (a DataFrame is aligned by label). Weights are counts or shares; without
-    them the strata count equally. `covariates` is a DataFrame, a dict of columns or a matrix.
+    `covariance` matrix (a DataFrame is aligned by label). Whenever `n` is given, the standard
+    errors count as estimated from n rows, and the models allow for that unless `known_se` is set.
+    With `sd`, a `sampling_fraction` applies the finite population correction.
+
+    Weights are counts or shares, and define the average theta_s. "equal" asks for the plain
+    average. Without weights, results are about mu, the mean of the population that the strata come
+    from. `covariates` is a DataFrame, a dict of columns or a matrix.
 
     An empty cell or a zero is usually a mistake, so two kinds of stratum must be declared, by
     label: `unsampled` ones have a weight but no estimate, and `census` ones have no sampling error.
@@ -41,8 +54,12 @@ class Strata(Printable):
     keys: Keys
     estimate: Array  # NaN where unsampled
     se: Array  # NaN where unsampled, 0 for a census
+    n: Array | None  # the rows behind each estimate, if they were given
+    df: Array  # of se; infinite where it is known
+    working_se: Array  # what the models take as known: se, allowing for its having been estimated
     weight: Array  # sums to 1
-    size: Array | None  # the weights as given; None if there were none
+    size: Array | None  # the weights as given; None if there were none, or they are "equal"
+    has_average: bool  # whether the user defined one, by giving weights
     covariates: Array  # (stratum, covariate), without the intercept
     covariate_names: tuple[str, ...]
     covariance: Array | None  # None if the sampling errors are independent
@@ -57,6 +74,8 @@ class Strata(Printable):
         variance: ArrayLike | None = None,
         sd: ArrayLike | None = None,
         n: ArrayLike | None = None,
+        sampling_fraction: ArrayLike | None = None,
+        known_se: bool = False,
         covariance: ArrayLike | pd.DataFrame | None = None,
         label: Sequence[Any] | pd.Series | pd.Index | None = None,
         covariates: ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | None = None,
@@ -65,7 +84,8 @@ class Strata(Printable):
         remarks: Sequence[str] = (),
     ) -> None:
         given = {"estimate": estimate, "se": se, "variance": variance, "sd": sd, "n": n}
-        given |= {"weight": weight, "label": label}
+        given |= {"weight": None if is_equal(weight) else weight, "label": label}
+        given |= {"sampling_fraction": sampling_fraction}
         inputs = Inputs({k: v for k, v in given.items() if v is not None or k == "estimate"})
         is_unsampled, is_census = chosen(unsampled, inputs.keys), chosen(census, inputs.keys)
         place = inputs.place
@@ -84,19 +104,48 @@ class Strata(Printable):
             "Empty the cell, or do not declare the stratum unsampled.",
         )
         refuse(np.abs(y) > 1e60, place, "The estimate is beyond 1e60", "Change the units.")
-        errors, matrix = standard_errors(inputs, covariance, is_unsampled, is_census)
-        size = inputs.positive("weight", "Remove the row.") if weight is not None else None
+        errors, rows, matrix = standard_errors(inputs, covariance, is_unsampled, is_census)
+        unobserved = unobserved_share(inputs, is_unsampled | is_census)
+        errors = errors * np.sqrt(unobserved)
+        size = inputs.positive("weight", "Remove the row.") if "weight" in inputs.given else None
         shares = np.ones(len(y)) if size is None else size / size.max()
         names, values = covariate_matrix(covariates, inputs)
         with_intercept = np.column_stack([np.ones(len(y)), values])
         check_columns(with_intercept[~is_unsampled], ["Intercept", *names])
 
-        fields = {"keys": inputs.keys, "estimate": y, "se": errors, "size": size}
-        fields |= {"weight": shares / shares.sum(), "covariance": matrix, "remarks": tuple(remarks)}
-        for name, value in (fields | {"covariates": values, "covariate_names": names}).items():
+        df, working, remarks = np.full(len(y), np.inf), errors.copy(), list(remarks)
+        # One row cannot have given a standard error, so one that comes with it is taken as known.
+        if (
+            rows is not None
+            and (at := ~(is_unsampled | is_census) & ((rows > 1) | (errors == 0))).any()
+        ):
+            if (silent := at & (errors == 0)).any():
+                remarks.append(
+                    "With one respondent, or respondents who all agree, these strata take their "
+                    f"variance from the others: {listed(inputs.labels[silent])}."
+                )
+            errors[at], df[at], working[at] = variances.of_means(
+                *(each[at] for each in (y, errors, rows, unobserved, shares))
+            )
+        if known_se:
+            df, working = np.full(len(y), np.inf), errors
+
+        self._set(keys=inputs.keys, estimate=y, covariates=values, covariate_names=names)
+        self._set(se=errors, n=rows, df=df, working_se=working, covariance=matrix)
+        self._set(weight=shares / shares.sum(), size=size, has_average=weight is not None)
+        self._set(remarks=tuple(remarks))
+
+    def _set(self, **fields: Any) -> None:
+        for name, value in fields.items():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
             object.__setattr__(self, name, value)
+
+    def with_estimates(self, estimates: Array) -> Self:
+        """The same design with other estimates, as in a simulation."""
+        other = copy(self)
+        other._set(estimate=np.where(self.sampled, estimates, np.nan))
+        return other
 
     @classmethod
     def from_frame(
@@ -109,6 +158,7 @@ class Strata(Printable):
         variance: str | None = None,
         sd: str | None = None,
         n: str | None = None,
+        known_se: bool = False,
         covariance: ArrayLike | pd.DataFrame | None = None,
         label: str | None = None,
         covariates: Sequence[str] = (),
@@ -123,15 +173,9 @@ class Strata(Printable):
         """
         names = {"estimate": estimate, "se": se, "weight": weight, "variance": variance}
         names |= {"sd": sd, "n": n, "label": label}
-        series: dict[str, Any] = {
-            role: columns.column(frame, name) for role, name in names.items() if name is not None
-        }
-        wanted = [covariates] if isinstance(covariates, str) else list(covariates)
-        if len(set(wanted)) < len(wanted):
-            raise DataError(f"A covariate is named twice in {listed(wanted)}. Name each once.")
         return cls(
-            **series,
-            covariates={name: columns.column(frame, name) for name in wanted},
+            **from_columns(frame, names, covariates),
+            known_se=known_se,
             covariance=covariance,
             unsampled=unsampled,
             census=census,
@@ -145,6 +189,8 @@ class Strata(Printable):
         label: str,
         population: str | Mapping[Any, float] | pd.Series | None = None,
         *,
+        weight: Literal["equal"] | None = None,
+        known_se: bool = False,
         pool: bool = False,
         unsampled: Sequence[Any] = (),
         census: Sequence[Any] = (),
@@ -152,30 +198,44 @@ class Strata(Printable):
         """Strata from a simple random sample in each, with the finite population correction.
 
         `rows` is a DataFrame, Parquet files or a Dask DataFrame. `population` holds the sizes
-        that become the weights: a column, or a Series or dict by label. A stratum whose rows show
-        no variation has no standard error, and is refused unless `pool` lends it the others'.
+        that become the weights, unless `weight` is "equal": a column, or a Series or dict by label.
+        A stratum whose rows show no variation takes its variance from the others: what they predict
+        for it or, with `pool`, their pooled variance.
 
         >>> import bayesstrata as bs
         >>> units = pd.DataFrame({"age": [30, 34, 50, 58], "town": ["a", "a", "b", "b"]})
         >>> Strata.from_units(units, "age", "town", {"a": 8, "b": 200}).se.round(2)
         array([1.73, 3.98])
         """
+        if weight is not None and not is_equal(weight):
+            raise DataError('weight can only be "equal" here. Give population sizes as population.')
         table, remarks = units.summarise(rows, response, label, population, pool, unsampled, census)
+        sizes = table.get("population")
         return cls(
             table["mean"],
-            table["se"],
-            table.get("population"),
+            weight=weight or sizes,
+            sd=table["sd"],
+            n=table["n"],
+            sampling_fraction=None if sizes is None else table["n"] / sizes,
+            known_se=known_se,
             remarks=remarks,
             unsampled=unsampled,
             census=census,
         )
 
+    @property
+    def given_weight(self) -> Array | str | None:
+        """The `weight` argument that makes these weights."""
+        return "equal" if self.has_average and self.size is None else self.size
+
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same strata."""
         errors = {"se": self.se} if self.covariance is None else {"covariance": self.covariance}
+        estimated = {"n": self.n, "df": self.df, "working_se": self.working_se}
         return errors | {
             "estimate": self.estimate,
-            "weight": self.size,
+            "estimated_se": {} if self.n is None else estimated,
+            "weight": self.given_weight,
             "label": self.labels.tolist(),
             "remarks": list(self.remarks),
             "covariates": self.covariates,
@@ -190,9 +250,10 @@ class Strata(Printable):
         unsampled = np.isnan(given["estimate"])
         errors = given["se"] if "se" in given else np.diag(given["covariance"])
         covariates = dict(zip(names, values.T, strict=True))
-        return cls(
-            **given, covariates=covariates, unsampled=unsampled, census=(errors == 0) & ~unsampled
-        )
+        estimated, census = given.pop("estimated_se"), (errors == 0) & ~unsampled
+        strata = cls(**given, covariates=covariates, unsampled=unsampled, census=census)
+        strata._set(**estimated)
+        return strata
 
     def __len__(self) -> int:
         return len(self.estimate)
@@ -214,8 +275,13 @@ class Strata(Printable):
 
     @property
     def variance(self) -> Array:
-        """The sampling variances, with 0 for the unsampled strata."""
-        return np.where(self.sampled, self.se**2, 0)
+        """The sampling variances that the models use, with 0 for the unsampled strata."""
+        return np.where(self.sampled, self.working_se**2, 0)
+
+    @property
+    def has_equal_weights(self) -> bool:
+        """Whether every stratum counts the same, by choice or for want of weights."""
+        return not np.ptp(self.weight)
 
     @property
     def sampled_weight(self) -> Array:
@@ -232,33 +298,60 @@ class Strata(Printable):
     def direct(self) -> tuple[float, float]:
         """The weighted mean of the estimates and its standard error, over the sampled strata."""
         w = self.sampled_weight
-        variance = max(float(w @ self.times_covariance(w)), 0.0)
-        return float(w @ np.nan_to_num(self.estimate)), float(np.sqrt(variance))
+        variance = (
+            np.nansum((w * self.se) ** 2) if self.covariance is None else w @ self.covariance @ w
+        )
+        return float(w @ np.nan_to_num(self.estimate)), float(np.sqrt(max(variance, 0)))
+
+    @property
+    def direct_df(self) -> float:
+        """Satterthwaite's degrees of freedom for that standard error; infinite if it is known."""
+        return variances.satterthwaite(np.nan_to_num(self.weight * self.se) ** 2, self.df)
 
     def direct_interval(self, level: float) -> list[float]:
-        """The same, followed by its lower limit, itself again and its upper limit."""
+        """The direct estimate and its se, then its lower limit, itself and its upper limit."""
         value, se = self.direct()
-        return [value, se, *(value + se * ndtri(tail_probabilities(level)))]
+        lower, _, upper = value + se * stdtrit(self.direct_df, tail_probabilities(level))
+        return [value, se, lower, value, upper]
+
+    def own_intervals(self, level: float = 0.95) -> Array:
+        """The lower and upper confidence limits of each stratum from its own estimate alone."""
+        return self.estimate + self.se * stdtrit(self.df, tail_probabilities(level)[::2, None])
+
+    def data_table(self) -> pd.DataFrame:
+        """A row for each stratum: its weight, its rows if they are known, its estimate and se."""
+        table = {"weight": self.weight, "estimate": self.estimate, "se": self.se}
+        frame = pd.DataFrame(table, self.labels.rename("stratum"))
+        if self.n is not None:
+            n = np.nan_to_num(self.n)
+            frame.insert(1, "n", n if (n % 1).any() else n.astype(int))
+        return frame
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each stratum: estimate, se, weight and covariates."""
-        values = np.column_stack([self.estimate, self.se, self.weight, self.covariates])
-        names = ["estimate", "se", "weight"]
-        names += [f"{name} (covariate)" if name in names else name for name in self.covariate_names]
-        return pd.DataFrame(values, self.labels.rename("stratum"), names)
+        """A row for each stratum: estimate, se, weight, n if it is known, and covariates."""
+        data = self.data_table()
+        data = data[["estimate", "se", *data.columns[:-2]]]
+        names = [f"{name} (covariate)" if name in data else name for name in self.covariate_names]
+        return data.join(pd.DataFrame(self.covariates, data.index, names))
 
     def notes(self) -> list[str]:
         """What a reader of any result should know about these strata."""
-        notes = ["No weights were given, so the strata count equally."] * (self.size is None)
+        notes = ["The strata count equally."] if is_equal(self.given_weight) else []
         if not self.sampled.all():
-            share = self.weight[~self.sampled].sum()
+            share = f" ({self.weight[~self.sampled].sum():.1%} of the weight)"
             notes.append(
-                f"Unsampled, and so known only through the model: "
-                f"{listed(self.labels[~self.sampled])} ({share:.1%} of the weight)."
+                "Unsampled, and so known only through the model: "
+                f"{listed(self.labels[~self.sampled])}{share if self.has_average else ''}."
             )
         if self.census.any():
             notes.append(f"Known without error: {listed(self.labels[self.census])}.")
-        notes += ["The sampling errors are correlated."] * (self.covariance is not None)
+        if self.covariance is not None:
+            notes.append("The sampling errors are correlated.")
+        if np.isfinite(self.df).any():
+            notes.append(
+                "The standard errors are estimates, and the models allow for that. The direct "
+                f"estimate has a t interval on {self.direct_df:,.1f} degrees of freedom."
+            )
         return [*notes, *self.remarks]
 
     def sections(self) -> list[Section]:

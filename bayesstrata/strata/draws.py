@@ -59,7 +59,7 @@ def data_groups(model: "NormalModel") -> dict[str, xr.Dataset]:
     """The observed_data and constant_data groups."""
     strata = model.strata
     coords = {"stratum": strata.labels.to_numpy(object)}
-    constants = {"se": ("stratum", strata.se), "weight": ("stratum", strata.weight)}
+    constants = {"se": ("stratum", strata.working_se), "weight": ("stratum", strata.weight)}
     return {
         "observed_data": xr.Dataset({"y": ("stratum", strata.estimate)}, coords),
         "constant_data": xr.Dataset(constants, coords),

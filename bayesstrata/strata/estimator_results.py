@@ -52,7 +52,7 @@ class Homogeneity(Printable):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Estimate(Printable):
-    """A classical estimate of theta_s, with a normal interval that treats tau^2 as known.
+    """A classical estimate of its `quantity`, with an interval that treats tau^2 as known.
 
     `tau2` is 0 for the inverse-variance estimate and infinite for the direct one. `boundary` says
     that it was estimated as 0. `converged` is False if the adaptive iteration did not settle.
@@ -73,17 +73,24 @@ class Estimate(Printable):
         return self.estimator.method
 
     @property
+    def quantity(self) -> str:
+        """What `value` estimates: theta_s, or the mean of the population of strata."""
+        return self.estimator.quantity
+
+    @property
     def boundary(self) -> bool:
         """Whether tau^2 was estimated, and came out as 0."""
         return self.method in FITTED and self.tau2 == 0
 
     @property
     def I2(self) -> float:
-        """100 tau^2 / (tau^2 + a typical sampling variance); NaN if tau^2 was not estimated."""
-        if self.method not in FITTED or self._is_indifferent:
+        """100 tau^2 / (tau^2 + a typical sampling variance); NaN if tau^2 was not estimated.
+
+        The adaptive rule's tau^2 is chosen for its MSE, and is no estimate of the spread.
+        """
+        if self.method not in FITTED or self.method == "adaptive":
             return math.nan
-        typical = heterogeneity.typical_variance(self.estimator.model.reduction.kernel)
-        return 100 * self.tau2 / (self.tau2 + typical) if self.tau2 else 0.0
+        return float(self.estimator.model.I2(np.sqrt(self.tau2)))
 
     @cached_property
     def given(self) -> Given:
@@ -97,7 +104,7 @@ class Estimate(Printable):
 
     @property
     def _is_indifferent(self) -> bool:
-        kernel, (a,) = self.estimator.model.reduction.kernel, self.estimator.theta_s.a
+        kernel, a = self.estimator.model.reduction.kernel, self.estimator.target.a[0]
         return self.method == "adaptive" and adaptive.is_indifferent(kernel, a)
 
     @property
@@ -113,7 +120,11 @@ class Estimate(Printable):
         given = self.given
         labels = pd.Index(marginals.labels(given.model, "mu"), name="coefficient")
         mu = pd.DataFrame({"value": given.mu, "se": np.sqrt(given.mu_variance)}, labels)
-        return {"estimate": self.table, "mu": mu, "strata": given.table}
+        tables = {"estimate": self.table, "mu": mu}
+        if self.quantity != "theta_s":
+            average = {"value": given.theta_s, "se": math.sqrt(given.theta_s_variance)}
+            tables["theta_s"] = pd.DataFrame(average, pd.Index(["theta_s"], name="quantity"))
+        return tables | {"strata": given.table}
 
     def cautions(self) -> list[str]:
         """What is unusual about this tau^2."""
@@ -128,7 +139,8 @@ class Estimate(Printable):
 
     def notes(self) -> list[str]:
         """What to know before quoting the estimate."""
-        model, notes = self.estimator.model, []
+        model = self.estimator.model
+        notes = [model.explain(self.quantity)]
         if self.method == "test_then_estimate":
             verdict = "rejected: direct" if self.tau2 else "not rejected: inverse-variance"
             notes.append(f"At alpha = {self.estimator.alpha:g}, homogeneity is {verdict} estimate.")
@@ -141,7 +153,7 @@ class Estimate(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain values and tables."""
-        names = ["method", *COLUMNS, "converged", "I2", "level"]
+        names = ["method", "quantity", *COLUMNS, "converged", "I2", "level"]
         model = None if self.method in STANDARD else self.estimator.model.name
         tables = {name: table for name, table in self.tables().items() if name != "estimate"}
         fields = {name: getattr(self, name) for name in names}
@@ -151,16 +163,23 @@ class Estimate(Printable):
         """The estimate and its interval."""
         from bayesstrata.plots.estimators import intervals
 
-        return intervals(self.table, [], self.level)
+        return intervals(self.table.assign(quantity=self.quantity), [], self.level)
 
     def sections(self) -> list[Section]:
-        model = "" if self.method in STANDARD else f"{self.estimator.model.name}; "
-        title = f"Weighted average ({model}{100 * self.level:g}% interval)"
-        tables = self.tables()
-        headline = Section(title, tables.pop("estimate"), "\n".join(self.notes()))
+        model, tables = self.estimator.model, self.tables()
+        name = "" if self.method in STANDARD else f"{model.name}; "
+        title = f"{_title(self.quantity)} ({name}{100 * self.level:g}% interval)"
+        sections = [Section(title, tables.pop("estimate"), "\n".join(self.notes()))]
         I2 = "" if math.isnan(self.I2) else f" (I2 = {number(self.I2, 10)}%)"
-        titles = {"mu": f"Between strata{I2}", "strata": "Strata"}
-        return [headline, *(Section(titles[name], table) for name, table in tables.items())]
+        titles = {"mu": f"Between strata{I2}", "theta_s": "These strata only", "strata": "Strata"}
+        for name, table in tables.items():
+            is_new = name not in ("strata", self.quantity)
+            sections.append(Section(titles[name], table, model.explain(name) if is_new else ""))
+        return sections
+
+
+def _title(quantity: str) -> str:
+    return "Weighted average" if quantity == "theta_s" else "Population mean"
 
 
 def _pooled_with_a_census(model: NormalModel) -> Given:
@@ -188,7 +207,7 @@ def scope_notes(strata: Strata) -> list[str]:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class EstimatorTable(Printable):
-    """Estimates of theta_s side by side. For a posterior, `value` and `se` are its mean and sd."""
+    """Estimates side by side. For a posterior, `value` and `se` are its mean and sd."""
 
     table: pd.DataFrame
     homogeneity: Homogeneity | None  # None if the covariates leave no degrees of freedom
@@ -217,7 +236,8 @@ class EstimatorTable(Printable):
         return intervals(self.table, list(self.priors), self.level)
 
     def sections(self) -> list[Section]:
-        title = f"Weighted average ({100 * self.level:g}% intervals)"
+        quantity = next(iter(self.table.get("quantity", ["theta_s"])))
+        title = f"{_title(quantity)} ({100 * self.level:g}% intervals)"
         sections = [Section(title, self.table, "\n".join(self.notes))]
         if self.priors:
             lines = "\n".join(f"{name}: tau ~ {prior}" for name, prior in self.priors.items())

@@ -1,4 +1,4 @@
-"""The classical estimators of a weighted average, alone and in one table with the posteriors."""
+"""The classical estimators of theta_s and mu, alone and in one table with the posteriors."""
 
 import math
 import warnings
@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesstrata.errors import DataError, FitWarning, listed
+from bayesstrata.results import tail_probabilities
 from bayesstrata.strata import adaptive, heterogeneity, matrices, procedures
 from bayesstrata.strata.data import Strata
 from bayesstrata.strata.estimator_results import (
@@ -27,20 +28,21 @@ from bayesstrata.strata.reduction import transform
 
 def estimate(
     strata: Strata,
-    method: str = "adaptive",
+    method: str | None = None,
     model: int | NormalModel = 1,
     *,
     level: float = 0.95,
     alpha: float = 0.05,
 ) -> Estimate:
-    """A classical estimate of the weighted average, theta_s.
+    """A classical estimate of theta_s or, if the strata have no weights, of mu.
 
     "direct" is sum w Y, and "inverse_variance" weights by precision. "test_then_estimate" takes the
     first if homogeneity is rejected at `alpha`, and otherwise the second. These ignore covariates.
 
     The other methods put one tau^2 into the closed forms of `model` (1, 2 or a `GeneralModel`):
     "adaptive" (Brumback et al.'s least MSE), "dl" (DerSimonian and Laird), "pm" (Paule and Mandel),
-    "ml", "reml", or "equal_effects" (0).
+    "ml", "reml", or "equal_effects" (0). The default is "adaptive" with weights and "reml" without.
+    "direct", "test_then_estimate" and "adaptive" always estimate theta_s.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
@@ -48,16 +50,19 @@ def estimate(
     >>> round(reml.value, 3), round(reml.tau2, 3), reml.boundary
     (15.908, 8.774, False)
     """
-    result = _apply(Catalogue(strata, alpha).classical(method, model), level)
+    catalogue = Catalogue(strata, alpha)
+    method = method or ("adaptive" if strata.has_average else "reml")
+    result = _apply(catalogue.classical(method, model), level)
     if not result.converged:
         warnings.warn(result.cautions()[0], FitWarning, stacklevel=2)
     return result
 
 
 def _apply(estimator: Classical, level: float) -> Estimate:
-    z, Y = procedures.half_width(level), estimator.model.strata.estimate[None]
+    Y = estimator.model.strata.estimate[None]
     estimator.check(Y)
     value, se, tau2, unsettled = (each.item() for each in estimator(Y))
+    z = float(estimator.half_width(level, np.array(tau2)))
     return Estimate(
         value, se, value - z * se, value + z * se, tau2, not unsettled, level, estimator
     )
@@ -90,20 +95,21 @@ def compare_estimators(
     level: float = 0.95,
     alpha: float = 0.05,
 ) -> EstimatorTable:
-    """Every estimate of theta_s in one table, with the exact posteriors and the homogeneity test.
+    """Every estimate in one table, with the exact posteriors and the homogeneity test.
 
     `estimators` picks rows by name, such as "direct", "reml_1", "adaptive_2", "posterior_1" or
     "anchored". A model in the list stands for its posterior, and a dict names the rows. An
-    estimator that is undefined for these strata keeps an empty row, and a note says why.
+    estimator that is undefined for these strata keeps an empty row, and a note says why. Without
+    weights the rows estimate mu where they can, and a column names each row's quantity.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
     >>> table = bs.compare_estimators(strata).table
     >>> table.loc[["direct", "adaptive_2", "anchored"], "value"].round(2).tolist()
-    [16.05, 15.87, 15.91]
+    [16.05, 15.87, 15.93]
     """
     catalogue = Catalogue(strata, alpha)
-    procedures.half_width(level)
+    tail_probabilities(level)
     chosen = catalogue.choose(every_name(strata) if estimators is None else estimators)
     rows, priors = {}, {}
     remarks: dict[str, list[str]] = {}
@@ -122,21 +128,28 @@ def compare_estimators(
             remarks.setdefault(remark, []).append(name)
 
     table = pd.DataFrame.from_dict(rows, "index", columns=COLUMNS).rename_axis("estimator")
+    quantities = [
+        each.quantity if isinstance(each, Classical) else each.headline for each in chosen.values()
+    ]
+    if not strata.has_average:
+        table.insert(0, "quantity", quantities)
     model = catalogue.model("posterior_1")
     can_test = heterogeneity.degrees_of_freedom(model.reduction.kernel) > 0
-    notes = _comparison_notes(strata, chosen, remarks)
-    return EstimatorTable(table, _homogeneity(model) if can_test else None, priors, level, notes)
+    notes = [model.explain(*dict.fromkeys(quantities)), *_comparison_notes(strata, chosen, remarks)]
+    test = _homogeneity(model) if can_test else None
+    return EstimatorTable(table, test, priors, level, notes)
 
 
 def every_name(strata: Strata) -> list[str]:
     """The full table's rows. Without covariates, equal_effects would repeat inverse_variance."""
-    return [name for name in procedures.NAMES if strata.covariate_names or name != "equal_effects"]
+    names = procedures.NAMES if strata.has_average else procedures.WITHOUT_WEIGHTS
+    return [name for name in names if strata.covariate_names or name != "equal_effects"]
 
 
 def _posterior_row(model: NormalModel, level: float) -> list[float]:
-    summary = model.exact().summary(["theta_s", "tau"], level)
-    theta_s = summary.loc["theta_s", ["mean", "sd", "lower", "upper"]]
-    return [*theta_s, summary.loc["tau", "median"] ** 2, False]
+    summary = model.exact().summary([model.headline, "tau"], level)
+    headline = summary.iloc[0][["mean", "sd", "lower", "upper"]]
+    return [*headline, summary.loc["tau", "median"] ** 2, False]
 
 
 def _comparison_notes(
@@ -182,6 +195,6 @@ def optimal_weights(strata: Strata, truth: ArrayLike | pd.Series | None = None) 
     return OptimalWeights(
         pd.DataFrame(columns, labels.rename("stratum")),
         mse=bias**2 + float(v @ strata.times_covariance(v)),
-        direct_mse=strata.direct()[1] ** 2,
+        direct_mse=float(w @ strata.times_covariance(w)),
         tau2={1: gap2 / 2, 2: gap2 * float(w.prod())} if len(w) == 2 else {},
     )

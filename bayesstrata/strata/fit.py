@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.arrays import Array
-from bayesstrata.display import Section, number
+from bayesstrata.display import number
 from bayesstrata.errors import DataError
 from bayesstrata.quantities import Quantities
 from bayesstrata.results import COLUMNS, Rows, tail_probabilities
 from bayesstrata.sampling import Settings
-from bayesstrata.strata import checks, derived, marginals
+from bayesstrata.strata import checks, derived
 from bayesstrata.strata.given import effective_weights
 from bayesstrata.strata.marginals import Marginals
 from bayesstrata.strata.questions import NEW_STRATUM, StrataQuestions
@@ -36,9 +36,6 @@ class StrataFit(StrataQuestions):
 
     model: "NormalModel"
     draw_seed: int = 0
-
-    def labels(self, name: str) -> list[str]:
-        return marginals.labels(self.model, name)
 
     @cached_property
     def idata(self) -> "xr.DataTree":
@@ -85,6 +82,11 @@ class StrataFit(StrataQuestions):
 
     def validate(self, against: "NormalModel | None" = None) -> Validation:
         """Compare the draws with the exact posterior of their model, or of another one."""
+        if self.mcmc is None and against is not None:
+            raise DataError(
+                "An exact fit has no sampler's draws to hold against another model. Use "
+                "model.sample().validate(against=other), or compare the two summaries."
+            )
         if self.mcmc is None:
             return checks.against_finer_grid(self.model)
         return checks.against_closed_form(self, against or self.model)
@@ -92,11 +94,12 @@ class StrataFit(StrataQuestions):
     def notes(self) -> list[str]:
         strata, notes = self.model.strata, []
         value, se = strata.direct()
-        if strata.sampled.all() and se > 0:
+        if strata.has_average and strata.sampled.all() and se > 0:
             (theta_s,) = self._exact.mixtures("theta_s")
             gap = abs(theta_s.mean.item() - value)
             # If the model holds, the gap has the variance that conditioning removed.
-            removed = se**2 - np.vecdot(theta_s.weights, theta_s.variances).item()
+            removed = float(strata.weight @ strata.times_covariance(strata.weight))
+            removed -= np.vecdot(theta_s.weights, theta_s.variances).item()
             if gap > 2 * math.sqrt(max(removed, 0)) + 0.01 * se:
                 notes.append(
                     f"theta_s is {number(gap / se, 1)} standard errors from the direct estimate, "
@@ -104,26 +107,6 @@ class StrataFit(StrataQuestions):
                     "weights or standard errors, so report the direct estimate too."
                 )
         return notes + super().notes()
-
-    def sections(self) -> list[Section]:
-        model, shown = self.model, Section.most_rows
-        population = self.summary(["mu", "tau"])[COLUMNS]
-        endless = population.index[~np.isfinite(population["sd"])]
-        lacking = f"No finite sd exists for {', '.join(endless)}: use the interval." * len(
-            endless[:1]
-        )
-        hidden = len(model.strata) - shown
-        return [
-            self._headline(),
-            Section(
-                "Strata: the data, then the posterior of each theta",
-                self._strata_table(slice(shown)),
-                f"... and {hidden:,} more, in the summary." if hidden > 0 else "",
-            ),
-            Section("Between strata", population, lacking),
-            *model.sections()[:2],
-            *self._verdict_sections(),
-        ]
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"log_marginal_likelihood": self.log_marginal_likelihood}
@@ -144,11 +127,6 @@ class StrataFit(StrataQuestions):
     @property
     def _exact(self) -> Marginals:
         return Marginals(self.model, self.model.posterior, self.model.tau_prior)
-
-    def _strata_table(self, rows: slice = slice(None)) -> pd.DataFrame:
-        data = self.model.strata.to_frame().iloc[rows, [2, 0, 1]]
-        summary = self.summary_of_rows("theta", range(len(self.model.strata))[rows])
-        return data.join(summary[COLUMNS].set_axis(data.index))
 
     def _diagnosed(self) -> list[str]:
         """Thetas that were drawn from the closed form mix as well as mu and tau do, or better."""

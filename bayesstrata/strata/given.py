@@ -40,7 +40,7 @@ class Given(Printable):
     @property
     def table(self) -> pd.DataFrame:
         """A row for each stratum."""
-        data = self.model.strata.to_frame().iloc[:, :3]
+        data = self.model.strata.to_frame()[["estimate", "se", "weight"]]
         sd = np.sqrt(self.theta_variance)
         return data.assign(eta=self.eta, delta=self.delta, theta=self.theta, theta_sd=sd)
 

@@ -1,6 +1,6 @@
 """Check and align the vectors that a user gives for each stratum, naming the place of a fault."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -104,32 +104,78 @@ def _names_strata(index: pd.Index) -> bool:
 
 def standard_errors(
     inputs: Inputs, covariance: Any, unsampled: Mask, census: Mask
-) -> tuple[Array, Array | None]:
-    """The standard errors from whichever form was given, and the full matrix if it is needed."""
+) -> tuple[Array, Array | None, Array | None]:
+    """The standard errors from whichever form was given, n, and the full matrix if it is needed.
+
+    Where n is given, one row or rows that all agree may have a standard error of 0.
+    """
     forms: list[str] = [role for role in ("se", "variance", "sd") if role in inputs.given]
-    forms += ["covariance"] * (covariance is not None)
-    if len(forms) != 1 or ("sd" in forms) != ("n" in inputs.given):
-        got = listed(forms + ["n"] * ("n" in inputs.given)) or "none"
+    forms += [] if covariance is None else ["covariance"]
+    has_n = "n" in inputs.given
+    if len(forms) != 1 or forms == ["covariance" if has_n else "sd"]:
+        got = listed([*forms, "n"] if has_n else forms) or "none"
         raise DataError(
             "Give the uncertainty as exactly one of se, variance, sd with n, or covariance "
             f"(given: {got})."
         )
-    (form,), matrix = forms, None
+    (form,), matrix, n = forms, None, None
     if form == "covariance":
         matrix = aligned_covariance(covariance, inputs.keys, "The covariance", ~unsampled)
         inputs.given[form] = np.diag(matrix)
     excused = unsampled | census
-    se = inputs.positive(form, "declare the stratum a census if it has no error.", excused)
+    if has_n:
+        n = inputs.positive("n", "remove the row.", excused)
+        se = np.nan_to_num(inputs.numbers(form, excused | (n == 1)))
+        refuse(se < 0, inputs.place, f"{inputs.title(form)} is negative", "Correct the value.")
+    else:
+        se = inputs.positive(form, "declare the stratum a census if it has no error.", excused)
     se = np.sqrt(se) if form in ("variance", "covariance") else se
-    if form == "sd":
-        se = np.where(census, 0, se / np.sqrt(inputs.positive("n", "remove the row.", excused)))
+    if n is not None and form == "sd":
+        se = np.where(excused, 0, se) / np.sqrt(np.where(excused, 1, n))
     remedy = "Make it 0 or empty, or do not declare the stratum a census."
     refuse(census & (se > 0), inputs.place, "A census stratum has a standard error", remedy)
-    extreme = ~excused & ((se < 1e-60) | (se > 1e60))
+    extreme = ~excused & (se > 0) & ((se < 1e-60) | (se > 1e60))
     refuse(extreme, inputs.place, "The standard error is beyond 1e-60 to 1e60", "Change the units.")
     if matrix is not None and np.count_nonzero(matrix) == np.count_nonzero(np.diag(matrix)):
         matrix = None
-    return np.where(unsampled, np.nan, np.where(census, 0, se)), matrix
+    return np.where(unsampled, np.nan, np.where(census, 0, se)), n, matrix
+
+
+def unobserved_share(inputs: Inputs, excused: Mask) -> Array:
+    """1 less the sampling fraction: the finite population correction to a variance."""
+    if "sampling_fraction" not in inputs.given:
+        return np.ones(inputs.count)
+    if "sd" not in inputs.given:
+        raise DataError("sampling_fraction goes with sd and n. An se should allow for it already.")
+    fraction = np.where(excused, 0, inputs.numbers("sampling_fraction", excused))
+    refuse(
+        (fraction < 0) | (fraction >= 1),
+        inputs.place,
+        "The sampling fraction is not from 0 to below 1",
+        "Give n over the population size, and declare a stratum that is wholly observed a census.",
+    )
+    return 1 - fraction
+
+
+def is_equal(weight: Any) -> bool:
+    """Whether a weight is the word that asks for the plain average."""
+    return isinstance(weight, str) and weight == "equal"
+
+
+def from_columns(
+    frame: pd.DataFrame, names: Mapping[str, Any], covariates: Sequence[str] | None
+) -> dict[str, Any]:
+    """The columns that the names stand for, by role."""
+    wanted = columns.as_list(covariates)
+    if len(set(wanted)) < len(wanted):
+        raise DataError(f"A covariate is named twice in {listed(wanted)}. Name each once.")
+
+    def values(role: str, name: Any) -> Any:
+        is_word = role == "weight" and is_equal(name) and name not in frame.columns
+        return name if name is None or is_word else columns.column(frame, name)
+
+    found = {role: values(role, name) for role, name in names.items()}
+    return found | {"covariates": {name: columns.column(frame, name) for name in wanted}}
 
 
 def covariate_matrix(covariates: Any, inputs: Inputs) -> tuple[tuple[str, ...], Array]:

@@ -1,7 +1,7 @@
 """Exact marginal posteriors of the named variables of a normal strata model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,23 +15,30 @@ from bayesstrata.strata import existence
 from bayesstrata.strata.kernel import Targets, blocks
 from bayesstrata.strata.mixture import NormalMixture
 from bayesstrata.strata.posterior import Posterior
+from bayesstrata.strata.reduction import Reduction
 
 if TYPE_CHECKING:
+    from bayesstrata.strata.base import StrataModel
     from bayesstrata.strata.models import NormalModel
 
 
-def targets_of(model: "NormalModel", name: str, rows: Rows = slice(None)) -> Targets:
-    """theta_s, mu or theta as targets of the kernel."""
-    reduction = model.reduction
+def targets_of(
+    model: "NormalModel", name: str, rows: Rows = slice(None), reduction: Reduction | None = None
+) -> Targets:
+    """A variable that is linear in mu and theta, as targets of the kernel."""
+    reduction = reduction or model.reduction
     if name == "theta_s":
         return reduction.combinations(model.strata.weight[None])
     if name == "mu":
         return reduction.coefficients(np.eye(len(model.coefficients))[rows])
+    if name in ("theta_typical", "theta_new"):
+        spread = model.new_delta_variance(None) if name == "theta_new" else 0.0
+        return reduction.coefficients(model.design.mean(0)[None], spread)
     index = range(len(model.strata))[rows] if isinstance(rows, slice) else rows
     return reduction.strata(np.asarray(index))
 
 
-def labels(model: "NormalModel", variable: str) -> list[str]:
+def labels(model: "StrataModel", variable: str) -> list[str]:
     """The rows of a variable, as a summary names them."""
     if variable == "theta":
         return ("theta[" + model.strata.labels + "]").tolist()
@@ -59,10 +66,14 @@ def row_limits(model: Any, name: str, limit: float) -> Array:
     """The same from tau's own limit. Whatever no data pin down is as wide as tau."""
     if name == "beta":  # a Cauchy, cut off at about tau
         return np.array([limit + 1])
+    is_flat, is_unbounded = isinstance(model.mu_prior, Flat), not model.is_probability
     follows_tau = {
         "theta_s": [model.open_ended.any()],
-        "mu": [isinstance(model.mu_prior, Flat)] * len(model.coefficients),
+        "mu": [is_flat] * len(model.coefficients),
+        "theta_typical": [is_flat and is_unbounded],
+        "theta_new": [is_unbounded],
         "tau": [True],
+        "I2": [False],
         "theta": model.open_ended,
     }[name]
     return np.where(follows_tau, limit, math.inf)
@@ -98,20 +109,27 @@ class Marginals:
 
     def summary(self, name: str, p: Array, rows: Rows = slice(None)) -> Array:
         """For each row: the mean, the sd and the quantiles at `p`."""
-        if name != "tau":
+        if name not in ("tau", "I2"):
             table = np.concatenate([describe(each, p) for each in self.mixtures(name, rows)])
-        elif isinstance(self.prior, Fixed):
-            table = np.array([[self.prior.value, 0, *self.prior.quantile(p)]])
         else:
-            mass, tau = self.posterior.mass, np.sqrt(self.posterior.given.tau2)
-            mean = mass @ tau
-            sd = np.sqrt(mass @ (tau - mean) ** 2)
-            table = np.array([[mean, sd, *self.posterior.tau_quantile(p)]])
+            table = self._describe_tau(p, self.model.I2 if name == "I2" else np.asarray)[None]
         limits = moment_limits(self.model, name, self.prior)[rows]
         return without_false_moments(table, limits, positive=name == "tau")
 
+    def _describe_tau(self, p: Array, increasing: Callable[[Array], Array]) -> Array:
+        """The mean, sd and quantiles of an increasing function of tau."""
+        if isinstance(self.prior, Fixed):
+            value = increasing(np.array(self.prior.value))
+            return np.array([value, 0, *[value] * len(p)])
+        mass, values = self.posterior.mass, increasing(np.sqrt(self.posterior.given.tau2))
+        mean = mass @ values
+        sd = np.sqrt(mass @ (values - mean) ** 2)
+        return np.array([mean, sd, *increasing(self.posterior.tau_quantile(p))])
+
     def probability(self, name: str, above: float, below: float, rows: Rows = slice(None)) -> Array:
         """P(above < value < below) for each row."""
+        if name == "I2":
+            return self.probability("tau", *self.model.tau_at(np.array([above, below])))
         if name != "tau":
             return np.concatenate(
                 [each.between(above, below) for each in self.mixtures(name, rows)]

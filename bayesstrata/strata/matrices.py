@@ -174,6 +174,12 @@ def first_dependent(matrix: Array) -> int | None:
     return failed_at - 1 if failed_at else None
 
 
+def spans(Z: Array, x: Array) -> bool:
+    """Whether x is a combination of the columns of Z."""
+    Q = np.linalg.qr(Z).Q
+    return bool(np.abs(x - Q @ (Q.T @ x)).max() <= 1e-9 * np.abs(x).max())
+
+
 def check_columns(Z: Array, names: Sequence[str]) -> None:
     """Refuse a design whose coefficients the sampled strata cannot tell apart."""
     n, p = Z.shape

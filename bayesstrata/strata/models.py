@@ -14,12 +14,14 @@ from numpy.typing import ArrayLike
 from bayesstrata import sampling
 from bayesstrata.arrays import Array
 from bayesstrata.columns import refuse
-from bayesstrata.display import Printable, Section
+from bayesstrata.display import Section
 from bayesstrata.errors import DataError, FitWarning, listed
-from bayesstrata.priors import Fixed, Flat, Normal, UniformShrinkage
+from bayesstrata.priors import Fixed, Flat, HalfCauchy, Normal, UniformShrinkage
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.priors.text import as_location_prior, as_scale_prior
-from bayesstrata.strata import existence, matrices
+from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
+from bayesstrata.strata import anchor as anchoring
+from bayesstrata.strata import existence, heterogeneity, matrices
+from bayesstrata.strata.base import StrataModel
 from bayesstrata.strata.data import Strata
 from bayesstrata.strata.fit import StrataFit
 from bayesstrata.strata.given import Given, closed_forms
@@ -27,27 +29,29 @@ from bayesstrata.strata.inputs import Mask
 from bayesstrata.strata.posterior import Posterior, integrate
 from bayesstrata.strata.reduction import Reduction, reduce
 
+_UNINFORMATIVE = 20  # a standard error this many times the median has no say in the default prior
+
 
 @dataclass(frozen=True, repr=False, eq=False)
-class NormalModel(Printable):
+class NormalModel(StrataModel):
     """Y ~ N(theta, Sigma), theta = Z mu + x beta + delta, delta ~ N(h, tau^2 T), theta_s = w'theta.
 
-    `tau` is a prior from `bs.priors`, its text, or a number to hold it fixed. Left out, it is a
-    uniform-shrinkage prior scaled to the standard errors. `mu` is flat or `bs.priors.Normal`.
+    `tau` is a prior from `bs.priors`, its text, or a number to hold it fixed. Left out, it is
+    scaled to the standard errors: uniform-shrinkage with weights, and half-Cauchy without.
+    `mu` is flat or `bs.priors.Normal`.
     """
 
     strata: Strata
     tau: ScalePrior | float | str | None = None
     mu: Flat | Normal | str = "flat"
 
-    name: ClassVar[str]
     _delta_equation: ClassVar[str] = "delta_i ~ Normal(0, tau^2)"
 
     def __post_init__(self) -> None:
         self._checked_strata()
-        if self.tau is not None:
-            object.__setattr__(self, "tau", as_scale_prior(self.tau, "tau"))
-        object.__setattr__(self, "mu", as_location_prior(self.mu, "mu"))
+        tau = None if is_default(self.tau) else as_scale_prior(self.tau, "tau")
+        mu = Flat() if is_default(self.mu) else as_location_prior(self.mu, "mu")
+        vars(self).update(tau=tau, mu=mu)
         if isinstance(self.mu, Normal):
             self.mu.arrays(len(self.coefficients))
 
@@ -55,21 +59,6 @@ class NormalModel(Printable):
         if not isinstance(self.strata, Strata):
             raise DataError("A model takes a Strata. Make one with bs.Strata.from_frame(...).")
         return self.strata
-
-    @property
-    def coefficients(self) -> list[str]:
-        """The names of the columns of Z."""
-        return ["Intercept", *self.strata.covariate_names]
-
-    @property
-    def has_one_mean(self) -> bool:
-        """Whether mu is a single number, common to all strata."""
-        return self.coefficients == ["Intercept"]
-
-    @cached_property
-    def design(self) -> Array:
-        """Z, shaped (stratum, coefficient)."""
-        return np.column_stack([np.ones(len(self.strata)), self.strata.covariates])
 
     @property
     def delta_mean(self) -> Array:
@@ -86,10 +75,6 @@ class NormalModel(Printable):
         """x, or None if the model has no such term."""
         return None
 
-    def new_delta_variance(self, weight: float | None) -> float:
-        """The T of a new stratum with this weight."""
-        return 1.0
-
     @property
     def tau_unit(self) -> float:
         """The tau that spreads the strata as much as tau = 1 does in Model 1."""
@@ -101,13 +86,7 @@ class NormalModel(Printable):
         """The prior on tau that is in force."""
         if isinstance(self.tau, ScalePrior):
             return self.tau.for_variances(self.reduction.kernel.v, self.tau_unit)
-        strata = self.strata
-        typical = math.sqrt(strata.sampled_weight @ strata.variance)
-        if strata.census.all() and np.ptp(strata.estimate) == 0:
-            return Fixed(0.0)
-        # A full census has no standard errors to take a scale from.
-        scale = 2 * typical or float(np.nanstd(strata.estimate)) or 1.0
-        return UniformShrinkage(scale * self.tau_unit)
+        return default_tau_prior(self.strata, self.tau_unit)
 
     @property
     def mu_prior(self) -> Flat | Normal:
@@ -126,6 +105,13 @@ class NormalModel(Printable):
         return ~self.strata.sampled
 
     @cached_property
+    def typical_variance(self) -> float:
+        kernel = self.reduction.kernel
+        if not heterogeneity.degrees_of_freedom(kernel):
+            return float(kernel.v.mean())
+        return heterogeneity.typical_variance(kernel)
+
+    @cached_property
     def reduction(self) -> Reduction:
         """The model in the kernel's terms. Any full matrix is factorised here, once."""
         strata, Z = self.strata, self.design
@@ -138,10 +124,6 @@ class NormalModel(Printable):
     def posterior(self) -> Posterior:
         """The exact posterior as arrays, which `exact` reads and `validate` compares with."""
         return integrate(self.reduction.kernel, self.tau_prior)
-
-    def direct(self, level: float = 0.95) -> list[float]:
-        """The direct estimate in the columns of a summary."""
-        return self.strata.direct_interval(level)
 
     def given(self, tau: float) -> Given:
         """The closed forms at one value of tau, from 0 to infinity."""
@@ -189,9 +171,10 @@ class NormalModel(Printable):
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The model that `to_state` described."""
         given = {**state, "strata": Strata.from_state(state["strata"])}
-        if given.pop("tau_is_default"):
-            given["tau"] = None
-        return cls(**given)
+        defaults = {"tau": given.pop("tau")} if given.pop("tau_is_default") else {}
+        model = cls(**given)
+        model._hold_defaults(defaults)
+        return model
 
     def equations(self) -> list[str]:
         """The model's lines as on a blackboard. Normal takes a mean and a variance."""
@@ -202,9 +185,12 @@ class NormalModel(Printable):
             "Y ~ Normal(theta, Sigma)" if is_full else "Y_i ~ Normal(theta_i, se_i^2)",
             f"theta_i = {mean}{term} + delta_i"
             + ("" if self.has_one_mean else f",  z_i = ({', '.join(self.coefficients)})"),
-            self._delta_equation,
+            *self._delta_equations(),
             "theta_s = sum w_i theta_i",
         ]
+
+    def _delta_equations(self) -> list[str]:
+        return [self._delta_equation]
 
     def priors(self) -> dict[str, str]:
         """The priors in force, as text."""
@@ -223,6 +209,25 @@ class NormalModel(Printable):
             Section("Priors", lines="\n".join(lines)),
             *(Section("Note", text=note) for note in self.notes()),
         ]
+
+
+def default_tau_prior(strata: Strata, unit: float = 1.0) -> ScalePrior:
+    """A prior whose median is twice a typical standard error, and so follows the data's units.
+
+    With weights it keeps tau from 0, because pooling too much biases theta_s. Without them it is a
+    half-Cauchy, whose heavier tail lets mu's interval cover with as few as two strata.
+    """
+    if strata.census.all() and not np.ptp(strata.estimate):
+        return Fixed(0.0)
+    v = strata.variance[strata.variance > 0]
+    if not v.size:  # a census has no standard errors to take a scale from
+        return UniformShrinkage((float(np.nanstd(strata.estimate)) or 1.0) * unit)
+    if strata.has_average:
+        return UniformShrinkage(2 * math.sqrt(strata.sampled_weight @ strata.variance) * unit)
+    informative = v[v < _UNINFORMATIVE**2 * np.median(v)]
+    # Two census strata that happen to agree would make a half-Cauchy's posterior improper.
+    family = HalfCauchy if strata.census.sum() < 2 else UniformShrinkage
+    return family(2 * math.sqrt(np.median(informative)) * unit)
 
 
 class Model1(NormalModel):
@@ -260,10 +265,11 @@ class Model2(NormalModel):
         return 1 / self.strata.weight
 
     def new_delta_variance(self, weight: float | None) -> float:
+        if (size := self.strata.size) is None:
+            return len(self.strata) / (weight or 1)
         if weight is None:
             raise DataError("In Model 2 a new stratum's spread depends on its weight. Give one.")
-        size = self.strata.size
-        return (len(self.strata) if size is None else float(size.sum())) / weight
+        return float(size.sum()) / weight
 
     def notes(self) -> list[str]:
         return super().notes() + self._negligible()
@@ -278,42 +284,51 @@ class Model2(NormalModel):
         ]
 
 
+@dataclass(frozen=True, repr=False, eq=False)
 class Anchored(NormalModel):
     """Model 1 plus beta x_i, which lets theta be related to the weights and standard errors.
 
     x = Sigma w / sqrt(w' Sigma w), centred, and beta ~ Cauchy(0, 1). With a flat prior on beta the
     answer would be the direct estimate; the Cauchy prior lets the data say how far to leave it.
+    A stratum with an extreme x may stray further from the line, unless `widened` is False.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
     >>> print(bs.Anchored(strata).exact().summary().loc["theta_s", "mean"].round(3))
-    15.911
+    15.93
     """
+
+    _: KW_ONLY
+    widened: bool = True
 
     name = "Anchored"
 
     @cached_property
-    def anchor(self) -> Array | None:
-        strata = self.strata
-        w, sampled = strata.sampled_weight, strata.sampled
-        x = strata.times_covariance(w)
-        if w @ x <= 0:
-            return None
-        x = x / math.sqrt(w @ x)
-        size = np.abs(x).max()
-        x = (x - w @ x) * sampled
-        # If mu already spans x, as when w se^2 is constant, the data cannot speak of beta.
-        new = x[sampled]
-        if isinstance(self.mu, Flat) and not self.has_one_mean:
-            Q = np.linalg.qr(self.design[sampled]).Q
-            new = new - Q @ (Q.T @ new)
-        return x if np.abs(new).max() > 1e-9 * size else None
+    def _term(self) -> anchoring.Term | None:
+        w, sampled = self.strata.sampled_weight, self.strata.sampled
+        term = anchoring.term(self.strata.times_covariance(w), w, self.widened)
+        if term is None or self.has_one_mean or not isinstance(self.mu, Flat):
+            return term
+        # If the covariates already span x, the data cannot speak of beta.
+        return None if matrices.spans(self.design[sampled], term.x[sampled]) else term
 
-    def equations(self) -> list[str]:
-        lines = super().equations()
-        if self.anchor is not None:
-            lines.insert(2, "x = Sigma w / sqrt(w' Sigma w), centred")
-        return lines
+    @property
+    def anchor(self) -> Array | None:
+        return None if self._term is None else self._term.x
+
+    @property
+    def delta_covariance(self) -> Array:
+        return super().delta_covariance if self._term is None else self._term.T
+
+    @property
+    def tau_unit(self) -> float:
+        return 1.0  # tau is the spread of an ordinary stratum, as in Model 1
+
+    def _delta_equations(self) -> list[str]:
+        return anchoring.equations(self._term)
+
+    def to_state(self) -> dict[str, Any]:
+        return super().to_state() | {"widened": self.widened}
 
     def priors(self) -> dict[str, str]:
         return super().priors() | ({} if self.anchor is None else {"beta": "cauchy(0, 1)"})
@@ -401,12 +416,20 @@ def _checked_T(T: Any, keys: matrices.Keys) -> Array:
     return T.diagonal() if np.count_nonzero(T) == len(T) else T
 
 
-def fit(strata: Strata, **settings: Any) -> StrataFit:
-    """Sample the default model: `Anchored(strata).sample(**settings)`.
+def default_model(strata: Strata, tau: Any = None, mu: Any = "flat") -> NormalModel:
+    """Anchored protects a weighted average. Without one, the usual random-effects model serves."""
+    kind = Anchored if isinstance(strata, Strata) and strata.has_average else Model1
+    return kind(strata, tau, mu)
+
+
+def fit(strata: Strata, *, tau: Any = None, mu: Any = "flat", **settings: Any) -> StrataFit:
+    """Sample the default model: `Anchored` if the strata have weights, and `Model1` if not.
+
+    `tau` and `mu` are the priors, and the other settings are those of `sample`.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
     >>> bs.fit(strata, seed=1).validate().passed
     True
     """
-    return Anchored(strata).sample(**settings)
+    return default_model(strata, tau, mu).sample(**settings)

@@ -1,4 +1,4 @@
-"""Every estimator of theta_s as a procedure on a batch of data sets, and the names they go by."""
+"""Every classical estimator as a procedure on a batch of data sets, and the names they go by."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from bayesstrata.arrays import Array
 from bayesstrata.columns import as_list
@@ -20,14 +20,27 @@ from bayesstrata.strata import adaptive, heterogeneity
 from bayesstrata.strata.data import Strata
 from bayesstrata.strata.existence import census_misfit
 from bayesstrata.strata.kernel import Kernel, Targets, condition, moments
+from bayesstrata.strata.marginals import targets_of
 from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2, NormalModel
 from bayesstrata.strata.subjects import model_of
 
 STANDARD = ("direct", "inverse_variance", "test_then_estimate")
 FITTED = ("adaptive", "dl", "pm", "ml", "reml")  # these estimate tau^2
+OF_THE_AVERAGE = ("direct", "test_then_estimate", "adaptive")  # these mean nothing for mu
 METHODS = (*STANDARD, "equal_effects", *FITTED)
 POSTERIORS = {"posterior_1": Model1, "posterior_2": Model2, "anchored": Anchored}
 NAMES = (*METHODS[:4], *(f"{method}_{k}" for k in (1, 2) for method in FITTED), *POSTERIORS)
+# Model 2 is then Model 1, and Anchored and the adaptive rule serve only an average.
+WITHOUT_WEIGHTS = (
+    "posterior_1",
+    "reml_1",
+    "ml_1",
+    "pm_1",
+    "dl_1",
+    "equal_effects",
+    "inverse_variance",
+    "direct",
+)
 
 type Chosen = str | NormalModel | Iterable[str | NormalModel] | Mapping[str, str | NormalModel]
 
@@ -47,6 +60,7 @@ class Classical:
 
     method: str
     model: NormalModel
+    quantity: str  # what it estimates: theta_s, or the centre of the population
     alpha: float = 0.05
 
     def __post_init__(self) -> None:
@@ -61,9 +75,15 @@ class Classical:
             )
 
     @cached_property
-    def theta_s(self) -> Targets:
-        """The weighted average, as a target of the kernel."""
-        return self.model.reduction.combinations(self.model.strata.weight[None])
+    def target(self) -> Targets:
+        """The quantity, as a target of the kernel."""
+        return targets_of(self.model, self.quantity)
+
+    def half_width(self, level: float, tau2: Array) -> Array:
+        """How many standard errors an interval reaches to each side; a t's if it is the direct."""
+        is_direct = (tau2 == math.inf) & (self.method in STANDARD)
+        df = np.where(is_direct, self.model.strata.direct_df, math.inf)
+        return stdtrit(df, tail_probabilities(level)[-1])
 
     def check(self, Y: Array) -> None:
         """Refuse data on which this estimator is not defined."""
@@ -96,15 +116,15 @@ class Classical:
         kernel = self.model.reduction.with_estimates(Y).kernel
         tau2, unsettled = np.zeros(len(Y)), settled
         if self.method == "adaptive":
-            tau2, unsettled = adaptive.minimum_mse(kernel, self.theta_s.a[0])
+            tau2, unsettled = adaptive.minimum_mse(kernel, self.target.a[0])
         elif self.method == "dl":
             tau2 = heterogeneity.dersimonian_laird(kernel)
         elif self.method in FITTED:
             tau2 = heterogeneity.iterated(kernel, self.method)
 
         given = condition(kernel, np.maximum(tau2, kernel.tau_squared(np.array(-math.inf))))
-        mean, variance, _ = moments(kernel, given, self.theta_s)
-        value, se = self.theta_s.offset + mean[:, 0], np.sqrt(variance[:, 0])
+        mean, variance, _ = moments(kernel, given, self.target)
+        value, se = self.target.offset + mean[:, 0], np.sqrt(variance[:, 0])
         se[se < 1e-30 * kernel.unit] = 0  # all that is left of it at tau = 0 beside a census
         if self.method == "test_then_estimate":
             rejected = heterogeneity.cochran(kernel)[2] < self.alpha
@@ -115,11 +135,6 @@ class Classical:
     def _direct(self, Y: Array) -> tuple[Array, Array]:
         strata = self.model.strata
         return np.nan_to_num(Y) @ strata.sampled_weight, np.full(len(Y), strata.direct()[1])
-
-
-def half_width(level: float) -> float:
-    """How many standard errors a normal interval reaches to each side."""
-    return float(ndtri(tail_probabilities(level)[-1]))
 
 
 def require_strata(strata: object) -> None:
@@ -139,11 +154,14 @@ def require_degrees_of_freedom(kernel: Kernel) -> None:
 
 
 class Catalogue:
-    """The estimators for some strata. They share models, so that a matrix is factorised once."""
+    """The estimators for some strata. They share models, so that a matrix is factorised once.
 
-    def __init__(self, strata: Strata, alpha: float = 0.05) -> None:
+    They estimate their model's headline or, if `of_average` is set, always theta_s.
+    """
+
+    def __init__(self, strata: Strata, alpha: float = 0.05, *, of_average: bool = False) -> None:
         require_strata(strata)
-        self.strata, self.alpha = strata, alpha
+        self.strata, self.alpha, self.of_average = strata, alpha, of_average
         self._models: dict[str, NormalModel] = {}
 
     @cached_property
@@ -170,7 +188,8 @@ class Catalogue:
                 raise DataError(f"model must be 1, 2 or a GeneralModel, not {model!r}.")
             model = f"posterior_{model}"
         chosen = self.common_mean if method in STANDARD else self.model(model)
-        return Classical(method, chosen, self.alpha)
+        quantity = "theta_s" if self.of_average or method in OF_THE_AVERAGE else chosen.headline
+        return Classical(method, chosen, quantity, self.alpha)
 
     def choose(self, chosen: Any) -> dict[str, Classical | NormalModel]:
         """Estimators by the names of their rows. A model stands for its posterior."""

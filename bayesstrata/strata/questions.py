@@ -14,6 +14,8 @@ from bayesstrata.display import Section
 from bayesstrata.errors import DataError, listed
 from bayesstrata.quantities import Quantities
 from bayesstrata.results import COLUMNS, Fit, Rows, tail_probabilities
+from bayesstrata.strata import marginals
+from bayesstrata.strata.base import NO_WEIGHTS
 from bayesstrata.strata.kernel import blocks
 from bayesstrata.strata.marginals import row_limits, without_false_moments
 from bayesstrata.strata.matrices import aligned_vector, chosen, stratum_at
@@ -44,6 +46,13 @@ def _describe_within(quantity: Quantities, moment_limit: Array, p: Array) -> Arr
     return without_false_moments(quantity.describe(p), moment_limit)
 
 
+def _lacking_sds(table: pd.DataFrame) -> list[str]:
+    endless = table.index[~np.isfinite(table["sd"])]
+    return (
+        [f"No finite sd exists for {', '.join(endless)}: use the interval."] if len(endless) else []
+    )
+
+
 NEW_STRATUM = "A new stratum", pd.Index(["theta_new"])
 
 
@@ -60,7 +69,7 @@ class StrataQuestions(Fit):
         >>> import bayesstrata as bs
         >>> fit = bs.Model1(bs.Strata([3, 5, 9], [1, 1, 2], label=["a", "b", "c"])).exact()
         >>> round(fit.average(strata=["a", "b"]).probability(above=4), 2)
-        0.61
+        0.64
         """
         data = self.model.strata
         labels, shares, size = data.labels, data.weight, data.size
@@ -70,7 +79,7 @@ class StrataQuestions(Fit):
         weights = weights if strata is None else weights * chosen(strata, data.keys)
         if not weights.any():
             raise DataError("Every weight is 0. Choose at least one stratum with some weight.")
-        title = "Weighted average"
+        title = "Plain average" if given is None else "Weighted average"
         title += "" if strata is None else f" of {listed(labels[weights > 0], 5)}"
         title += "" if weight is None else ", under other weights"
         if not estimated:
@@ -119,7 +128,23 @@ class StrataQuestions(Fit):
 
     @property
     def names(self) -> list[str]:
-        return ["theta_s", "mu", "tau", "theta"]
+        return self.model.variables
+
+    @property
+    def headline(self) -> str:
+        return self.model.headline
+
+    def labels(self, name: str) -> list[str]:
+        return marginals.labels(self.model, name)
+
+    def values(self, name: str) -> Array:
+        model = self.model
+        if name == "I2":
+            return model.I2(self.values("tau"))
+        if name in ("theta_typical", "theta_new"):
+            spread = model.new_delta_variance(None) if name == "theta_new" else 0.0
+            return model.inverse_link(self._draw_new(model.design.mean(0), spread))
+        return super().values(name)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         tables, direct = super().tables(), self.direct().to_frame().T.rename_axis("quantity")
@@ -134,6 +159,8 @@ class StrataQuestions(Fit):
     def to_dict(self) -> dict[str, Any]:
         model = self.model
         return super().to_dict() | {
+            "summary": self.summary(self._shown()).to_dict("index"),
+            "headline": {"name": self.headline, "meaning": model.meaning(self.headline)},
             "direct": self.direct().to_dict(),
             "model": {"name": model.name, "equations": model.equations(), "priors": model.priors()},
             "notes": self.notes(),
@@ -144,29 +171,73 @@ class StrataQuestions(Fit):
         return pd.Series(self.model.direct(level), COLUMNS, name="direct")
 
     def notes(self) -> list[str]:
-        """What to know before quoting theta_s."""
-        partial = ["The direct estimate covers the sampled strata only."]
-        return [*self.model.notes(), *partial * (not self.model.strata.sampled.all())]
+        """What to know before quoting the headline."""
+        strata = self.model.strata
+        if strata.has_average and not strata.sampled.all():
+            return [*self.model.notes(), "The direct estimate covers the sampled strata only."]
+        return self.model.notes()
+
+    def sections(self) -> list[Section]:
+        return [*self.results().values(), *self.model.sections()[:2], *self._verdict_sections()]
+
+    def results(self) -> dict[str, Section]:
+        """The printed results: the "headline", the "strata" and what lies "between" them."""
+        model, shown = self.model, Section.most_rows
+        hidden, table = len(model.strata) - shown, self._printed_strata(slice(shown))
+        found = {
+            "headline": self._headline(),
+            "strata": Section(
+                "Strata: the data, then the posterior of each theta",
+                table if model.strata.has_average else table.drop(columns="weight"),
+                f"... and {hidden:,} more, in the summary." if hidden > 0 else "",
+            ),
+        }
+        between = ["mu", "tau"] if model.strata.has_average else []
+        if between := [*between, *self._beta()]:
+            table = self.summary(between)[COLUMNS]
+            words = [model.explain("tau", *self._beta()), *_lacking_sds(table)]
+            found["between"] = Section("Between strata", table, "\n".join(words))
+        return found
 
     def _headline(self) -> Section:
-        how = "quadrature" if self.mcmc is None else f"MCMC, seed {self.seed}"
-        table = self.summary("theta_s")[COLUMNS]
-        table.loc["direct"] = self.direct()
-        title = f"Weighted average ({self.model.name}; {how}; 95% equal-tailed intervals)"
-        return Section(title, table, "\n".join(self.notes()))
+        """The quantity that was asked about, with the other one next to it."""
+        model, how = self.model, "quadrature" if self.mcmc is None else f"MCMC, seed {self.seed}"
+        if model.strata.has_average:
+            title, names = "Weighted average", ["theta_s", model.centre]
+            table = self.summary(names)[COLUMNS]
+            table = pd.concat([table[:1], self.direct().to_frame().T, table[1:]])
+            words = [f"{model.explain(*names)} direct estimates theta_s without the model."]
+        else:
+            title, names = "Population mean", [name for name in self.names if name != "theta"]
+            table = self.summary(names)[COLUMNS]
+            words = [model.explain(*names), NO_WEIGHTS.format(self.headline), *_lacking_sds(table)]
+        title = f"{title} ({model.name}; {how}; 95% equal-tailed intervals)"
+        return Section(title, table, "\n".join([*words, *self.notes()]), most_rows=len(table))
 
-    def _strata_table(self) -> pd.DataFrame:
-        raise NotImplementedError
+    def _strata_table(self, rows: slice = slice(None)) -> pd.DataFrame:
+        data = self.model.data_table().iloc[rows]
+        summary = self.summary_of_rows("theta", range(len(self.model.strata))[rows])
+        return data.join(summary[COLUMNS].set_axis(data.index))
+
+    def _printed_strata(self, rows: slice) -> pd.DataFrame:
+        return self._strata_table(rows)
 
     def _theta_draws(self) -> Array:
         theta = self.idata["posterior"]["theta"].to_numpy()
         return theta.reshape(-1, theta.shape[-1])
 
+    def _beta(self) -> list[str]:
+        return [] if self.model.anchor is None else ["beta"]
+
+    def _shown(self) -> list[str]:
+        """Every variable that printing shows."""
+        return list(dict.fromkeys([*self.names, self.model.centre, *self._beta()]))
+
     def _unlisted(self) -> list[str]:
-        return ["beta"] * (self.model.anchor is not None)
+        return ["I2", "theta_new", "theta_typical", *self._beta()]
 
     def _diagnosed(self) -> list[str]:
-        return [*self.names, *self._unlisted()]
+        return ["theta_s", "mu", "tau", "theta", *self._beta()]
 
     def _summarise(self, name: str, rows: Rows, level: float) -> pd.DataFrame:
         """Draws always have a mean and an sd, even where the posterior has none."""

@@ -57,7 +57,7 @@ def population(model: "NormalModel") -> tuple[Any, Any, Any]:
 def _independent_strata(model: "NormalModel") -> tuple[Array, Array, Array, Array, Array]:
     """Y - h, se, sqrt(T), Z and x: as given, or rotated to independence if a matrix is full."""
     strata, reduction = model.strata, model.reduction
-    y, se = np.nan_to_num(strata.estimate - model.delta_mean), np.nan_to_num(strata.se)
+    y, se = np.nan_to_num(strata.estimate - model.delta_mean), np.nan_to_num(strata.working_se)
     x = np.zeros(len(y)) if model.anchor is None else model.anchor
     if reduction.forward.ndim == 1:
         return y, se, np.sqrt(model.delta_covariance), model.design, x

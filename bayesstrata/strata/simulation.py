@@ -123,8 +123,10 @@ def simulate(
     >>> study.table["mse"].round(1).tolist()
     [0.3, 18.8]
     """
-    chosen = Catalogue(strata, alpha).choose(DEFAULT if estimators is None else estimators)
-    procedures.half_width(level)
+    chosen = Catalogue(strata, alpha, of_average=True).choose(
+        DEFAULT if estimators is None else estimators
+    )
+    tail_probabilities(level)
     replicates = whole_number(replicates, "replicates", 2)
     stored = 4 * replicates * (len(chosen) + 1)
     limits.check(stored, limits.STORED_VALUES, "stored values", "Ask for fewer replicates.")
@@ -167,6 +169,10 @@ def simulate(
         for name, each in chosen.items()
         if isinstance(each, NormalModel) and each.tau is not None
     ]
+    if not strata.has_average:
+        notes.append("The true values are held fixed, so the target is their plain average.")
+    if np.isfinite(strata.df).any():
+        notes.append("The standard errors are held at their estimates in every replicate.")
     notes += scope_notes(strata) + strata.notes()
     return Simulation(table, pd.DataFrame(values[1:].T, columns=names), theta_s, level, seed, notes)
 
@@ -204,7 +210,7 @@ def _run(job: _Job) -> Array:
     rounding = 1e-14 * np.abs(job.truth).max()  # a census's interval is a point, and covers
     if isinstance(estimator, Classical):
         value, se, tau2, unsettled = estimator(Y)
-        covered = np.abs(value - theta_s) <= procedures.half_width(job.level) * se + rounding
+        covered = np.abs(value - theta_s) <= estimator.half_width(job.level, tau2) * se + rounding
         boundary = tau2 == 0 if estimator.method in procedures.FITTED else undefined
         return np.array([value, covered, boundary, unsettled])
     kernel = model.reduction.with_estimates(Y).kernel

@@ -56,7 +56,7 @@ def build(model: "NormalModel", centred: bool) -> pm.Model:
             delta = sd * z if T.ndim == 1 else root @ z
             theta = pm.Deterministic(name, mean + delta, dims="stratum")
 
-        expected, se = theta, pm.Data("se", np.nan_to_num(strata.se), dims="stratum")
+        expected, se = theta, pm.Data("se", np.nan_to_num(strata.working_se), dims="stratum")
         if strata.census.any():
             # A census stratum's theta is its estimate, which is then a draw from the population.
             census = pm.Data("census", strata.census.astype(float), dims="stratum") > 0

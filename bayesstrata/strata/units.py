@@ -1,4 +1,4 @@
-"""From a row for each respondent to a mean and standard error for each stratum."""
+"""From a row for each respondent to a mean and standard deviation for each stratum."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ def summarise(
     unsampled: Sequence[Any],
     census: Sequence[Any],
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Columns n, mean, se and, if known, population; and remarks. se^2 = (1 - n / N) s^2 / n."""
+    """Columns n, mean, sd and, if known, population; and remarks."""
     columns.check_names(response=response, label=label)
     size_column = population if isinstance(population, str) else None
     table = pd.DataFrame()
@@ -45,7 +45,6 @@ def summarise(
     remedy = "Remove its rows, or do not declare it unsampled."
     has_rows = chosen(unsampled, Keys(table.index)) & (n > 0)
     refuse(has_rows, place, "An unsampled stratum has respondents", remedy)
-    unobserved = np.where(is_census, 0.0, 1.0)
     if population is not None:
         N = table["population"].to_numpy()
         refuse(N <= 0, place, "The population size is not positive", "Leave the stratum out.")
@@ -54,11 +53,10 @@ def summarise(
         refuse((n == N) & ~is_census, place, "The whole population was observed", remedy)
         remedy = "Correct its population size, or do not declare it a census."
         refuse((n < N) & is_census, place, "Part of a census is unobserved", remedy)
-        unobserved = 1 - n / N
     variance, remarks = _variances(table, (n > 0) & ~is_census, pool)
     if population is not None:
         remarks.insert(0, f"From {n.sum():,.0f} respondents in a population of {N.sum():,.0f}.")
-    return table.assign(se=np.sqrt(unobserved * variance / np.where(n > 0, n, np.nan))), remarks
+    return table.assign(sd=np.sqrt(variance)), remarks
 
 
 def _statistics(frame: pd.DataFrame, response: str, label: str, size: str | None) -> pd.DataFrame:
@@ -116,27 +114,12 @@ def _join(table: pd.DataFrame, population: Any, unsampled: Sequence[Any]) -> pd.
 
 
 def _variances(table: pd.DataFrame, needed: np.ndarray, pool: bool) -> tuple[np.ndarray, list[str]]:
-    """Each stratum's s^2. Rows that all agree say nothing of it: it is not 0."""
+    """Each stratum's s^2. Where its rows all agree that is exactly 0, or the pooled variance."""
     df = np.maximum(table["n"].to_numpy() - 1, 0)
-    squares = np.nan_to_num(table["squares"].to_numpy())
-    silent = needed & (table["least"] == table["most"]).to_numpy()
+    silent = (table["least"] == table["most"]).to_numpy()
+    squares = np.where(silent, 0, np.nan_to_num(table["squares"].to_numpy()))
     variance = squares / np.maximum(df, 1)
-    if not silent.any():
+    if not (pool and squares.any() and (lent := silent & needed).any()):
         return variance, []
-    cases = [
-        (silent & (df == 0), "one respondent"),
-        (silent & (df > 0), "respondents who all agree"),
-    ]
-    named = "; ".join(
-        f"{listed(table.index[which], 20)} ({why})" for which, why in cases if which.any()
-    )
-    if (table["least"] >= table["most"])[df > 0].all():
-        raise DataError("No stratum's rows vary, so no standard error can be estimated.")
-    if not pool:
-        raise DataError(
-            f"No standard error can be estimated for {named}. Merge each with a similar stratum, "
-            "or ask to pool, which lends them the variance within all strata. For yes-or-no "
-            "answers, fit the counts."
-        )
-    remark = f"The pooled variance stands in for that of {named}."
-    return np.where(silent, squares.sum() / df.sum(), variance), [remark]
+    remark = f"The pooled variance stands in for that of {listed(table.index[lent], 20)}."
+    return np.where(lent, squares.sum() / df.sum(), variance), [remark]

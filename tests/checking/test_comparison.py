@@ -43,9 +43,15 @@ def test_a_flat_mu_is_the_limit_of_a_wide_one():
 
 @pytest.mark.parametrize("kind", [bs.Model1, bs.Model2, bs.GeneralModel])
 @pytest.mark.parametrize("tau", [None, HalfNormal(2), "dumouchel", 1.5, 0])
-def test_equal_weights_make_models_1_and_2_equally_probable(kind, tau):
-    result = bs.compare_models(kind(bs.Strata([1, 4, 9, 2], [1, 2, 1, 1]), tau))
-    assert result.bayes_factor("Model 1", "Model 2") == pytest.approx(1)
+def test_with_equal_weights_models_1_and_2_are_one_model_and_count_once(kind, tau):
+    strata = bs.Strata([1, 4, 9, 2], [1, 2, 1, 1])
+    assert bs.compare_models(bs.Model1(strata), bs.Model2(strata)).bayes_factor(
+        "Model 1", "Model 2"
+    ) == pytest.approx(1)
+    result = bs.compare_models(kind(strata, tau))
+    spread, _ = result.table.index
+    odds = result.bayes_factor("tau = 0", spread)
+    assert result.table["probability"]["tau = 0"] == pytest.approx(odds / (1 + odds))
 
 
 def test_units_do_not_matter():
@@ -102,5 +108,5 @@ def test_a_prior_that_the_model_completes_is_kept_and_put_on_one_scale(tau):
 
 def test_averaging_leaves_a_full_census_known():
     strata = bs.Strata([4, 5, 7], [0, 0, 0], label=["a", "b", "c"], census=["a", "b", "c"])
-    averaged = bs.compare_models(strata).summary().loc["averaged"]
+    averaged = bs.compare_models(strata).summary("theta_s").loc["averaged"]
     assert (averaged["mean"], averaged["sd"]) == (pytest.approx(16 / 3), 0)

@@ -52,6 +52,13 @@ def assert_equals_refits(model, rows=None):
             mean, sd = fit.summary(f"theta[{at + 1}]").iloc[0, :2]
             assert got["predicted"] == pytest.approx(mean, rel=1e-14, abs=1e-6 * sd)
             assert got["predicted_sd"] == pytest.approx(np.hypot(sd, model.strata.se[at]), rel=1e-6)
+            # The chance of an estimate below this one, as theta's CDF averaged over the error.
+            seen, error = model.strata.estimate[at], model.strata.se[at]
+            if 1e-6 * abs(seen) < error < sd:
+                nodes, mass = np.polynomial.hermite_e.hermegauss(40)
+                below = [fit.probability(f"theta[{at + 1}]", below=seen + error * z) for z in nodes]
+                below = mass @ below / mass.sum()
+                assert got["p_value"] == pytest.approx(2 * min(below, 1 - below), abs=2e-3)
 
 
 def random_strata(seed, n, full=False, covariates=0, tau=1.5, **declared):
@@ -150,12 +157,38 @@ def test_correlated_predictions_match_dense_algebra():
 def test_correlated_anchored_predictions_agree_by_both_routes():
     model = bs.Anchored(random_strata(6, 25, full=True, covariates=1))
     refits = np.array([deletion.refit(model, i) for i in range(25)])
-    assert np.allclose(np.array(deletion.downdate(model)).T[:, :5], refits[:, :5], rtol=1e-6)
+    assert np.allclose(np.array(deletion.downdate(model)).T[:, :6], refits[:, :6], rtol=1e-6)
 
 
 def test_names_an_outlier():
     strata = bs.Strata([0, 1, -1, 0.5, 0, -0.5, 12], [1] * 7, label=list("abcdefg"))
-    assert "Outlying: 'g'" in str(bs.leave_one_out(bs.Model1(strata)))
+    result = bs.leave_one_out(bs.Model1(strata))
+    assert result.outlying == ["g"]
+    assert "Outlying, with a p-value below 0.05 / 7: 'g'" in result.verdict
+
+
+@pytest.mark.parametrize("n", [3, 5, 12])
+def test_p_values_are_uniform_when_the_data_come_from_the_model(n):
+    rng, prior, found = np.random.default_rng(n), HalfNormal(2), []
+    for _ in range(250):
+        se, tau = rng.lognormal(0, 0.5, n), abs(rng.normal(0, 2))
+        strata = bs.Strata(rng.normal(0, np.hypot(se, tau)), se)
+        found.append(bs.leave_one_out(bs.Model1(strata, prior)).table["p_value"].iloc[0])
+    assert stats.kstest(found, "uniform").pvalue > 0.001
+
+
+@pytest.mark.parametrize("covariates", [0, 2])
+def test_without_weights_it_follows_the_population_mean(covariates):
+    rng = np.random.default_rng(3)
+    y, se, X = rng.normal(size=8), rng.uniform(0.3, 1, 8), rng.normal(size=(8, covariates))
+    model = bs.Model1(bs.Strata(y, se, covariates=X))
+    result = bs.leave_one_out(model)
+    for at in range(8):
+        absent = np.arange(8) == at
+        rest = bs.Strata(np.where(absent, np.nan, y), se, covariates=X, unsampled=absent)
+        expected = bs.Model1(rest, model.tau_prior).exact().summary(model.headline).iloc[0, :2]
+        assert result.table.iloc[at][["mean", "sd"]].tolist() == pytest.approx(expected, rel=1e-6)
+    assert f"moves {'theta_typical' if covariates else 'mu'} most" in result.verdict
 
 
 def test_a_stratum_alone_in_its_category_has_no_score():
@@ -167,7 +200,7 @@ def test_a_stratum_alone_in_its_category_has_no_score():
 
 
 def test_the_only_stratum_that_informs_beta_has_a_score_but_no_moments():
-    model = bs.Anchored(bs.Strata([1, 2, 4, 3, 9], [1] * 5, [1, 1, 1, 1, 5]), tau=1)
+    model = bs.Anchored(bs.Strata([1, 2, 4, 3, 9], [1] * 5, [1, 1, 1, 1, 5]), tau=1, widened=False)
     got = bs.leave_one_out(model).table.iloc[-1]
     lever = model.anchor[-1] - model.anchor[0]
     assert got["log_score"] == pytest.approx(np.log(voigt_profile(9 - 2.5, 2.5**0.5, lever)))

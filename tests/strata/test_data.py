@@ -23,15 +23,21 @@ def test_the_three_forms_of_uncertainty_agree():
 
 
 @pytest.mark.parametrize(
-    "forms", [{}, {"se": [1, 1], "variance": [1, 1]}, {"sd": [1, 1]}, {"se": [1, 1], "n": [3, 3]}]
+    "forms",
+    [
+        {},
+        {"se": [1, 1], "variance": [1, 1]},
+        {"sd": [1, 1]},
+        {"covariance": np.eye(2), "n": [3, 3]},
+    ],
 )
 def test_exactly_one_form_is_needed(forms):
     with pytest.raises(bs.DataError, match="exactly one"):
         bs.Strata([1, 2], **forms)
 
 
-def test_without_weights_strata_count_equally_and_the_output_says_so():
-    strata = bs.Strata([1, 2], [1, 1])
+def test_equal_weights_are_asked_for_by_name_and_the_output_says_so():
+    strata = bs.Strata([1, 2], [1, 1], "equal")
     assert strata.weight.tolist() == [0.5, 0.5]
     assert "count equally" in str(bs.Model1(strata).exact())
 
@@ -84,7 +90,7 @@ def test_a_frames_row_numbers_are_not_taken_for_labels():
         for column in (table["other"], table["other"].sort_index()):
             assert_allclose(fit.average(column).summary(), wanted)
         assert_allclose(
-            fit.average(strata=table["other"].sort_index() > 1).summary(), fit.summary().iloc[[3]]
+            fit.average(strata=table["other"].sort_index() > 1).summary(), fit.summary("theta")[:1]
         )
 
 

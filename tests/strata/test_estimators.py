@@ -351,7 +351,7 @@ def test_a_census_pins_only_the_coefficients_that_it_reaches():
 
 
 def test_there_is_no_I2_when_tau_cannot_matter():
-    got = bs.estimate(bs.Strata([0, 50, 100], [1, 1, 1]))
+    got = bs.estimate(bs.Strata([0, 50, 100], [1, 1, 1], "equal"))
     assert math.isnan(got.I2)
     assert "I2" not in str(got)
 

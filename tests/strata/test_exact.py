@@ -95,10 +95,12 @@ def test_anchored_matches_a_direct_integral_over_its_cauchy(mu_prior):
     w = SIZE / SIZE.sum()
     x = Sigma @ w / np.sqrt(w @ Sigma @ w)
 
+    T = np.diag(1 + (x - x.mean()) ** 2 / np.mean(x**2))
+
     def integrand(angle):
         beta = np.tan(angle)
         h = beta * (x - w @ x)
-        mean, cov, log_p = dense.conditional(Y, Sigma, Z, h, np.eye(5), 0.8, mu_prior)
+        mean, cov, log_p = dense.conditional(Y, Sigma, Z, h, T, 0.8, mu_prior)
         return np.exp(log_p + 20) / np.pi * np.r_[1, mean, beta, mean**2 + np.diag(cov), beta**2]
 
     sums = integrate.quad_vec(integrand, -np.pi / 2, np.pi / 2, epsrel=1e-10)[0]

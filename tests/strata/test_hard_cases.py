@@ -95,7 +95,7 @@ def test_hard_case(case):
     ],
 )
 def test_anchored(strata, expected):
-    row = bs.Anchored(strata).exact().summary("theta_s").iloc[0].drop("median")
+    row = bs.Anchored(strata, widened=False).exact().summary("theta_s").iloc[0].drop("median")
     assert row.tolist() == pytest.approx(expected, abs=1e-6)
 
 

@@ -60,13 +60,12 @@ def test_a_declared_stratum_with_no_rows_keeps_its_weight():
     assert strata.weight[2] == pytest.approx(1 / 6)
 
 
-@pytest.mark.parametrize(
-    ("extra", "why"), [(0, "one respondent"), (2, "respondents who all agree")]
-)
-def test_rows_with_no_variation_never_give_a_zero_standard_error(extra, why):
+@pytest.mark.parametrize("extra", [0, 2])
+def test_rows_with_no_variation_never_give_a_zero_standard_error(extra):
     rows = pd.concat([ROWS, *[ROWS[5:]] * extra])
-    with pytest.raises(bs.DataError, match=rf"'c' \({why}\)"):
-        bs.Strata.from_units(rows, "age", "town", SIZES)
+    lent = bs.Strata.from_units(rows, "age", "town", SIZES)
+    assert lent.working_se[2] > lent.se[2] > 0
+    assert "take their variance from the others: 'c'" in lent.notes()[-1]
     strata = bs.Strata.from_units(rows, "age", "town", SIZES, pool=True)
     assert "stands in for that of 'c'" in str(bs.Model1(strata).exact())
     n = 1 + extra

@@ -4,11 +4,13 @@ It only chooses the sampler's coordinates, so a fault here costs efficiency and 
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesstrata.arrays import Array
+from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.data import Strata
 from bayesstrata.strata.marginals import Marginals
 from bayesstrata.strata.models import Model1
@@ -25,11 +27,20 @@ _LEAST_INFORMATION = 1e-4
 class Approximation(Model1):
     """Working estimates and standard errors of eta, under the same population."""
 
-    x: Array | None = None
+    counts: Any = None
 
     @property
     def anchor(self) -> Array | None:
-        return self.x
+        return self.counts.anchor
+
+    @property
+    def delta_covariance(self) -> Array:
+        return self.counts.delta_covariance
+
+    @cached_property
+    def tau_prior(self) -> ScalePrior:
+        """The sampler's target takes this prior, so it must not follow the working variances."""
+        return self.counts.tau_prior
 
 
 def approximate(model: "CountsModel") -> tuple[Approximation, Array, Array]:
@@ -46,7 +57,7 @@ def approximate(model: "CountsModel") -> tuple[Approximation, Array, Array]:
         working = Strata(
             mean + score / information, information**-0.5, covariates=model.design[:, 1:]
         )
-        normal = Approximation(working, model.tau_prior, model.mu_prior, model.anchor)
+        normal = Approximation(working, mu=model.mu_prior, counts=model)
         blocks = Marginals(normal, normal.posterior, normal.tau_prior).mixtures("theta")
         new_mean, new_sd = np.hstack([[each.mean, each.sd] for each in blocks])
         if (np.abs(new_mean - mean) + np.abs(new_sd - sd) < 0.1 * new_sd).all():

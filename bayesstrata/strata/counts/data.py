@@ -1,17 +1,16 @@
 """Check the counts that users give, and describe their strata."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesstrata import columns
 from bayesstrata.arrays import Array
 from bayesstrata.columns import refuse
-from bayesstrata.errors import DataError, listed
+from bayesstrata.errors import DataError
 from bayesstrata.strata.data import Chosen
-from bayesstrata.strata.inputs import Inputs, Mask
+from bayesstrata.strata.inputs import Inputs, Mask, is_equal
 from bayesstrata.strata.matrices import chosen
 
 ARM = "events", "trials", "non_events"
@@ -23,6 +22,7 @@ class Counts(Inputs):
 
     def __init__(self, given: Mapping[str, Any], unsampled: Chosen) -> None:
         present = {role: values for role, values in given.items() if values is not None}
+        self.equal = present.pop("weight") if is_equal(present.get("weight")) else None
         super().__init__({"events": given["events"], **present})
         self.unsampled: Mask = chosen(unsampled, self.keys)
 
@@ -71,20 +71,7 @@ class Counts(Inputs):
         return {
             "estimate": estimate if self.index is None else pd.Series(estimate, self.index),
             "se": np.where(unsampled, np.nan, se),
-            "weight": self.given.get("weight"),
+            "weight": self.given.get("weight", self.equal),
             "label": self.given.get("label"),
             "unsampled": unsampled,
         }
-
-
-def from_columns(
-    frame: pd.DataFrame, names: Mapping[str, Any], covariates: Sequence[str] | None
-) -> dict[str, Any]:
-    """The columns that the names stand for, by role."""
-    wanted = [covariates] if isinstance(covariates, str) else list(covariates or ())
-    if len(set(wanted)) < len(wanted):
-        raise DataError(f"A covariate is named twice in {listed(wanted)}. Name each once.")
-    found: dict[str, Any] = {
-        role: None if name is None else columns.column(frame, name) for role, name in names.items()
-    }
-    return found | {"covariates": {name: columns.column(frame, name) for name in wanted}}

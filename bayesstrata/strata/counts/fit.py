@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.arrays import Array
-from bayesstrata.display import Section, number
+from bayesstrata.display import number
 from bayesstrata.priors import Fixed, Normal
 from bayesstrata.quantities import Quantities
 from bayesstrata.results import COLUMNS
-from bayesstrata.strata.counts.likelihoods import Hypergeometric
 from bayesstrata.strata.kernel import blocks
 from bayesstrata.strata.questions import NEW_STRATUM, StrataQuestions
 from bayesstrata.validation import Validation
@@ -42,7 +41,7 @@ class CountsFit(StrataQuestions):
         strata, z = self.model.strata, self._design_row(covariates)
         z[1:] -= strata.weight @ strata.covariates
         new = Quantities.from_draws(*NEW_STRATUM, self.model.inverse_link(self._draw_new(z)))
-        return self._with_true_moments(new, self._is_unbounded)
+        return self._with_true_moments(new, not self.model.is_probability)
 
     def log_prior(self) -> dict[str, Array]:
         """Each top-level prior's log density at the draws, up to a constant."""
@@ -67,50 +66,35 @@ class CountsFit(StrataQuestions):
 
     def notes(self) -> list[str]:
         notes, theta_s, direct = [], self.summary("theta_s").iloc[0], self.direct()
+        strata = self.model.strata
         if ratio := self._odds_ratio():
             lower, median, upper = map(number, ratio.values())
             notes.append(
-                f"These are log odds ratios. exp(theta_s) has median {median}, "
+                f"These are log odds ratios. exp({self.headline}) has median {median}, "
                 f"and interval {lower} to {upper}."
             )
         is_inside = direct["lower"] <= theta_s["median"] <= direct["upper"]
-        if self.model.strata.sampled.all() and not is_inside:
+        if strata.has_average and strata.sampled.all() and not is_inside:
             notes.append(
                 "theta_s lies outside the direct estimate's interval. The strata's values may be "
                 "related to their weights or sizes, so report the direct estimate too."
             )
         return notes + super().notes()
 
-    def sections(self) -> list[Section]:
-        model = self.model
-        strata = self._strata_table().drop(columns="median")
-        for arm in ("", "control_") if "control_events" in strata else ("",):
-            events, trials = strata.pop(f"{arm}events"), strata.pop(f"{arm}trials")
+    def _printed_strata(self, rows: slice) -> pd.DataFrame:
+        table = self._strata_table(rows).drop(columns="median")
+        for arm in ("", "control_") if "control_events" in table else ("",):
+            events, trials = table.pop(f"{arm}events"), table.pop(f"{arm}trials")
             counts = events.astype(str) + "/" + trials.astype(str)
-            strata.insert(len(strata.columns) - 5, arm.rstrip("_") or "events", counts)
-        return [
-            self._headline(),
-            Section("Strata: the data, then the posterior of each theta", strata),
-            Section("Between strata", self.summary(["mu", "tau"])[COLUMNS]),
-            *model.sections()[:2],
-            *self._verdict_sections(),
-        ]
+            table.insert(len(table.columns) - 5, arm.rstrip("_") or "events", counts)
+        return table
 
     def to_dict(self) -> dict[str, Any]:
         ratio = self._odds_ratio()
         return super().to_dict() | ({"odds_ratio": ratio} if ratio else {})
 
-    @property
-    def _is_unbounded(self) -> bool:
-        """Whether theta is a log odds ratio, and not a probability."""
-        return isinstance(self.model.likelihood, Hypergeometric)
-
     def _odds_ratio(self) -> dict[str, float]:
-        """The quantiles of exp(theta_s), whose mean need not exist. Empty for proportions."""
-        if not self._is_unbounded:
+        """The quantiles of exp(headline), whose mean need not exist. Empty for proportions."""
+        if self.model.is_probability:
             return {}
-        return np.exp(self.summary("theta_s").iloc[0][COLUMNS[2:]]).to_dict()
-
-    def _strata_table(self) -> pd.DataFrame:
-        data = self.model.to_frame()
-        return data.join(self.summary("theta")[COLUMNS].set_axis(data.index))
+        return np.exp(self.summary(self.headline).iloc[0][COLUMNS[2:]]).to_dict()

@@ -42,17 +42,24 @@ def _prior_mean(model: "CountsModel", mu: Any, beta: Any) -> Any:
     return mean if model.anchor is None else mean + beta * pm.Data("x", model.anchor)
 
 
+def _delta_sd(model: "CountsModel", tau: Any) -> Any:
+    """tau sqrt(T)."""
+    if model.anchor is None:
+        return tau
+    return tau * pm.Data("spread", np.sqrt(model.delta_covariance), dims="stratum")
+
+
 def _textbook(model: "CountsModel", form: str) -> Any:
     """One line for each equation."""
     data = model.likelihood
-    tau = model.tau_prior.to_pymc("tau")
+    sd = _delta_sd(model, model.tau_prior.to_pymc("tau"))
     mu = model.mu_prior.to_pymc("mu", None if model.has_one_mean else "coefficient")
     mean = _prior_mean(model, mu, None if model.anchor is None else pm.Cauchy("beta", 0, 1))
     name = "log_odds" if isinstance(data, Binomial) else "theta"
     if form == "centred":
-        eta = pm.Normal(name, mean, tau, dims="stratum")
+        eta = pm.Normal(name, mean, sd, dims="stratum")
     else:
-        eta = pm.Deterministic(name, mean + tau * pm.Normal("z", dims="stratum"), dims="stratum")
+        eta = pm.Deterministic(name, mean + sd * pm.Normal("z", dims="stratum"), dims="stratum")
 
     y = pm.Data("events", data.y.astype(np.int64), dims="stratum")
     if isinstance(data, Binomial):
@@ -77,11 +84,12 @@ def _conditional(model: "CountsModel") -> Any:
 
     residual = pm.Data("working_estimate", normal.strata.estimate) - mean
     v = pm.Data("working_variance", normal.strata.se**2)
-    shrinkage = v / (v + tau**2)
-    u = tau * residual / (v + tau**2) + pt.sqrt(shrinkage) * pm.Flat("z", dims="stratum")
-    pm.Potential("delta_prior", -0.5 * (u**2).sum())  # u = delta / tau is standard normal
+    sd = _delta_sd(model, tau)
+    shrinkage = v / (v + sd**2)
+    u = sd * residual / (v + sd**2) + pt.sqrt(shrinkage) * pm.Flat("z", dims="stratum")
+    pm.Potential("delta_prior", -0.5 * (u**2).sum())  # u = delta / sd is standard normal
     pm.Potential("delta_jacobian", 0.5 * pt.log(shrinkage).sum())
-    eta = mean + tau * u
+    eta = mean + sd * u
     table = pm.Data("likelihood_table", tabulate(model.likelihood, eta_mean, eta_sd))
     pm.Potential("likelihood", LogLikelihood(type(model.likelihood).__name__)(eta, table)[0].sum())
     theta = pt.sigmoid(eta) if isinstance(model.likelihood, Binomial) else eta

@@ -1,7 +1,7 @@
 """What the models of counts share: a normal population of log odds, and an exact likelihood."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -10,15 +10,17 @@ import pandas as pd
 
 from bayesstrata import sampling
 from bayesstrata.arrays import Array
-from bayesstrata.display import Printable, Section, number
+from bayesstrata.display import Section, number
 from bayesstrata.errors import DataError
 from bayesstrata.priors import Fixed, Flat, HalfNormal, Normal
-from bayesstrata.priors.base import Prior, ScalePrior
-from bayesstrata.priors.text import as_location_prior, as_scale_prior
+from bayesstrata.priors.base import ScalePrior
+from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
+from bayesstrata.strata import anchor as anchoring
+from bayesstrata.strata.base import StrataModel
 from bayesstrata.strata.counts import likelihoods
 from bayesstrata.strata.counts.data import Counts
 from bayesstrata.strata.counts.fit import CountsFit
-from bayesstrata.strata.counts.likelihoods import Hypergeometric, Likelihood
+from bayesstrata.strata.counts.likelihoods import Likelihood
 from bayesstrata.strata.data import Chosen, Strata
 from bayesstrata.strata.inputs import Mask
 
@@ -30,7 +32,7 @@ _SPARE_STRATA_TO_ANCHOR = 5
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class CountsModel(Printable):
+class CountsModel(StrataModel):
     """eta_i = z_i'mu + beta x_i + delta_i, delta_i ~ N(0, tau^2), theta_s = w'theta.
 
     A subclass gives the likelihood of eta and the link from theta to eta. Once checked, the fields
@@ -44,10 +46,11 @@ class CountsModel(Printable):
     tau: ScalePrior | float | str | None = None
     mu: Flat | Normal | str | None = None
     anchored: bool | None = None
+    widened: bool = True
+    cautious_direct: bool = True
     strata: Strata = field(init=False)  # labels, weights and each stratum's own estimate
     likelihood: Likelihood = field(init=False)
 
-    name: ClassVar[str]
     _roles: ClassVar[tuple[str, ...]]
     _intercept_sd: ClassVar[float]
     _data_equations: ClassVar[tuple[str, str]]  # the likelihood, and the name of eta
@@ -58,10 +61,10 @@ class CountsModel(Printable):
         likelihood, strata, checked = self._read(counts)
         checked = dict.fromkeys(self._roles) | checked
         checked |= {"strata": strata, "likelihood": likelihood, "unsampled": counts.unsampled}
-        checked |= {"weight": strata.size, "label": strata.labels}
+        checked |= {"weight": strata.given_weight, "label": strata.labels}
         checked["covariates"] = dict(zip(strata.covariate_names, strata.covariates.T, strict=True))
-        checked["tau"] = None if self.tau is None else as_scale_prior(self.tau, "tau")
-        checked["mu"] = None if self.mu is None else as_location_prior(self.mu, "mu")
+        checked["tau"] = None if is_default(self.tau) else as_scale_prior(self.tau, "tau")
+        checked["mu"] = None if is_default(self.mu) else as_location_prior(self.mu, "mu")
         for name, value in checked.items():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
@@ -72,32 +75,15 @@ class CountsModel(Printable):
         """The likelihood, the strata, and the checked counts by field."""
         raise NotImplementedError
 
-    def link(self, theta: Array) -> Array:
-        """eta, from theta."""
-        return theta
-
-    def inverse_link(self, eta: Array) -> Array:
-        """theta, from eta."""
-        return eta
-
     @property
-    def _typical_variance(self) -> Array:
+    def _working_variance(self) -> Array:
         """The sampling variance of each estimate of eta if the strata were alike."""
         raise NotImplementedError
 
-    def direct(self, level: float = 0.95) -> list[float]:
-        """The direct estimate of theta_s, its standard error, and lower limit, itself, upper."""
-        return self.strata.direct_interval(level)
-
-    @property
-    def coefficients(self) -> list[str]:
-        """The names of the columns of Z."""
-        return ["Intercept", *self.strata.covariate_names]
-
-    @property
-    def has_one_mean(self) -> bool:
-        """Whether mu is a single number, common to all strata."""
-        return not self.strata.covariate_names
+    @cached_property
+    def typical_variance(self) -> float:
+        g = 1 / self._working_variance[likelihoods.informative(self.likelihood)]
+        return float((len(g) - 1) / (g.sum() - g @ g / g.sum()) if len(g) > 1 else 1 / g[0])
 
     @cached_property
     def design(self) -> Array:
@@ -106,21 +92,28 @@ class CountsModel(Printable):
         return np.column_stack([np.ones(len(centred)), centred])
 
     @cached_property
-    def anchor(self) -> Array | None:
-        """x, as in `Anchored`; None if it is not wanted, or the counts cannot tell beta from mu."""
+    def _term(self) -> anchoring.Term | None:
+        """As in `Anchored`. None if it is not wanted, or the counts cannot tell beta from mu."""
         used = likelihoods.informative(self.likelihood)
         has_enough = used.sum() - len(self.coefficients) >= _SPARE_STRATA_TO_ANCHOR
         by_default = self.strata.size is not None and has_enough
         if not (by_default if self.anchored is None else self.anchored):
             return None
         w = self.strata.weight * used / (self.strata.weight @ used)
-        x = w * np.where(used, self._typical_variance, 0)
-        x /= math.sqrt(w @ x)
-        centred = (x - w @ x) * used
-        if np.abs(centred).max() < 1e-9 * x.max():
-            return None
-        is_known = likelihoods.pins_down(self.likelihood, np.column_stack([self.design, centred]))
-        return centred if is_known else None
+        term = anchoring.term(w * np.where(used, self._working_variance, 0), w, self.widened)
+        if term and likelihoods.pins_down(self.likelihood, np.column_stack([self.design, term.x])):
+            return term
+        return None
+
+    @property
+    def anchor(self) -> Array | None:
+        """x, or None if the model has no such term."""
+        return None if self._term is None else self._term.x
+
+    @property
+    def delta_covariance(self) -> Array:
+        """The diagonal of T."""
+        return np.ones(len(self.strata)) if self._term is None else self._term.T
 
     @cached_property
     def tau_prior(self) -> ScalePrior:
@@ -128,7 +121,7 @@ class CountsModel(Printable):
         if not isinstance(self.tau, ScalePrior):
             return HalfNormal(1.0)
         used = likelihoods.informative(self.likelihood)
-        return self.tau.for_variances(self._typical_variance[used])
+        return self.tau.for_variances(self._working_variance[used])
 
     @cached_property
     def mu_prior(self) -> Flat | Normal:
@@ -146,7 +139,7 @@ class CountsModel(Printable):
     @property
     def open_ended(self) -> Mask:
         """The strata whose theta no count bounds on both sides. A probability is always bounded."""
-        return ~likelihoods.two_sided(self.likelihood) & isinstance(self.likelihood, Hypergeometric)
+        return ~likelihoods.two_sided(self.likelihood) & (not self.is_probability)
 
     def _check_proper(self) -> None:
         if isinstance(self.mu_prior, Normal):
@@ -189,12 +182,19 @@ class CountsModel(Printable):
 
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""
-        state = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
-        state = {name: v.text() if isinstance(v, Prior) else v for name, v in state.items()}
-        return state | {
+        counts = {role: getattr(self, role) for role in self._roles}
+        return counts | {
+            "weight": self.strata.given_weight,
             "label": self.strata.labels.tolist(),
             "covariates": self.strata.covariates,
             "covariate_names": list(self.strata.covariate_names),
+            "unsampled": self.unsampled,
+            "tau": self.tau_prior.text(),
+            "mu": self.mu_prior.text(),
+            "defaults": [name for name in ("tau", "mu") if getattr(self, name) is None],
+            "anchored": self.anchor is not None,
+            "widened": self.widened,
+            "cautious_direct": self.cautious_direct,
         }
 
     @classmethod
@@ -202,13 +202,19 @@ class CountsModel(Printable):
         """The model that `to_state` described."""
         given = dict(state)
         names, values = given.pop("covariate_names"), given.pop("covariates")
-        return cls(**given, covariates=dict(zip(names, np.transpose(values), strict=True)))
+        defaults = {name: given.pop(name) for name in given.pop("defaults")}
+        model = cls(**given, covariates=dict(zip(names, np.transpose(values), strict=True)))
+        model._hold_defaults(defaults)
+        return model
+
+    def data_table(self) -> pd.DataFrame:
+        return self.to_frame()
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each stratum: its weight, its counts and its own estimate."""
         counts = {role: getattr(self, role) for role in self._roles}
         whole = {role: n.astype(int) for role, n in counts.items() if n is not None}
-        table = {"weight": self.strata.weight, **whole, "estimate": self.strata.estimate}
+        table = {"weight": self.strata.weight, **whole, "estimate": self.own_estimates()}
         return pd.DataFrame(table, self.strata.labels.rename("stratum"))
 
     def equations(self) -> list[str]:
@@ -222,8 +228,7 @@ class CountsModel(Printable):
             likelihood,
             f"{eta} = {mean}{term} + delta_i",
             *[f"z_i = (1, {', '.join(terms)})"] * (not self.has_one_mean),
-            *["x = V w / sqrt(w' V w), centred, for sampling variances V"] * bool(term),
-            "delta_i ~ Normal(0, tau^2)",
+            *anchoring.equations(self._term),
             "theta_s = sum w_i theta_i",
         ]
 

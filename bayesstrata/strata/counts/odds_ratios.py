@@ -5,15 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from bayesstrata.arrays import Array
 from bayesstrata.errors import DataError, listed
+from bayesstrata.results import tail_probabilities
 from bayesstrata.strata.counts import likelihoods
-from bayesstrata.strata.counts.data import ARM, Counts, from_columns
+from bayesstrata.strata.counts.data import ARM, Counts
 from bayesstrata.strata.counts.likelihoods import Hypergeometric, Likelihood
 from bayesstrata.strata.counts.models import CountsModel
 from bayesstrata.strata.counts.tables import corrected_strata, read_tables
 from bayesstrata.strata.data import Strata
+from bayesstrata.strata.inputs import from_columns
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -85,7 +88,25 @@ class OddsRatios(CountsModel):
         return tables, corrected_strata(counts, tables, self.covariates, counts.unsampled), checked
 
     @property
-    def _typical_variance(self) -> Array:
+    def _estimable(self) -> np.ndarray:
+        """The tables with an estimate of their own. A double-zero one's is only its correction."""
+        informative = likelihoods.informative(self.likelihood)
+        return informative if self.cautious_direct else self.strata.sampled
+
+    def direct(self, level: float = 0.95) -> list[float]:
+        used, strata = self._estimable, self.strata
+        w = strata.weight[used] / strata.weight[used].sum()
+        value, se = float(w @ strata.estimate[used]), float(np.linalg.norm(w * strata.se[used]))
+        return [value, se, *(value + se * ndtri(tail_probabilities(level)))]
+
+    def own_estimates(self) -> Array:
+        return np.where(self._estimable, self.strata.estimate, np.nan)
+
+    def own_intervals(self) -> Array:
+        return np.where(self._estimable, super().own_intervals(), np.nan)
+
+    @property
+    def _working_variance(self) -> Array:
         n1, n0 = np.maximum(self.trials, 1), np.maximum(self.control_trials, 1)
         p = (self.events + self.control_events + 0.5) / (n1 + n0 + 1)
         return (1 / n1 + 1 / n0) / (p * (1 - p))
@@ -93,15 +114,15 @@ class OddsRatios(CountsModel):
     def notes(self) -> list[str]:
         assert isinstance(self.likelihood, Hypergeometric)
         notes, strata = super().notes(), self.strata
-        if (corrected := (self.likelihood.cells == 0).any(0) & strata.sampled).any():
+        if (corrected := (self.likelihood.cells == 0).any(0) & self._estimable).any():
             notes.append(
                 f"Tables with a zero cell: {listed(strata.labels[corrected])}. The posterior uses "
                 "them as they are; the direct estimate and their own add 0.5 to each cell."
             )
         if (blank := ~likelihoods.informative(self.likelihood) & strata.sampled).any():
+            share = f" ({strata.weight[blank].sum():.1%} of the weight)"
             notes.append(
-                "The double-zero tables keep their weight, but their odds ratios are known only "
-                f"through the model: {listed(strata.labels[blank])} "
-                f"({strata.weight[blank].sum():.1%} of the weight)."
+                "The odds ratios of the double-zero tables are known only through the model: "
+                f"{listed(strata.labels[blank])}{share if strata.has_average else ''}."
             )
         return notes

@@ -10,10 +10,11 @@ from scipy import special
 
 from bayesstrata.arrays import Array
 from bayesstrata.results import tail_probabilities
-from bayesstrata.strata.counts.data import ARM, Counts, from_columns
+from bayesstrata.strata.counts.data import ARM, Counts
 from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
 from bayesstrata.strata.counts.models import CountsModel
 from bayesstrata.strata.data import Strata
+from bayesstrata.strata.inputs import from_columns
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,6 +38,7 @@ class Proportions(CountsModel):
     non_events: Any = None
 
     name = "Proportions"
+    is_probability = True
     _roles = ARM
     _intercept_sd = 4.0
     _data_equations = ("events_i ~ Binomial(trials_i, theta_i)", "logit(theta_i)")
@@ -81,7 +83,7 @@ class Proportions(CountsModel):
         return special.expit(eta)
 
     @property
-    def _typical_variance(self) -> Array:
+    def _working_variance(self) -> Array:
         p = (self.events.sum() + 0.5) / (self.trials.sum() + 1)
         return 1 / (np.maximum(self.trials, 1) * p * (1 - p))
 
@@ -93,11 +95,23 @@ class Proportions(CountsModel):
         overall = value * (1 - value)
         # One trial cannot show its own variance, so it is given that of the whole.
         variance = w**2 @ np.where(n > 1, p * (1 - p) / np.maximum(n - 1, 1), overall)
-        size = min(overall / variance, n.sum()) if variance > 0 else 1 / (w**2 @ (1 / n))
-        y, (below, _, above) = size * value, tail_probabilities(level)
-        lower = special.betaincinv(y, size - y + 1, below) if y > 0 else 0.0
-        upper = special.betaincinv(y + 1, size - y, above) if y < size else 1.0
+        # Rare events in a small, heavy stratum can make the variance look far smaller than it is,
+        # so the size is at most what it would be if the strata were alike (Kish's).
+        alike = 1 / (w**2 @ (1 / n))
+        most = alike if self.cautious_direct else n.sum()
+        size = min(overall / variance, most) if variance > 0 else alike
+        lower, upper = clopper_pearson(np.array(size * value), np.array(size), level)
         return [value, math.sqrt(variance), lower, value, upper]
 
+    def own_intervals(self) -> Array:
+        return np.where(self.strata.sampled, clopper_pearson(self.events, self.trials), np.nan)
+
     def notes(self) -> list[str]:
-        return ["theta and theta_s are probabilities; mu and tau are log odds.", *super().notes()]
+        return ["Every theta is a probability; mu and tau are log odds.", *super().notes()]
+
+
+def clopper_pearson(y: Array, n: Array, level: float = 0.95) -> Array:
+    """The lower and upper limits for y events in n trials, which have a width even at y = 0."""
+    below, _, above = tail_probabilities(level)
+    lower = np.where(y > 0, special.betaincinv(y, n - y + 1, below), 0.0)
+    return np.array([lower, np.where(y < n, special.betaincinv(y + 1, n - y, above), 1.0)])

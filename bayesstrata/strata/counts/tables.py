@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.errors import DataError, listed, unknown
-from bayesstrata.strata.counts.data import Counts, from_columns
+from bayesstrata.strata.counts.data import Counts
 from bayesstrata.strata.counts.likelihoods import Hypergeometric, informative, log_odds_ratio
 from bayesstrata.strata.data import Chosen, Strata
+from bayesstrata.strata.inputs import from_columns
 
-DOUBLE_ZERO_RULES = ["correct", "unsampled"]
+DOUBLE_ZERO_RULES = ["unsampled", "correct"]
 
 
 def read_tables(counts: Counts) -> Hypergeometric:
@@ -36,14 +37,14 @@ def log_odds_ratios(
     unsampled: Chosen = (),
     frame: pd.DataFrame | None = None,
     correction: float = 0.5,
-    double_zero: str = "correct",
+    double_zero: str = "unsampled",
 ) -> Strata:
     """Each table's log odds ratio, treated over control, with Woolf's standard error.
 
     Give vectors, or the names of columns in `frame`. A table with a zero cell has `correction`
     added to all four cells; the other tables are left alone. A double-zero table (no events, or
-    only events, in both arms) is corrected like the rest, or with `double_zero="unsampled"` keeps
-    its weight but gives no estimate. The result's notes, and its fits', name every such table.
+    only events, in both arms) says nothing of an odds ratio, so it counts as unsampled, unless
+    `double_zero` is "correct". The result's notes, and its fits', name every such table.
 
     >>> strata = log_odds_ratios([4, 0], [20, 20], [8, 3], [20, 20])
     >>> strata.estimate.round(2)
@@ -65,6 +66,11 @@ def log_odds_ratios(
     tables = read_tables(counts)
     blank = ~informative(tables) & ~counts.unsampled
     left_out = counts.unsampled | (blank & (double_zero == "unsampled"))
+    if (~left_out).sum() < 2 <= (~counts.unsampled).sum():
+        raise DataError(
+            "At least 2 tables need an event and a non-event, but these are double-zero: "
+            f"{listed(counts.labels[blank])}. Use the exact likelihood, bs.OddsRatios."
+        )
 
     remarks = []
     if (corrected := (tables.cells == 0).any(0) & ~left_out).any():

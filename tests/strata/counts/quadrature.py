@@ -20,18 +20,19 @@ def conditional(y, n1, c, n0):
     return curves
 
 
-def moments(curves, theta_of, w, mu_sd, tau_prior, x=None, slope_prior=None):
-    """The mean and sd of theta_s, mu, tau and each theta, for eta = mu + slope x + tau z."""
+def moments(curves, theta_of, w, mu_sd, tau_prior, x=None, slope_prior=None, T=None):
+    """The mean and sd of theta_s, mu, tau and each theta, for eta = mu + slope x + tau T^.5 z."""
     mu = np.linspace(-22, 22, 353)[:, None]
     slope = np.zeros(1) if x is None else slope_prior.ppf((np.arange(300) + 0.5) / 300)
     x = np.zeros(len(w)) if x is None else x
+    T = np.ones(len(w)) if T is None else T
     taus = tau_prior.ppf(1 - 1e-7) * (np.arange(60) + 0.5) / 60
     normal, sums = stats.norm.pdf(Z), 0
     for tau in taus:
-        eta = ETA[:, None] + tau * Z
         mass = stats.norm.pdf(mu, 0, mu_sd) * tau_prior.pdf(tau) * np.ones(len(slope))
         first, second = [], []
-        for curve, x_i in zip(curves, x, strict=True):
+        for curve, x_i, T_i in zip(curves, x, T, strict=True):
+            eta = ETA[:, None] + tau * T_i**0.5 * Z
             weight, theta = np.interp(eta, ETA, curve) * normal + 1e-300, theta_of(eta)
             total = weight.sum(1)
             at = mu + slope * x_i

@@ -115,7 +115,7 @@ def test_the_direct_proportion():
 
 def test_log_odds_ratios_are_metafors():
     # escalc("OR", ai=c(4,0,0,7), n1i=c(20,10,12,30), ci=c(8,3,0,9), n2i=c(20,15,40,30))
-    strata = bs.log_odds_ratios(*TABLES)
+    strata = bs.log_odds_ratios(*TABLES, double_zero="correct")
     np.testing.assert_allclose(
         strata.estimate, [-0.9808293, -1.7715568, 1.1755733, -0.3422862], atol=1e-7
     )
@@ -153,3 +153,23 @@ def test_log_odds_ratios_from_a_frame():
     np.testing.assert_allclose(strata.estimate, trials["log_odds_ratio"])
     np.testing.assert_allclose(strata.se, trials["se"])
     assert (strata.labels[0], strata.covariate_names) == ("Aronson 1948", ("latitude",))
+
+
+def test_double_zero_tables_make_no_effect():
+    tables = [0] * 8 + [5, 10], [50] * 10, [0] * 8 + [20, 40], [200] * 10
+    assert bs.Model1(bs.log_odds_ratios(*tables, "equal")).exact().summary().iloc[
+        0, 3
+    ] == pytest.approx(0, abs=1e-9)
+    exact = bs.OddsRatios(*tables, "equal")
+    assert exact.direct()[0] == pytest.approx(0)
+    assert exact.to_frame()["estimate"].isna().sum() == 8
+
+
+def test_the_direct_interval_covers_when_a_small_stratum_is_heavy():
+    from scipy.stats import binom
+
+    chance = 0
+    for a, b in np.ndindex(6, 25):
+        _, _, lower, _, upper = bs.Proportions([a, b], [5, 100], [9, 1]).direct()
+        chance += (lower <= 0.095 <= upper) * binom.pmf(a, 5, 0.1) * binom.pmf(b, 100, 0.05)
+    assert chance > 0.95

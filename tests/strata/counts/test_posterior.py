@@ -15,7 +15,7 @@ TABLES = [4, 0, 0, 7], [20, 10, 12, 30], [8, 3, 0, 9], [20, 15, 40, 30]
 
 def assert_moments(fit, expected):
     mean, sd = expected
-    rows = [fit.values(name)[: None if name == "theta" else 1] for name in fit.names]
+    rows = [*(fit.values(name)[:1] for name in ("theta_s", "mu", "tau")), fit.values("theta")]
     x = (np.concatenate(rows) - mean[:, None, None]) / sd[:, None, None]
     for series, target in [(x, 0), (x**2, 1)]:
         error = series.std((1, 2)) / np.sqrt(effective_size(series))
@@ -50,7 +50,9 @@ def test_odds_ratios_against_quadrature(odds_fit):
 def test_anchored_proportions_against_quadrature():
     y, n = [0, 3, 12, 2, 5, 9], [15, 20, 40, 30, 12, 11]
     model = bs.Proportions(y, n, [1, 3, 6, 1, 5, 9])
-    expected = binomial_moments(y, n, model, x=model.anchor, slope_prior=stats.cauchy())
+    a = model.strata.weight / n
+    T = 1 + (a - a.mean()) ** 2 / np.mean(a**2)
+    expected = binomial_moments(y, n, model, x=model.anchor, slope_prior=stats.cauchy(), T=T)
     assert_moments(model.sample(**RUN), expected)
 
 
@@ -137,6 +139,27 @@ def test_replicates_follow_the_draws(odds_fit):
 def test_moments_that_do_not_exist_are_not_reported():
     # Tails this heavy mix slowly. A mark here would lose to the module's own filter.
     with warnings.catch_warnings(action="ignore", category=bs.FitWarning):
-        fit = bs.OddsRatios([2, 0], [9, 9], [3, 4], [9, 9], tau="half-cauchy(1)").sample(seed=1)
+        model = bs.OddsRatios([2, 0], [9, 9], [3, 4], [9, 9], "equal", tau="half-cauchy(1)")
+        fit = model.sample(seed=1)
     assert np.isinf(fit.summary()["sd"]).tolist() == [True, False, True, False, True]
     assert np.isinf(fit.contrast("1", "2").summary()["sd"].item())
+
+
+def test_without_weights_the_headline_is_the_population():
+    fit = bs.OddsRatios(*TABLES).sample(seed=1)
+    mu = fit.summary().iloc[0]
+    assert (mu.name, fit.probability(below=0)) == ("mu", np.mean(fit.values("mu") < 0))
+    assert fit.to_dict()["odds_ratio"]["upper"] == np.exp(mu["upper"])
+
+    fit = bs.Proportions([0, 3, 12], [15, 20, 40]).sample(seed=1)
+    assert fit.probability(above=0.2) == np.mean(fit.values("mu") > special.logit(0.2))
+    assert fit.summary("theta_new").iloc[0, :5].equals(fit.predict().summary().iloc[0])
+    assert bs.sensitivity(fit, ["half-normal(0.9)"]).chosen().index.tolist() == ["mu"]
+
+
+def test_the_sampled_prior_is_the_printed_one():
+    from bayesstrata.strata.counts.approximation import approximate
+
+    model = bs.Proportions([0, 0, 1, 9, 0], [30, 25, 40, 35, 50], tau="jeffreys")
+    tau = np.geomspace(0.1, 10, 5)
+    assert approximate(model)[0].tau_prior.logpdf(tau) == pytest.approx(model.tau_prior.logpdf(tau))
