@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from bayesstrata.arrays import Array
@@ -41,8 +42,6 @@ def as_frame(frame: Any, remedy: str = "Convert it.") -> pd.DataFrame:
         )
     if isinstance(frame, pd.DataFrame):
         return frame
-    import pyarrow as pa
-
     table = pa.table(frame)
     return with_factors(table.to_pandas(), table.schema)
 
@@ -86,6 +85,11 @@ def rows_of(index: pd.Index | range) -> Place:
     return lambda position: f"row {index[position]}"
 
 
+def cells_of(text: pd.Series) -> Place:
+    """Name rows along with what they hold."""
+    return lambda position: f"row {text.index[position]} ({text.iloc[position][:60]!r})"
+
+
 def refuse(bad: NDArray[np.bool_], place: Place, problem: str, remedy: str) -> None:
     """Raise if anything is bad, naming the first few places."""
     if np.count_nonzero(bad):
@@ -93,6 +97,14 @@ def refuse(bad: NDArray[np.bool_], place: Place, problem: str, remedy: str) -> N
         places = ", ".join(place(int(position)) for position in positions[:5])
         more = f" and {positions.size - 5:,} more" if positions.size > 5 else ""
         raise DataError(f"{problem} in {places}{more}. {remedy}")
+
+
+def widened[T: (pd.Series, pd.Index)](values: T) -> T:
+    """Single precision, Stata's default, by its shortest spelling: 16.46 is not 16.459999."""
+    if values.dtype != np.float32:
+        return values
+    wide = pa.array(values).cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return pd.Index(wide) if isinstance(values, pd.Index) else pd.Series(wide, values.index)
 
 
 def numbers(
@@ -151,9 +163,7 @@ def label_text(values: Any, known: Iterable[str] = ()) -> pd.Index:
     hold "North " or "2020-01-01 00:00:00".
     """
     index = pd.Index(values if hasattr(values, "dtype") else list(values)).to_flat_index()
-    # Through its shortest spelling, a single-precision 0.1 does not become 0.10000000149.
-    exact = index.astype("str").astype(float) if index.dtype == np.float32 else index
-    text = [_text(value) for value in exact.tolist()]
+    text = [_text(value) for value in widened(index).tolist()]
     known = set(known)
     if known and (dirty := [label for label in known if _text(label) != label or "." in label]):
         spellings = {_text(label).removesuffix(".0"): label for label in sorted(dirty)}
@@ -188,6 +198,14 @@ def label_codes(values: pd.Series, known: Iterable[str] = ()) -> tuple[NDArray[n
     if label in found and label not in known:
         raise DataError(doubt)
     return merged[codes], found
+
+
+def labelled(codes: pd.Series, names: dict[Any, str]) -> tuple[pd.Series, dict[str, Any]]:
+    """Codes as a factor in the order of `names`, and each level's code. No two codes merge."""
+    levels = label_text([name or code for code, name in names.items()])
+    levels = levels.where(~levels.duplicated(False), levels + " (" + label_text(names) + ")")
+    factor = pd.Categorical(codes.map(dict(zip(names, levels, strict=True))), levels, ordered=True)
+    return pd.Series(factor, codes.index), dict(zip(levels, names, strict=True))
 
 
 def refuse_twins(distinct: Iterable[str], what: str) -> None:

@@ -27,13 +27,15 @@ def _grammar(decimal: str, thousands: str) -> str:
     return number.replace(r"\d", "[0-9]")  # \d would match other scripts' digits too
 
 
-_EITHER = re.compile(f"{_grammar('.', ',')}|{_grammar(',', '.')}")
+_WRITTEN = re.compile(
+    rf"(?:[+-]|{_MINUS})?(?:[$€£¥] ?{_MINUS}?)?"
+    rf"(?:{_grammar('.', ',')}|{_grammar(',', '.')})\s?[$€£¥%]?"
+)
 
 
 def looks_numeric(text: str) -> bool:
     """Whether this is meant as a number, even if its unit is in doubt, as that of 12% is."""
-    bare = re.sub(_CURRENCY, r"\1", re.sub(_MINUS, "-", text.removesuffix("%").strip()))
-    return _EITHER.fullmatch(bare) is not None
+    return _WRITTEN.fullmatch(text) is not None
 
 
 def mostly_numbers(texts: Collection[str]) -> bool:

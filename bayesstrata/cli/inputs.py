@@ -121,7 +121,7 @@ def add_input_options(parser: ArgumentParser, roles: Sequence[Role]) -> None:
 
 def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, dict[str, Any]]":
     """The file's table, and each role's column: a name, a list of names, or None."""
-    from bayesstrata.files.reading import open_table
+    from bayesstrata.files.reading import Rows, open_table
 
     if args.file.is_dir():
         raise DataError(
@@ -129,16 +129,8 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
         )
     wanted = [name for role in roles for name in _each(getattr(args, role.name))]
     wanted += [name for role in roles for name in role.conventional]
-    table = open_table(
-        args.file,
-        wanted,
-        sheet=args.sheet,
-        encoding=args.encoding,
-        delimiter=args.delimiter,
-        header_row=args.header_row,
-        first_row=args.first_row,
-        last_row=args.last_row,
-    )
+    rows = Rows(args.header_row, args.first_row, args.last_row)
+    table = open_table(args.file, wanted, rows, args.sheet, args.encoding, args.delimiter)
     columns = _resolve(args, roles, table.names)
     if LABEL in roles and args.label is None and not columns["label"]:
         taken = [name for names in columns.values() for name in _each(names)]

@@ -1,7 +1,6 @@
 """From a file's bytes to its cells, for each format. Nothing is interpreted here."""
 
 import bz2
-import codecs
 import csv
 import gzip
 import io
@@ -12,7 +11,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from importlib.util import find_spec
 from itertools import islice, zip_longest
 from typing import IO, Any
@@ -20,7 +18,6 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from bayesstrata import limits
@@ -38,9 +35,9 @@ START_BYTES = 1_000_000
 # Given every encoding there is, a detector takes one accent in a short file for Hebrew or Chinese.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _ENCODINGS += ["cp1250", "cp1251", "cp932", "cp949", "gb18030", "mac-roman"]
+_TEXT = pa.large_string()
 _HEAD_BYTES = 500_000
 _BLOCK_BYTES = 1 << 21
-_DECODED_BYTES = 1 << 17  # at a time: a block that stays in the cache is three times as fast
 _NOT_A_TABLE = "This is not a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file. Save it as one."
 SMALLER = "Keep only the rows and columns that the analysis needs."
 _SIGNATURES = {
@@ -99,18 +96,20 @@ def unpacked(file: IO[bytes], may_be_packed: bool = True) -> tuple[IO[bytes], st
         # It is measured before it is kept, since a small file can expand a thousandfold.
         size, stream = 0, _UNPACKERS[kind](file)
         while block := stream.read(1 << 20):
-            limits.check(size := size + len(block), limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
+            _check_unpacked(size := size + len(block))
         file.seek(0)
         return unpacked(io.BytesIO(_UNPACKERS[kind](file).read(size)), False)
+
+
+def _check_unpacked(size: int) -> None:
+    limits.check(size, limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
 
 
 def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
     names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", n)]
     if len(names) != 1:
         raise DataError(f"The archive holds {listed(names) or 'nothing'}. Unpack the one table.")
-    limits.check(
-        archive.getinfo(names[0]).file_size, limits.FILE_BYTES, "bytes, unpacked,", SMALLER
-    )
+    _check_unpacked(archive.getinfo(names[0]).file_size)
     return archive.open(names[0])
 
 
@@ -131,8 +130,8 @@ def text_grid(
     file: IO[bytes], wanted: Sequence[str], encoding: str, delimiter: str | None, header: int | None
 ) -> Grid:
     """The cells of a CSV or TSV file."""
-    data, has_quotes = _as_utf8(file, encoding)
-    head = bytes(data[:_HEAD_BYTES]).decode("utf-8-sig", "ignore")
+    data = _as_utf8(file, encoding)
+    head = data[:_HEAD_BYTES].decode("utf-8-sig", "ignore")
     if not head.strip():
         return Grid([])
     if "\0" in head:
@@ -140,16 +139,15 @@ def text_grid(
         raise DataError(f"Line {line} holds a NUL character. {_NOT_A_TABLE}")
     lines = list(islice(io.StringIO(head, newline=None), HEAD_ROWS))
     if delimiter is None:
-        delimiter = _delimiter(
-            lines[header - 1 if header else header_line(lines, wanted) :] or lines
-        )
+        position = header - 1 if header else header_line(lines, wanted)
+        delimiter = _delimiter(lines[position:] or lines)
     elif delimiter in ("tab", r"\t"):
         delimiter = "\t"
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
         raise DataError(f"The delimiter must be one character, such as ';', not {delimiter!r}.")
     widths = Counter(len(_cells(line, delimiter)) for line in lines if line.strip())
     width = max(widths, key=lambda cells: cells * widths[cells], default=1)
-    return Grid(_split(data, delimiter, width, has_quotes), delimiter)
+    return Grid(_split(data, delimiter, width), delimiter)
 
 
 def encoding_of(start: bytes) -> str:
@@ -163,42 +161,35 @@ def encoding_of(start: bytes) -> str:
     return found.replace("ascii", "utf-8")  # accents may come further on
 
 
-def _as_utf8(file: IO[bytes], encoding: str) -> tuple[pa.Buffer, bool]:
-    """The text, ending in a line break, and whether it holds a double quote."""
-    # No byte needs more than three in UTF-8, and the room that stays unused takes no memory.
-    data = pa.allocate_buffer(3 * file.seek(0, io.SEEK_END) + 1)
-    writer, text, has_quotes = pa.FixedSizeBufferWriter(data), "", False
+def _as_utf8(file: IO[bytes], encoding: str) -> bytes:
+    """The text, ending in a line break."""
     file.seek(0)
+    data = file.read()
     try:
-        "".encode(encoding)  # refuses the codecs that are not for text, such as hex
-        for text in codecs.iterdecode(iter(partial(file.read, _DECODED_BYTES), b""), encoding):
-            writer.write(text.encode())
-            has_quotes |= '"' in text
+        if not (encoding == "utf-8" and data.isascii()):
+            data = data.decode(encoding).encode()
     except LookupError:
         raise unknown("encoding", encoding, _ENCODINGS) from None
     except UnicodeError as error:
-        valid = getattr(error, "object", b"")[: getattr(error, "start", 0)]
-        line = bytes(data[: writer.tell()]).count(b"\n") + valid.count(b"\n") + 1
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise DataError(
             f"Line {line} is not valid {encoding} text. Name the file's encoding, for example "
             f"{option('encoding', 'cp1252')}."
         ) from None
-    writer.write(b"" if text.endswith(("\n", "\r")) else b"\n")
-    return data[: writer.tell()], has_quotes
+    return data if data.endswith((b"\n", b"\r")) else data + b"\n"
 
 
 def _delimiter(lines: list[str]) -> str:
     """The first that splits the header, `lines[0]`, and does about as well as any on the rest."""
     widths = {mark: [len(_cells(line, mark)) for line in lines] for mark in DELIMITERS}
     scores = {mark: each.count(each[0]) - 1 for mark, each in widths.items() if each[0] > 1}
-    return next(
-        (m for m in scores if 2 * scores[m] > max(scores.values())), next(iter(scores), ",")
-    )
+    good = [mark for mark, score in scores.items() if 2 * score > max(scores.values())]
+    return [*good, *scores, ","][0]
 
 
-def _split(data: pa.Buffer, delimiter: str, width: int, has_quotes: bool) -> list[pa.ChunkedArray]:
+def _split(data: bytes, delimiter: str, width: int) -> list[pa.ChunkedArray]:
     """Arrow reads the rows of the usual width, and hands back the others, such as titles."""
-    names = [str(position) for position in range(width)]
+    names, has_quotes = [str(position) for position in range(width)], b'"' in data
     uneven: dict[int, str] = {}
 
     def set_aside(row: Any) -> str:
@@ -209,7 +200,7 @@ def _split(data: pa.Buffer, delimiter: str, width: int, has_quotes: bool) -> lis
         # Threads are faster, but with them the rows handed back would have no numbers.
         threads = even and len(data) > _BLOCK_BYTES
         return pyarrow.csv.read_csv(
-            data,
+            pa.py_buffer(data),
             pyarrow.csv.ReadOptions(
                 column_names=names, use_threads=threads, block_size=_BLOCK_BYTES
             ),
@@ -220,9 +211,7 @@ def _split(data: pa.Buffer, delimiter: str, width: int, has_quotes: bool) -> lis
                 ignore_empty_lines=False,
                 invalid_row_handler=None if even else set_aside,
             ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-            ),
+            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, _TEXT)),
         ).columns
 
     try:
@@ -235,7 +224,7 @@ def _split(data: pa.Buffer, delimiter: str, width: int, has_quotes: bool) -> lis
         columns = _put_back(columns, list(uneven), rows)
     # A quote that is never closed swallows the rest of the file, final line break included.
     swallowed = any((column[-1].as_py() or "").endswith(("\n", "\r")) for column in columns)
-    if swallowed and not bytes(data).rstrip(b"\r\n \t" + delimiter.encode()).endswith(b'"'):
+    if swallowed and not data.rstrip(b"\r\n \t" + delimiter.encode()).endswith(b'"'):
         raise DataError(f'Row {len(columns[0])} opens a quote (") that is never closed. Remove it.')
     return columns
 
@@ -250,18 +239,13 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _put_back(
     columns: list[pa.ChunkedArray], positions: list[int], rows: list[list[str]]
 ) -> list[pa.ChunkedArray]:
-    even = len(columns[0])
-    width = max(len(columns), *map(len, rows))
+    even, width = len(columns[0]), max(len(columns), *map(len, rows))
     limits.check(width * (even + len(rows)), limits.CELLS, "cells", SMALLER)
-    is_uneven = np.zeros(even + len(rows), bool)
-    is_uneven[positions] = True
-    order = np.where(is_uneven, even + is_uneven.cumsum(), (~is_uneven).cumsum()) - 1
-    merged = []
-    for j in range(width):
-        first = columns[j].chunks if j < len(columns) else [pa.nulls(even, pa.large_string())]
-        rest = pa.array([row[j] if j < len(row) else None for row in rows], pa.large_string())
-        merged.append(pa.chunked_array([*first, rest]).take(order))
-    return merged
+    order = np.argsort(np.r_[np.delete(np.arange(even + len(rows)), positions), positions])
+    columns = columns + [pa.chunked_array([pa.nulls(even, _TEXT)])] * (width - len(columns))
+    rest = ([row[j] if j < len(row) else None for row in rows] for j in range(width))
+    pairs = zip(columns, rest, strict=True)
+    return [pa.chunked_array([*c.chunks, pa.array(cells, _TEXT)]).take(order) for c, cells in pairs]
 
 
 def workbook_grids(file: IO[bytes], sheet: str | None) -> dict[str, Grid]:
@@ -291,8 +275,7 @@ def workbook_grids(file: IO[bytes], sheet: str | None) -> dict[str, Grid]:
 
 def _check_sheets(archive: zipfile.ZipFile) -> None:
     """A sheet is read as a rectangle, so one stray cell far away makes a small file huge."""
-    size = sum(member.file_size for member in archive.infolist())
-    limits.check(size, limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
+    _check_unpacked(sum(member.file_size for member in archive.infolist()))
     for name in (name for name in archive.namelist() if "worksheets/" in name):
         right, bottom, count = b"", 0, 0
         with archive.open(name) as xml:
@@ -311,7 +294,7 @@ def _sheet_grid(rows: Sequence[Sequence[Any]]) -> Grid:
     columns, stored = [], []
     for cells in zip_longest(*rows, fillvalue=""):
         text = [repr(c).removesuffix(".0") if isinstance(c, float) else str(c) for c in cells]
-        columns.append(pa.chunked_array([text], pa.large_string()))
+        columns.append(pa.chunked_array([text], _TEXT))
         stored.append(np.array([c if type(c) in (float, int) else np.nan for c in cells], float))
     return Grid(columns, stored=stored)
 
@@ -341,9 +324,4 @@ def typed_frame(file: IO[bytes], kind: str) -> tuple[pd.DataFrame, dict[str, dic
             limits.check(cells, limits.CELLS, "cells", SMALLER)
             frame = as_frame(table.read(use_threads=False))
     unlabelled = frame.index.names == [None] and frame.index.dtype.kind == "i"
-    frame = frame.reset_index(drop=unlabelled, allow_duplicates=True)
-    for position in np.flatnonzero(frame.dtypes == np.float32):
-        # Stata's default type. Through its shortest spelling, 16.46 does not become 16.459999.
-        widened = pc.cast(pc.cast(pa.array(frame.iloc[:, position]), pa.string()), pa.float64())
-        frame.isetitem(position, widened.to_numpy(zero_copy_only=False))
-    return frame, labels
+    return frame.reset_index(drop=unlabelled, allow_duplicates=True), labels

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
 from bayesstrata import limits
-from bayesstrata.columns import as_list
+from bayesstrata.columns import as_list, widened
 from bayesstrata.errors import DataError, listed
 from bayesstrata.files import formats, layout
 from bayesstrata.files.atomic import PathLike
@@ -23,6 +23,19 @@ from bayesstrata.files.table import Table
 
 type Source = PathLike | IO[Any]
 type Names = str | Sequence[str]
+
+
+class Rows(NamedTuple):
+    """The numbers of the header's row, and of the first and last rows of data, where given."""
+
+    header: int | None = None
+    first: int | None = None
+    last: int | None = None
+
+    def check(self, count: int) -> None:
+        for name, row in self._asdict().items():
+            if row is not None and not 1 <= row <= count and (name, row) != ("header", 0):
+                raise DataError(f"The {name} row must be from 1 to {count:,}, not {row}.")
 
 
 def read_table(
@@ -60,34 +73,19 @@ def read_table(
     4     01   2364  16.46
     5     NA  22126  17.33
     """
-    labels, numbers = _as_list(labels), _as_list(numbers)
-    table = open_table(
-        source,
-        labels + numbers,
-        sheet=sheet,
-        encoding=encoding,
-        delimiter=delimiter,
-        header_row=header_row,
-        first_row=first_row,
-        last_row=last_row,
-    )
-    return table.to_frame(labels, numbers, decimal=decimal, missing=_as_list(missing), total=total)
-
-
-def _as_list(names: Names) -> list[str]:
-    return [str(name) for name in as_list(names)]
+    labels, numbers, missing = ([*map(str, as_list(each))] for each in (labels, numbers, missing))
+    rows = Rows(header_row, first_row, last_row)
+    table = open_table(source, labels + numbers, rows, sheet, encoding, delimiter)
+    return table.to_frame(labels, numbers, decimal=decimal, missing=missing, total=total)
 
 
 def open_table(
     source: Source,
     wanted: Sequence[str] = (),
-    *,
+    rows: Rows = Rows(),  # noqa: B008
     sheet: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
-    header_row: int | None = None,
-    first_row: int | None = None,
-    last_row: int | None = None,
 ) -> Table:
     """Find the table in a file. `wanted` are column names that its header may hold."""
     notes: list[str] = []
@@ -102,10 +100,10 @@ def open_table(
                 encoding = formats.encoding_of(file.read(formats.START_BYTES))
                 if not encoding.lower().startswith("utf"):  # only Unicode is known for certain
                     notes.append(f"Read as {encoding}. If labels are garbled, name the encoding.")
-            grid = formats.text_grid(file, wanted, encoding, delimiter, header_row)
+            grid = formats.text_grid(file, wanted, encoding, delimiter, rows.header)
         else:
-            return _typed_table(*formats.typed_frame(file, kind), first_row, last_row, path)
-    return _cut_out(grid, wanted, header_row, first_row, last_row, path, notes)
+            return _typed_table(*formats.typed_frame(file, kind), rows, path)
+    return _cut_out(grid, wanted, rows, path, notes)
 
 
 @contextmanager
@@ -140,19 +138,11 @@ def _drained(stream: IO[Any]) -> IO[bytes]:
     return content
 
 
-def _check_row(name: str, row: int | None, rows: int) -> None:
-    if row is not None and not 1 <= row <= rows:
-        raise DataError(f"The {name} row must be from 1 to {rows:,}, not {row}.")
-
-
-def _typed_table(
-    frame: pd.DataFrame, labels: Any, first_row: int | None, last_row: int | None, path: Path | None
-) -> Table:
-    _check_row("first", first_row, len(frame))
-    _check_row("last", last_row, len(frame))
-    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row")).loc[first_row:last_row]
+def _typed_table(frame: pd.DataFrame, labels: Any, rows: Rows, path: Path | None) -> Table:
+    rows.check(len(frame))
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row")).loc[rows.first : rows.last]
     names = distinct([" ".join(str(name).split()) for name in frame.columns])
-    columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
+    columns = dict(zip(names, (widened(column) for _, column in frame.items()), strict=True))
     return Table(columns, path, [], value_labels=labels, typed=True)
 
 
@@ -176,51 +166,38 @@ def _choose_sheet(grids: dict[str, Grid], wanted: Sequence[str], notes: list[str
     return grids[best[0]]
 
 
-def _cut_out(
-    grid: Grid,
-    wanted: Sequence[str],
-    header_row: int | None,
-    first_row: int | None,
-    last_row: int | None,
-    path: Path | None,
-    notes: list[str],
-) -> Table:
+def _cut_out(grid: Grid, wanted: Sequence[str], rows: Rows, path: Any, notes: list[str]) -> Table:
     """The rows between the header and the notes, without the blank ones."""
     if not len(grid):
         raise DataError("The file is empty. Give a table with a header row and rows of data.")
-    for name, row in {"header": header_row or None, "first": first_row, "last": last_row}.items():
-        _check_row(name, row, len(grid))
-    stop = last_row or len(grid)
-    header = (
-        _header_row(grid.rows(0, min(HEAD_ROWS, stop)), wanted)
-        if header_row is None
-        else header_row
-    )
-    start = max(header, (first_row or 1) - 1)
+    rows.check(len(grid))
+    stop, header = rows.last or len(grid), rows.header
+    if header is None:
+        header = _header_row(grid.rows(0, min(HEAD_ROWS, stop)), wanted)
+    start = max(header, (rows.first or 1) - 1)
     filled = _filled_rows(grid)
-    if last_row is None and filled.size:
+    if rows.last is None and filled.size:
         stop = int(filled[-1]) + 1
         stop -= layout.count_notes(grid.rows(max(start, stop - HEAD_ROWS), stop))
     body = filled[np.searchsorted(filled, start) : np.searchsorted(filled, stop)]
     if not body.size:
         raise DataError(f"There are no rows of data below row {start}.")
-    notes += _skipped(
-        grid, np.setdiff1d(filled[: np.searchsorted(filled, start)], header - 1), "above"
-    )
+    above = filled[: np.searchsorted(filled, start)]
+    notes += _skipped(grid, above[above != header - 1], "above")
     notes += _skipped(grid, filled[np.searchsorted(filled, stop) :], "below")
     lone = [cell for cell in grid.rows(stop - 1, stop)[0] if cell]
-    if len(lone) == 1 and len(grid.columns) > 1 and last_row is None:
+    if len(lone) == 1 and len(grid.columns) > 1 and rows.last is None:
         notes.append(
             f"Row {stop} holds only {lone[0][:60]!r}, and is read as data. If it is a note, end "
             f"the table above it, as with {option('last_row', stop - 1)}."
         )
-    if header_row is None:
-        names, below = (layout.shape(grid.rows(i, i + 1)[0]) for i in (header - 1, body[0]))
-        if names == below and 0 < sum(names) != len(body):  # a matrix may have numbers as labels
-            notes.append(
-                f"Row {header} is taken for the header, though it holds numbers. If the file has "
-                f"none, use {option('header_row', 0)}; the names are then 'column 1' and so on."
-            )
+    names, below = (layout.shape(grid.rows(i, i + 1)[0]) for i in (max(header - 1, 0), body[0]))
+    # A square table may be a matrix, whose labels are numbers.
+    if rows.header is None and names == below and 0 < sum(names) != len(body):
+        notes.append(
+            f"Row {header} is taken for the header, though it holds numbers. If the file has none, "
+            f"use {option('header_row', 0)}; the names are then 'column 1' and so on."
+        )
     return _table(grid, header, body, path, notes)
 
 
@@ -249,9 +226,8 @@ def _table(grid: Grid, start: int, body: np.ndarray, path: Path | None, notes: l
     index = pd.RangeIndex(body[0] + 1, body[-1] + 2) if unbroken else pd.Index(body + 1)
     index = index.rename("row")
     names, columns = {}, {}
-    for j, heading in enumerate(
-        grid.rows(start - 1, start)[0] if start else [""] * len(grid.columns)
-    ):
+    headings = grid.rows(start - 1, start)[0] if start else [""] * len(grid.columns)
+    for j, heading in enumerate(headings):
         cells = grid.columns[j]
         cells = cells[body[0] : body[-1] + 1] if unbroken else cells.take(body)
         column = pd.Series(pd.array(cells, "str"), index, copy=False)

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from bayesstrata.columns import label_text
+from bayesstrata.columns import label_text, labelled
 from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.files.names import find_column, folded, option
 from bayesstrata.files.totals import named_totals, summed_totals
@@ -69,8 +68,8 @@ class Table:
         missing = [mark.strip() for mark in missing]
         headers = {name: find_column(name, self.names) for name in [*labels, *numbers, *either]}
         numeric, text = {headers[name] for name in numbers}, {headers[name] for name in labels}
-        for name in {headers[name] for name in either} - numeric:
-            (numeric if self._holds_numbers(name, missing) else text).add(name)
+        for name in {headers[name] for name in either} - numeric - set(self.value_labels):
+            (numeric if holds_numbers(self.columns[name], missing) else text).add(name)
         text -= numeric
         if not numbers and not either:
             renamed = {header: name for name, header in headers.items()}
@@ -79,7 +78,9 @@ class Table:
         chosen, notes = list(dict.fromkeys(headers.values())), list(self.notes)
         columns, codes = dict(self.columns), {}
         for name in (name for name in chosen if name in self.value_labels):
-            columns[name], codes[name] = self._labelled(name, name in text, numeric, missing, notes)
+            role = "label" if name in text else "number" if name in numeric else None
+            role = role or ("either" if either else "any")
+            columns[name], codes[name] = self._labelled(name, role, missing, notes)
 
         # Further right, "All" or "Combined" is more likely a category than a total.
         on_left = [c for j, (name, c) in enumerate(columns.items()) if j < 2 or name in text]
@@ -116,39 +117,28 @@ class Table:
             if codes.get(header):
                 frame.attrs.setdefault("codes", {})[name] = codes[header]
             may_group = not self.typed and header not in numeric
-            if may_group and (found := doubt(header, columns[header], values[header], missing)):
+            if may_group and (
+                found := doubt(header, columns[header], values[header], bool(missing))
+            ):
                 frame.attrs.setdefault("doubts", {})[name] = found
         return frame
 
-    def _holds_numbers(self, name: str, missing: Sequence[str]) -> bool:
-        column = self.columns[name]
-        if name not in self.value_labels:
-            return holds_numbers(column, missing)
-        levels = [
-            self.value_labels[name].get(c) for c in without(column, missing).dropna().unique()
-        ]
-        return None in levels or mostly_numbers([str(level) for level in levels])
-
-    def _labelled(
-        self, name: str, is_label: bool, numeric: set[str], missing: Sequence[str], notes: list[str]
-    ) -> tuple[pd.Series, dict[str, Any]]:
-        """A column with value labels as its numbers, or as a factor and its levels' codes."""
-        labels, column = self.value_labels[name], without(self.columns[name], missing)
+    def _labelled(self, name: str, role: str, missing: Sequence[str], notes: list[str]) -> Any:
+        """A column with value labels as a factor and its levels' codes, or as its numbers."""
+        column, labels = without(self.columns[name], missing), self.value_labels[name]
         column = column.mask(column.map(labels).isin(missing))
-        used = sorted(column.dropna().unique().tolist())
-        shown = [code for code in used if labels.get(code)]
-        if name in numeric or (not is_label and (not used or shown != used)):
-            if shown:
-                notes.append(
-                    f"Column {name!r} is read as its stored numbers, not its labels, such as "
-                    f"{labels[shown[-1]]!r} for {label_text(shown)[-1]}. Name it as a factor for "
-                    "the labels, and name any code that means no value in --missing."
-                )
-            return column, {}
-        levels = label_text([labels.get(code) or code for code in used])
-        levels = levels.where(~levels.duplicated(False), levels + " (" + label_text(used) + ")")
-        factor = pd.Categorical(column.map(dict(zip(used, levels, strict=True))), levels, True)
-        return pd.Series(factor, column.index), dict(zip(levels, used, strict=True))
+        used = {code: labels.get(code, "") for code in sorted(column.dropna().unique().tolist())}
+        # Doses may be labelled 10, 20 and 50, and among ages only 99 may be labelled.
+        is_numeric = role == "number" or (role == "either" and mostly_numbers(used.values()))
+        if role == "label" or (all(used.values()) and not is_numeric):
+            return labelled(column, used)
+        for code in [code for code in used if used[code]][-1:]:
+            notes.append(
+                f"Column {name!r} is read as its stored numbers, not its labels, such as "
+                f"{used[code]!r} for {label_text([code])[0]}. Name it as a factor for the labels, "
+                "and name any code that means no value in --missing."
+            )
+        return column, {}
 
 
 def _column_with_totals(columns: list[pd.Series]) -> pd.Series | None:
@@ -156,7 +146,7 @@ def _column_with_totals(columns: list[pd.Series]) -> pd.Series | None:
     for column in columns:
         if column.dtype.kind == "O":
             ends = [column.iloc[:_END_ROWS], column.iloc[_END_ROWS:].iloc[-_END_ROWS:]]
-            if np.any(named_totals(pd.concat(ends).astype("str"))):
+            if named_totals(pd.concat(ends).astype("str")).any():
                 return tidy(column.astype("str"))
     return None
 

@@ -1,18 +1,19 @@
 """Rows that sum other rows, and would count them twice."""
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
 from bayesstrata.numerals import PROBE
 
 _TOTAL = (
-    r"(?i)\s*(grand |sub[- ]?|overall )?(totals?|totale|totaal|totalt|(ins)?gesamt|summe|sum"
-    r"|overall|all|pooled|combined|total events)(:| ?\(.*\))?\s*"
+    r"(?i)^\s*(grand |sub[- ]?|overall )?(totals?|totale|totaal|totalt|(ins)?gesamt|summe|sum"
+    r"|overall|all|pooled|combined|total events)(:| ?\(.*\))?\s*$"
 )
 _LIKE_TOTAL = (
     r"(?i:(grand |sub[- ]?)?total\b.*|.*\b(sub)?total:?|(weighted )?(mean|average)|statewide"
@@ -20,30 +21,26 @@ _LIKE_TOTAL = (
     r"|(?i:all) [a-z]+"
 )
 _COINCIDENCE = 0.002  # sums that are likelier than this to be an accident are taken for one
+_ROUNDING = 0.02  # the most that rounding may take from a sum, as a share of it
 _MOST_BLOCKS = 500
 
 
 def named_totals(labels: pd.Series) -> NDArray[np.bool_]:
     """Rows labelled as totals. "Total Health Care" or "All plans" counts only at either end."""
-    found = labels.str.fullmatch(_TOTAL).to_numpy(bool, copy=True)
+    cells = pa.array(labels.fillna(""))
+    found = np.array(pc.match_substring_regex(cells, _TOTAL))
     if found.all():  # a column such as sex, which is "All" throughout
         return ~found
     if found.any():
-        found |= labels.str.contains(r"(?i)\s(?:sub)?total:?\s*$").to_numpy(bool)
+        found |= np.array(pc.match_substring_regex(cells, r"(?i)\s(sub)?total:?\s*$"))
     elif len(labels) > 2:
-        ends = [
-            bool(re.fullmatch(_LIKE_TOTAL, str(labels.iloc[i]).strip())) for i in (0, 1, -2, -1)
-        ]
-        found[0], found[-1] = ends[0] and not ends[1], ends[3] and not ends[2]
+        like = [bool(re.fullmatch(_LIKE_TOTAL, cells[i].as_py().strip())) for i in (0, 1, -2, -1)]
+        found[0], found[-1] = like[0] and not like[1], like[3] and not like[2]
     return found
 
 
-class _Block(NamedTuple):
-    """A row and the rows that it may sum, among which those `depth` levels down are data."""
-
-    head: int
-    parts: slice
-    depth: int
+type Block = tuple[int, slice, int]
+"""A row, the rows that it may sum, and how many times over those hold the data."""
 
 
 def summed_totals(frame: pd.DataFrame, unlabelled_end: bool) -> tuple[str, list[int]] | None:
@@ -59,7 +56,7 @@ def summed_totals(frame: pd.DataFrame, unlabelled_end: bool) -> tuple[str, list[
                 blocks = _blocks(sums, 0, len(values), depth, unit)
                 is_bare = len(blocks) == 1 and unlabelled_end and step < 0
                 if is_bare or (blocks and _chance(ordered, name, blocks) < _COINCIDENCE):
-                    return name, sorted(range(len(values))[::step][b.head] for b in blocks)
+                    return name, sorted(range(len(values))[::step][head] for head, _, _ in blocks)
     return None
 
 
@@ -71,39 +68,41 @@ def _unit(values: Array) -> float:
     return next(fitting, 1e-9 * np.abs(some).max())
 
 
-def _blocks(sums: Array, head: int, stop: int, depth: int, unit: float) -> list[_Block]:
+def _blocks(sums: Array, head: int, stop: int, depth: int, unit: float) -> list[Block]:
     """Cut the rows from `head` to `stop` into sums and their parts. Empty if any is left over."""
-    blocks: list[_Block] = []
+    blocks: list[Block] = []
     while head < stop and len(blocks) < _MOST_BLOCKS:
-        target = sums[head + 1] + depth * (sums[head + 1] - sums[head])
-        after = min(int(np.searchsorted(sums, target)), stop)
-        end = min(after, after - 1, key=lambda i: abs(sums[i] - target))
-        if end <= head + 1 or abs(sums[end] - target) > unit * (end - head - 1 + depth) / 2:
+        total = depth * (sums[head + 1] - sums[head])
+        after = min(int(np.searchsorted(sums, sums[head + 1] + total)), stop)
+        gap, end = min((abs(sums[i] - sums[head + 1] - total), i) for i in (after - 1, after))
+        if gap > min(unit * (end - head + depth - 1) / 2, _ROUNDING * total):
             return []
         inner = _blocks(sums, head + 1, end, depth - 1, unit) if depth > 1 else []
         if depth > 1 and not inner:
             return []
-        blocks += [_Block(head, slice(head + 1, end), depth), *inner]
+        blocks += [(head, slice(head + 1, end), depth), *inner]
         head = end
     return blocks if head == stop else []
 
 
-def _chance(columns: dict[str, Array], weight: str, blocks: list[_Block]) -> float:
+def _chance(columns: dict[str, Array], weight: str, blocks: list[Block]) -> float:
     """Roughly how often unrelated rows would come as close to being sums or weighted averages.
 
     Small and round numbers often do (5, 3, 2), and a pattern that repeats counts once.
     """
-    chances = {}
+    heads, parts, depths = zip(*blocks, strict=True)
+    sums, averages = [], [1.0]
     for values in columns.values():
-        unit = _unit(values)
-        for head, parts, depth in blocks:
-            total, rest = values[head], values[parts]
-            gap = abs(rest.sum() / depth - total)
-            off = abs(np.average(rest, weights=columns[weight][parts]) - total)
-            if len(rest) > depth and rest.min() >= 0 < total and gap <= unit * (len(rest) + 1) / 2:
-                # Unless it sums them all, a run of rows can end wherever it fits best.
-                ways = 1 if len(rest) == len(values) - 1 else len(rest)
-                chances[total] = min(1, ways * (2 * gap + unit) / total)
-            elif len(blocks) < 10 and off < 0.02 * np.ptp(rest):
-                chances[total] = min(1, (2 * off + unit / 2) / np.ptp(rest))
-    return float(np.prod(list(chances.values())))
+        unit, totals, runs = _unit(values), values[list(heads)], [values[part] for part in parts]
+        sizes, ranges = np.array([(len(run), np.ptp(run)) for run in runs]).T
+        gaps = np.abs(np.divide([run.sum() for run in runs], depths) - totals)
+        means = [np.average(values[part], weights=columns[weight][part]) for part in parts]
+        telling = (sizes > depths) & ~pd.Index(totals).duplicated() & (totals != 0)
+        if values.min() >= 0 and (gaps <= _ROUNDING * totals).all():
+            # Unless it sums them all, a run of rows can end wherever it fits best.
+            ways = sizes if len(blocks) > 1 else 1
+            sums.append(np.minimum(1, (ways * (2 * gaps + unit))[telling] / totals[telling]).prod())
+        elif ((off := np.abs(means - totals)) < _ROUNDING * ranges).all():
+            averages.append(((2 * off + unit / 2) / ranges).clip(max=1).prod())
+    # A study that is large in one count is large in all, so further sums say less than the first.
+    return np.sqrt(min(sums) * np.prod([*set(sums)])) * min(averages) if sums else 1.0

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesstrata.columns import label_text, refuse
+from bayesstrata.columns import cells_of, label_text, refuse
 from bayesstrata.errors import DataError
 from bayesstrata.files.names import option
 from bayesstrata.numerals import CODE, PROBE, Spelling, looks_numeric, mostly_numbers, plain_numbers
@@ -31,20 +31,12 @@ class Reader:
         """These columns as numbers or as text. What a user should know is added to `notes`."""
         with ThreadPoolExecutor() as threads:  # Arrow's work releases the GIL
             plain = dict(zip(names, threads.map(self._plain, names), strict=True))
-        unsettled = [name for name, values in plain.items() if values is None]
-        spellings = {name: self._spelling(name) for name in unsettled}
+        spellings = {name: self._spelling(name) for name in names if plain[name] is None}
         # A column that looks plain may still hold thousands: 2.364.
         if self._doubts_points or any(s and "," in s.marks for s in spellings.values()):
-            spellings |= {
-                n: self._spelling(n) for n in names if self._may_be_thousands(n, plain[n])
-            }
-        columns = {}
-        for name in names:
-            values, spelling = plain[name], spellings.get(name)
-            if spelling is not None:
-                values = self._spelt(name, spelling, notes)
-            columns[name] = as_labels(self.cells[name]) if values is None else values
-        return columns
+            spellings |= {n: self._spelling(n) for n in names if self._may_be_grouped(n, plain[n])}
+        plain |= {name: self._spelt(name, s, notes) for name, s in spellings.items() if s}
+        return {name: as_labels(self.cells[name]) if v is None else v for name, v in plain.items()}
 
     @property
     def _doubts_points(self) -> bool:
@@ -58,7 +50,7 @@ class Reader:
         if start.str.lower().isin(["true", "false"]).any():
             truth = tidy(cells, self.missing).str.lower().dropna()
             if truth.isin(["true", "false"]).all():
-                return (truth == "true").astype("boolean").reindex(cells.index)
+                return (truth == "true").reindex(cells.index)
         if self.decimal == "," or plain_numbers(_arrow(start)) is None:
             return None
         values = plain_numbers(_arrow(cells))
@@ -76,7 +68,7 @@ class Reader:
             return None
         return pd.Series(values, cells.index, copy=False)
 
-    def _may_be_thousands(self, name: str, values: pd.Series | None) -> bool:
+    def _may_be_grouped(self, name: str, values: pd.Series | None) -> bool:
         if values is None or values.dtype.kind != "f" or self.decimal:
             return False
         return "." not in Spelling.of(self._typed(name, PROBE)).marks
@@ -88,12 +80,12 @@ class Reader:
 
     def _spelling(self, name: str) -> Spelling | None:
         """How the column spells its numbers, or None if it is text."""
-        if name in self.numbers:
-            return Spelling.of(self._typed(name))
-        if not holds_numbers(self.cells[name], self.missing):
+        if name not in self.numbers and not holds_numbers(self.cells[name], self.missing):
             return None
         spelling = Spelling.of(self._typed(name))
-        return None if spelling.text.str.contains(CODE).any() else spelling
+        return (
+            spelling if name in self.numbers or not spelling.text.str.contains(CODE).any() else None
+        )
 
     def _spelt(self, name: str, spelling: Spelling, notes: list[str]) -> pd.Series | None:
         text = self._typed(name)
@@ -101,9 +93,7 @@ class Reader:
         values = pd.Series(spelling.values(mark), text.index)
         odd = (text.notna() & values.isna()).to_numpy()
         if self.stored:
-            values = values.fillna(
-                self.stored[name].where(tidy(self.cells[name], self.missing).notna())
-            )
+            values = values.fillna(self.stored[name])
         if not odd.any():
             whole = ((values % 1 == 0) & (values.abs() < 2**53)).all()
             return values.astype(int) if whole else values
@@ -114,17 +104,15 @@ class Reader:
                 f"{option('header_row', int(repeats[0]))}."
             )
         if name in self.numbers or spelling.is_number[odd].any():
-            self._refuse_text(name, text, odd, spelling, mark)
+            remedy = f"The decimal mark here is {mark!r}: write every number with it."
+            remedy = remedy if spelling.is_number[odd][0] else self._remedy(name, text[odd])
+            refuse(odd, cells_of(text), f"Column {name!r} is not a number", remedy)
         # Labels, or numbers with a suppressed cell. Whoever uses it as numbers is told which cell.
-        first = odd.argmax()
-        notes.append(
-            f"Column {name!r} holds text in row {text.index[first]} ({text.iloc[first]!r}). If "
-            f"that means no value, use {option('missing', text.iloc[first])}."
-        )
-        as_written = pd.to_numeric(text, errors="coerce")
-        if (as_written == values)[values.notna()].all():
-            return None
-        return values.astype(object).where(~odd, text)
+        row, cell = next(text[odd].items())
+        advice = f"If that means no value, use {option('missing', cell)}."
+        notes.append(f"Column {name!r} holds text in row {row} ({cell!r}). {advice}")
+        is_as_written = (pd.to_numeric(text, errors="coerce") == values)[values.notna()].all()
+        return None if is_as_written else values.astype(object).where(~odd, text)
 
     def _mark(self, name: str, spelling: Spelling, notes: list[str]) -> str:
         """The decimal mark: as given, as the column shows it, or as the other columns do."""
@@ -156,38 +144,28 @@ class Reader:
     @cached_property
     def _marks_elsewhere(self) -> set[str]:
         starts = [Spelling.of(self._typed(name, 20 * PROBE).dropna()) for name in self.cells]
-        return {
-            mark
-            for start in starts
-            if 2 * start.is_number.sum() > len(start.text)
-            for mark in start.marks
-        }
+        return set().union(*(s.marks for s in starts if 2 * s.is_number.sum() > len(s.text)))
 
-    def _refuse_text(
-        self, name: str, text: pd.Series, odd: np.ndarray, spelling: Spelling, mark: str
-    ) -> None:
-        row, cell = int(text.index[odd.argmax()]), text.iloc[odd.argmax()]
-        remedy = f"Correct it, or if it means no value, say so with {option('missing', cell)}."
-        first = [str(cells.iloc[0]).strip() for cells in self.cells.values()]
-        if spelling.is_number[odd.argmax()]:
-            remedy = f"The decimal mark here is {mark!r}: write every number with it."
-        elif cell.endswith("%") and looks_numeric(cell):
-            remedy = "Remove the % signs, and keep estimates and standard errors in one unit."
-        elif odd[0] and odd.sum() == 1 and len(set(first)) > 1 and not mostly_numbers(first):
-            remedy = (
+    def _remedy(self, name: str, odd: pd.Series) -> str:
+        """What to do about the cells that are no numbers."""
+        (row, cell), first = next(odd.items()), {n: c.iloc[0] for n, c in self.cells.items()}
+        if cell.endswith("%") and looks_numeric(cell):
+            return "Remove the % signs, and keep estimates and standard errors in one unit."
+        if not mostly_numbers(set(tidy(self.cells[name].iloc[:PROBE]).dropna()) - {cell}):
+            return "It holds text. Choose a column of numbers, or leave only numbers in it."
+        is_worded = not any(looks_numeric(str(each).strip()) for each in first.values())
+        if (
+            is_worded
+            and len(odd) == 1
+            and len({first[n] for n in self.numbers}) == len(self.numbers)
+        ):
+            return (
                 f"If row {row} describes the columns, skip it with {option('first_row', row + 1)}, "
                 f"or take its names with --header-row {row}."
             )
-        elif 2 * odd.sum() > len(odd) and not holds_numbers(self.cells[name], [cell]):
-            remedy = "It holds text. Choose a column of numbers."
-        elif sum(map(str.isdigit, cell)) and not cell.startswith(("<", ">", "≤", "≥")):
-            remedy = "Leave only the number in the cell."
-        refuse(
-            odd,
-            lambda position: f"row {text.index[position]} ({text.iloc[position][:60]!r})",
-            f"Column {name!r} is not a number",
-            remedy,
-        )
+        if any(map(str.isdigit, cell)) and not cell.startswith(("<", ">", "≤", "≥")):
+            return "Leave only the number in the cell."
+        return f"Correct it, or if it means no value, say so with {option('missing', cell)}."
 
 
 def _arrow(cells: pd.Series) -> pa.ChunkedArray:
@@ -209,10 +187,8 @@ def holds_numbers(column: pd.Series, missing: Collection[str]) -> bool:
     """Whether a column is one of numbers or truth values, going by its type or its first cells."""
     if column.dtype.kind != "O" or column.dtype == "category":
         return column.dtype.kind != "O"
-    start = (
-        tidy(column.iloc[: 20 * PROBE].astype("str"), missing).dropna().unique()[:PROBE].tolist()
-    )
-    return set(label_text(start)) <= {"True", "False"} or mostly_numbers(start)
+    start = tidy(column.iloc[: 20 * PROBE].astype("str"), missing).dropna().unique()[:PROBE]
+    return set(label_text(start)) <= {"True", "False"} or mostly_numbers(start.tolist())
 
 
 def as_labels(column: pd.Series, typed: bool = False) -> pd.Series:
@@ -237,22 +213,22 @@ def without(column: pd.Series, missing: Collection[str]) -> pd.Series:
     return column.mask(column.isin(distinct[marked]))
 
 
-def doubt(
-    name: str, cells: pd.Series, values: pd.Series, missing: Collection[str]
-) -> tuple[str, str] | None:
-    """A label that would be wrong if this column were to group the rows, and the reason."""
-    if len(values) > PROBE and values.iloc[:PROBE].is_unique and values.dtype.kind == "f":
-        return None  # measurements
-    if values.dtype.kind == "f":
-        spellings = tidy(pd.Series(cells.unique())).dropna().drop_duplicates()
+def doubt(name: str, cells: pd.Series, values: pd.Series, declared: bool) -> tuple[str, str] | None:
+    """A label that would be wrong if this column were to group the rows, and the reason.
+
+    Once the marks of missing values are `declared`, any other text is a label.
+    """
+    # Measurements, which do not repeat, are spared the search.
+    if values.dtype.kind == "f" and (len(values) <= PROBE or not values.iloc[:PROBE].is_unique):
+        spellings = tidy(cells.iloc[:: len(cells) // 50_000 + 1]).drop_duplicates().dropna()
         numbers = pd.to_numeric(spellings.str.replace(",", "."), errors="coerce").dropna()
         for number in numbers[numbers.duplicated() & (numbers % 1 != 0)]:
             first, second = spellings[numbers.index[numbers == number][:2]]
             return label_text([number])[0], (
                 f"Column {name!r} holds {first!r} and {second!r}, which were read as one number. "
-                f"To keep them apart, use read_table(..., labels={name!r})."
+                f"Keep them apart with read_table(..., labels={name!r}), or spell them alike."
             )
-    for mark in ("NA", ".") if values.dtype == "str" and not missing else ():
+    for mark in ("NA", ".") if values.dtype == "str" and not declared else ():
         found = values.index[values == mark]
         # Among codes such as EU or 01, NA is one more. Elsewhere it is what R writes for no value.
         if found.size and not values[values != mark].str.fullmatch(r"[A-Z]{2,}|0\d+").any():
