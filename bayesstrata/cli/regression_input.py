@@ -104,16 +104,19 @@ def _open_folder(args: Namespace, asked: Namespace) -> dict[str, Any]:
 def _groups_in_frame(
     args: Namespace, frame: Any, design: dict[str, Any], headers: dict[str, str]
 ) -> Any:
+    from bayesstrata.columns import in_order
     from bayesstrata.regression.data import Groups
-    from bayesstrata.regression.labels import in_order
 
     covariance = args.known_covariance and _read_covariances(args, frame[design["group"]])
     if args.formula is None:
         return Groups.from_frame(frame, **design, covariance=covariance)
     spelt = frame.assign(**{name: frame[header] for name, header in headers.items()})
+    for known in (spelt.attrs.get(key, {}) for key in ("doubts", "codes")):
+        known |= {name: known[header] for name, header in headers.items() if header in known}
     for name in args.factors or []:
-        categories = spelt[name].astype("category").cat
-        spelt[name] = categories.reorder_categories(in_order(categories.categories))
+        if spelt[name].dtype != "category":
+            categories = spelt[name].astype("category").cat
+            spelt[name] = categories.reorder_categories(in_order(categories.categories))
     return Groups.from_formula(frame=spelt, **design, covariance=covariance)
 
 
@@ -143,7 +146,7 @@ def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> An
         table = open_table(path, [groups.group, *text, *numeric], encoding=args.encoding)
         if folded(groups.group) in map(folded, table.names):
             text.insert(0, groups.group)
-        frame = table.to_frame(text, numeric, decimal=args.decimal)
+        frame = table.to_frame(text, numeric, decimal=args.decimal, missing=args.missing or ())
         design.matrix(frame)
     except DataError as error:
         raise DataError(f"In {path}: {error}") from None
@@ -186,8 +189,7 @@ def _design_columns(args: Namespace) -> tuple[list[str], list[str]]:
 def _group_weights(frame: Any, name: str, groups: Any) -> Any:
     import pandas as pd
 
-    from bayesstrata.columns import numbers, refuse, rows_of
-    from bayesstrata.regression.labels import label_codes
+    from bayesstrata.columns import label_codes, numbers, refuse, rows_of
 
     values = numbers(frame[name], f"Column {name!r}", rows_of(frame.index))
     refuse(values < 0, rows_of(frame.index), f"Column {name!r} is negative", "Give 0 or more.")
@@ -205,7 +207,7 @@ def _read_covariances(args: Namespace, group: Any) -> dict[str, Any]:
     import numpy as np
 
     from bayesstrata import limits
-    from bayesstrata.columns import numbers, refuse
+    from bayesstrata.columns import label_text, numbers, refuse
     from bayesstrata.files.reading import read_table
 
     path, names = args.known_covariance, ["i", "j", "covariance"]
@@ -216,7 +218,7 @@ def _read_covariances(args: Namespace, group: Any) -> dict[str, Any]:
         return f"row {entries.index[position]} of {path}"
 
     i, j, values = (numbers(entries[name], f"Column {name!r}", place) for name in names)
-    sizes = group.value_counts()
+    entries["group"], sizes = label_text(entries["group"]), label_text(group).value_counts()
     limits.check(int((sizes**2).sum()), limits.STORED_VALUES, "covariances", "Use --se.")
     size = entries["group"].map(sizes).to_numpy(float)
     refuse(np.isnan(size), place, "The group is not in the data", "Correct it or remove the row.")

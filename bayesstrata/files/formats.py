@@ -302,7 +302,7 @@ def _sheet_grid(rows: Sequence[Sequence[Any]]) -> Grid:
 def typed_frame(file: IO[bytes], kind: str) -> tuple[pd.DataFrame, dict[str, dict[Any, str]]]:
     """A file whose columns already have names and types, and any labels of their values."""
     if kind in _READSTAT and not find_spec("pyreadstat"):
-        raise DataError(f"Reading {kind} files needs pyreadstat: pip install pyreadstat")
+        raise DataError(f"Reading {kind} files needs pyreadstat. Run: pip install pyreadstat")
     labels = {}
     with _unless_damaged(kind):
         if kind in _READSTAT:

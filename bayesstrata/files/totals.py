@@ -49,7 +49,8 @@ def summed_totals(frame: pd.DataFrame, unlabelled_end: bool) -> tuple[str, list[
     for step in (-1, 1):  # totals below their parts, and above
         ordered = {name: values[::step] for name, values in columns.items()}
         for name, values in ordered.items():
-            if len(values) < 3 or not values[0] >= values[1:4].max() or not values.min() > 0:
+            may_sum = len(values) > 2 and (values[0] == values[1] or values[0] >= max(values[1:3]))
+            if not (may_sum and values.min() > 0):
                 continue
             sums, unit = np.cumulative_sum(values, include_initial=True), _unit(values)
             for depth in (3, 2, 1):

@@ -97,11 +97,10 @@ class Reader:
         if not odd.any():
             whole = ((values % 1 == 0) & (values.abs() < 2**53)).all()
             return values.astype(int) if whole else values
-        if (repeats := text.index[text == name]).size:
+        for row in text.index[text == name]:
             raise DataError(
-                f"Row {repeats[0]} repeats the heading {name!r}, so the file seems to hold several "
-                f"tables. Delete that row, or choose one table with --last-row or "
-                f"{option('header_row', int(repeats[0]))}."
+                f"Row {row} repeats the heading {name!r}, as if there were several tables. Delete "
+                f"it, or choose one with --last-row {row - 1} or {option('header_row', int(row))}."
             )
         if name in self.numbers or spelling.is_number[odd].any():
             remedy = f"The decimal mark here is {mark!r}: write every number with it."
@@ -200,8 +199,8 @@ def as_labels(column: pd.Series, typed: bool = False) -> pd.Series:
         return pd.Series(label_text(distinct).array.take(codes, allow_fill=True), column.index)
     text = tidy(column)
     # pandas writes the codes 1 and 2 as 1.0 and 2.0 if it holds them as floats.
-    floats = (each.dropna().str.fullmatch(r"-?\d+\.(0|\d*[1-9])") for each in (text.iloc[:9], text))
-    return text.str.removesuffix(".0") if not typed and all(map(np.all, floats)) else text
+    floats = (part.dropna().str.fullmatch(r"-?\d+[.,](0|\d*[1-9])") for part in (text.head(), text))
+    return text if typed or not all(map(np.all, floats)) else text.replace("[.,]0$", "", regex=True)
 
 
 def without(column: pd.Series, missing: Collection[str]) -> pd.Series:

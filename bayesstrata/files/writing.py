@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from bayesstrata import limits
+from bayesstrata.columns import as_frame, is_frame
 from bayesstrata.errors import DataError
 from bayesstrata.files.atomic import PathLike, atomic_write
 
@@ -56,13 +57,10 @@ def flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _named(tables: Any) -> Mapping[str, pd.DataFrame]:
-    if isinstance(tables, pd.DataFrame):
-        return {"table": tables}
-    named = tables.tables() if hasattr(tables, "tables") else tables
-    frames = list(named.values()) if isinstance(named, Mapping) else []
-    if not frames or not all(isinstance(frame, pd.DataFrame) for frame in frames):
+    named = {"table": tables} if is_frame(tables) else getattr(tables, "tables", lambda: tables)()
+    if not isinstance(named, Mapping) or not named or not all(map(is_frame, named.values())):
         raise DataError("Give a result, a DataFrame, or a dict of DataFrames by name.")
-    return named
+    return {name: as_frame(frame) for name, frame in named.items()}
 
 
 def _safe_names(named: Mapping[str, pd.DataFrame]) -> list[str]:

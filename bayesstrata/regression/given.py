@@ -9,12 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
-from bayesstrata.columns import numbers, refuse
+from bayesstrata.columns import as_frame, label_codes, numbers, refuse
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed
 from bayesstrata.regression.closed_form import Conditional, conditional
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.labels import label_codes
 
 if TYPE_CHECKING:
     from bayesstrata.regression.model import RandomCoefficients
@@ -102,6 +101,7 @@ class Given(Printable):
     def predict(self, frame: pd.DataFrame) -> Expected:
         """The expected response of each row. A `new_group` was not fitted, and gets `mu`."""
         codes, _ = self.groups.locate(frame)
+        frame = as_frame(frame)
         beta = np.vstack([self.beta, self.mu])[np.minimum(codes, len(self.groups.labels))]
         values = (self.groups.design.matrix(frame) * beta).sum(1)
         expected = Expected(values, frame.index, name=self.groups.design.response)
@@ -220,7 +220,7 @@ def _sigma(sigma: Any, groups: Groups, residual: str) -> Array:
         raise DataError("Give `sigma`, the residual SD: one number, or one for each group.")
     if isinstance(sigma, Mapping | pd.Series):
         sigma = pd.Series(sigma)
-        codes, found = label_codes(sigma.index.to_series(name="sigma"))
+        codes, found = label_codes(sigma.index.to_series(name="sigma"), labels)
         if len(found) < len(sigma):
             raise DataError("`sigma` names a group twice. Give one value for each.")
         sigma = sigma.set_axis(found[codes]).reindex(labels)

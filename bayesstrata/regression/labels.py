@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesstrata.columns import in_order as in_order
-from bayesstrata.columns import label_codes as label_codes
 from bayesstrata.errors import DataError
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
-from bayesstrata.columns import Place, column, numbers, refuse, rows_of
+from bayesstrata.columns import Place, as_frame, column, is_frame, numbers, refuse, rows_of
 from bayesstrata.errors import DataError, listed, unknown
 from bayesstrata.quantities import Quantities
 from bayesstrata.regression.data import Groups
@@ -66,6 +66,7 @@ def predict(
     """Summaries of x beta_i + sigma_i e for each row, or of x beta_i alone."""
     groups = fit.model.groups
     tail_probabilities(level)
+    frame = as_frame(frame) if is_frame(frame) else frame
     X = _design(groups, frame)
     codes, labels = groups.locate(frame)
     errors = _errors(groups, frame, noise, se)
@@ -85,6 +86,7 @@ def predict(
 def average(fit: "RegressionFit", of: Any, weights: Any, seed: int | None) -> Quantities:
     """sum_i w_i x' beta_i for each x, or one such sum over rows that name their own groups."""
     groups = fit.model.groups
+    of = as_frame(of) if is_frame(of) else of
     if isinstance(of, pd.DataFrame) and groups.group in of.columns:
         X, (codes, labels) = _design(groups, of), groups.locate(of)
         w, population = _row_weights(of, weights), _Population(fit, labels, seed)

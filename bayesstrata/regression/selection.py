@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.arrays import Array
+from bayesstrata.columns import as_frame
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, FitWarning, listed
 from bayesstrata.regression.data import Groups
@@ -178,6 +179,7 @@ class Selection(Printable):
                 f"Group {listed(new)} has no rows in the fitted data, so it has no estimates of "
                 "its own. Remove its rows, or predict from the hierarchical fit."
             )
+        frame = as_frame(frame)
         values = np.vecdot(self.groups.design.matrix(frame), self._beta[codes])
         return pd.Series(values, frame.index, name="prediction")
 

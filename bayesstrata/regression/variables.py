@@ -139,7 +139,8 @@ def learn(variable: Variable, scan: Scan, first: pd.DataFrame) -> Variable:
 
 def _in_declared_order(seen: set[str], orders: set[tuple[str, ...]]) -> list[str]:
     """Each piece of a table declares its categories, or only those it uses, or none."""
-    fullest = list(dict.fromkeys(max(orders, key=len)))
+    longest = max(orders, key=len)
+    fullest = list(dict.fromkeys(longest))
     agree = all([*dict.fromkeys(own)] == [x for x in fullest if x in own] for own in orders)
     return [x for x in fullest if x in seen] if agree and seen <= {*fullest} else in_order(seen)
 
