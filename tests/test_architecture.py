@@ -15,7 +15,7 @@ PACKAGE = Path(bs.__file__).parent
 LAYERS = [
     {"errors", "arrays", "limits", "columns", "numerals", "display", "partitions", "parallel"},
     {"jit", "pytensor_folder"},
-    {"priors"},
+    {"priors", "inputs"},
     {
         "compiling",
         "sampling",

@@ -174,7 +174,7 @@ def _design_columns(args: Namespace) -> tuple[list[str], list[str]]:
     """The columns to read as numbers and as text, apart from those with a role of their own."""
     names, text = args.predictors or [], args.factors or []
     if args.formula is not None:
-        from bayesstrata.regression.formula import parse
+        from bayesstrata.inputs.formula import parse
 
         if args.response or args.predictors or args.no_intercept:
             raise DataError("--formula replaces --response, --predictors and --no-intercept.")

@@ -25,8 +25,8 @@ from bayesstrata.columns import (
 )
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed
+from bayesstrata.inputs.design import Design
 from bayesstrata.partitions import partitions
-from bayesstrata.regression.design import Design
 from bayesstrata.regression.labels import extend, refuse_respelt
 from bayesstrata.regression.rank import EXACT, project_out, refuse_aliased
 from bayesstrata.regression.reduction import Reducer, Scaling
@@ -344,7 +344,7 @@ class Groups(Printable):
 
 
 def _parse(formula: str) -> Design:
-    from bayesstrata.regression.formula import parse
+    from bayesstrata.inputs.formula import parse
 
     return parse(formula)
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
+from bayesstrata.inputs.design import Design
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.design import Design
 from bayesstrata.regression.modes import AMPLE_ROWS
 from bayesstrata.regression.rank import project_out
 

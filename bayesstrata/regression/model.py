@@ -14,12 +14,12 @@ from bayesstrata.arrays import Array
 from bayesstrata.columns import as_list
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed, unknown
+from bayesstrata.inputs.design import as_named
 from bayesstrata.priors import Fixed, Flat, Jeffreys
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior
 from bayesstrata.regression import defaults
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.design import as_named
 from bayesstrata.regression.hierarchy import DefaultPriors, Hierarchy
 from bayesstrata.regression.modes import AMPLE_ROWS
 

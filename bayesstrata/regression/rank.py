@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from bayesstrata.arrays import Array
 from bayesstrata.errors import DataError, listed
-from bayesstrata.regression.design import Design
+from bayesstrata.inputs.design import Design
 
 ALIASED = 1e-7
 """A column is aliased if the columns before it leave less than this share of its length."""

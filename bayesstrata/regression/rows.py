@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from bayesstrata.arrays import Array
 from bayesstrata.columns import Place, column, label_codes, numbers, refuse, rows_of
 from bayesstrata.errors import DataError, listed
-from bayesstrata.regression.design import Design
+from bayesstrata.inputs.design import Design
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,8 +21,8 @@ from bayesstrata import limits
 from bayesstrata.arrays import Array
 from bayesstrata.columns import as_list
 from bayesstrata.errors import DataError, unknown
+from bayesstrata.inputs.design import Design, as_named
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.design import Design, as_named
 from bayesstrata.regression.rank import ALIASED, EXACT
 from bayesstrata.regression.subsets import Criterion, Mask, Terms, search
 

@@ -18,11 +18,11 @@ from bayesstrata import limits
 from bayesstrata.arrays import Array
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, FitWarning, whole_number
+from bayesstrata.inputs.design import Design
 from bayesstrata.parallel import run_jobs
 from bayesstrata.regression import continuum
 from bayesstrata.regression.closed_form import conditional
 from bayesstrata.regression.data import Groups
-from bayesstrata.regression.design import Design
 from bayesstrata.regression.likelihood import maximise
 from bayesstrata.regression.strategies import Chooser, Rules
 from bayesstrata.sampling import choose_seed

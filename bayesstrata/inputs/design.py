@@ -15,7 +15,7 @@ from bayesstrata import limits
 from bayesstrata.arrays import Array
 from bayesstrata.columns import refuse, rows_of
 from bayesstrata.errors import DataError, listed, unknown
-from bayesstrata.regression.variables import Scan, Variable, fix_moments, learn
+from bayesstrata.inputs.variables import Scan, Variable, fix_moments, learn
 
 type Coding = tuple[tuple[int, int | None], ...]
 """One design column: a product of (variable, level of a factor or None)."""

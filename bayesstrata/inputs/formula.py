@@ -12,8 +12,8 @@ from formulaic.parser.types import Token
 
 from bayesstrata import limits
 from bayesstrata.errors import DataError, listed
-from bayesstrata.regression.design import Design
-from bayesstrata.regression.variables import FUNCTIONS, Tree, Variable
+from bayesstrata.inputs.design import Design
+from bayesstrata.inputs.variables import FUNCTIONS, Tree, Variable
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",

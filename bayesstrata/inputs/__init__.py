@@ -1,0 +1,1 @@
+"""Designs: from columns and formulas to matrices, for strata and regressions alike."""
