@@ -162,11 +162,12 @@ def label_text(values: Any, known: Iterable[str] = ()) -> pd.Index:
     A label that stands for one of the `known` ones is spelt as that is, since a saved fit may
     hold "North " or "2020-01-01 00:00:00".
     """
+    values = values.to_pandas() if hasattr(values, "to_pandas") else values
     index = pd.Index(values if hasattr(values, "dtype") else list(values)).to_flat_index()
     text = [_text(value) for value in widened(index).tolist()]
-    known = set(known)
-    if known and (dirty := [label for label in known if _text(label) != label or "." in label]):
-        spellings = {_text(label).removesuffix(".0"): label for label in sorted(dirty)}
+    if known := set(known.tolist() if isinstance(known, pd.Index) else known):
+        to_search = [] if known.issuperset(text) else sorted(known)
+        spellings = {_text(old).removesuffix(".0"): old for old in to_search}
         text = [
             str(value) if str(value) in known else new if new in known else spellings.get(new, new)
             for value, new in zip(index.tolist(), text, strict=True)
@@ -212,10 +213,11 @@ def refuse_twins(distinct: Iterable[str], what: str) -> None:
     """North and north are one name typed two ways. Short codes, such as Aa and AA, are not."""
     first: dict[str, str] = {}
     for label in distinct:
-        if len(label) > 2 and (twin := first.setdefault(label.casefold(), label)) != label:
+        plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        if len(plain) > 2 and (twin := first.setdefault(plain, label)) != label:
             raise DataError(
-                f"{what} holds {listed([twin, label])}, which differ only in letter case. Spell "
-                "them alike, or if they are not the same, give them clearly different labels."
+                f"{what} holds {listed([twin, label])}, which differ only in letter case, letter "
+                "width or a final dot. Spell them alike, or give them clearly different labels."
             )
 
 

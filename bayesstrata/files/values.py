@@ -162,8 +162,8 @@ class Reader:
                 f"If row {row} describes the columns, skip it with {option('first_row', row + 1)}, "
                 f"or take its names with --header-row {row}."
             )
-        if any(map(str.isdigit, cell)) and not cell.startswith(("<", ">", "≤", "≥")):
-            return "Leave only the number in the cell."
+        if any(map(str.isdigit, cell)) and not cell.startswith(("<", ">", "≤", "≥", "#")):
+            return "Write it as a plain number, with a minus sign in front if it is negative."
         return f"Correct it, or if it means no value, say so with {option('missing', cell)}."
 
 

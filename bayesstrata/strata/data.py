@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from bayesstrata.arrays import Array
-from bayesstrata.columns import refuse
+from bayesstrata.columns import Saved, refuse
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed
 from bayesstrata.results import tail_probabilities
@@ -245,7 +245,7 @@ class Strata(Printable):
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The strata that `to_state` described."""
-        given = dict(state)
+        given = {**state, "label": Saved(state["label"])}
         names, values = given.pop("covariate_names"), given.pop("covariates")
         unsampled = np.isnan(given["estimate"])
         errors = given["se"] if "se" in given else np.diag(given["covariance"])

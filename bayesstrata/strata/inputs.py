@@ -166,7 +166,7 @@ def from_columns(
     frame: pd.DataFrame, names: Mapping[str, Any], covariates: Sequence[str] | None
 ) -> dict[str, Any]:
     """The columns that the names stand for, by role."""
-    wanted = columns.as_list(covariates)
+    frame, wanted = columns.as_frame(frame), columns.as_list(covariates)
     if len(set(wanted)) < len(wanted):
         raise DataError(f"A covariate is named twice in {listed(wanted)}. Name each once.")
 
@@ -181,9 +181,11 @@ def from_columns(
 def covariate_matrix(covariates: Any, inputs: Inputs) -> tuple[tuple[str, ...], Array]:
     if covariates is None:
         covariates = {}
+    elif columns.is_frame(covariates):
+        covariates = columns.as_frame(covariates)
     elif isinstance(covariates, pd.Series):
         covariates = {covariates.name or "x1": covariates}
-    elif not isinstance(covariates, Mapping | pd.DataFrame):
+    elif not isinstance(covariates, Mapping):
         matrix = np.atleast_2d(np.asarray(covariates).T)
         covariates = {f"x{j + 1}": values for j, values in enumerate(matrix)}
     names = tuple(str(name) for name in covariates)

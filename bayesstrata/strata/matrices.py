@@ -45,7 +45,7 @@ class Keys(NamedTuple):
 
 
 def _by_label(names: pd.Index, labels: pd.Index, what: str) -> NDArray[np.intp]:
-    names = columns.label_text(names)
+    names = columns.label_text(names, labels)
     faults = {
         "repeats": names[names.duplicated()],
         "lacks": labels.difference(names, sort=False),
@@ -70,7 +70,7 @@ def chosen(strata: Any, keys: Keys) -> NDArray[np.bool_]:
         return names
     if not names.size:
         return np.zeros(len(labels), bool)
-    text = columns.label_text(names)
+    text = columns.label_text(names, labels)
     if len(absent := text.difference(labels)):
         if (joined := ", ".join(map(str, text))) in labels:  # the command line split it there
             return np.asarray(labels == joined)
@@ -80,7 +80,7 @@ def chosen(strata: Any, keys: Keys) -> NDArray[np.bool_]:
 
 def aligned_rows(values: Any, keys: Keys, what: str) -> pd.DataFrame:
     """Numbers with a row for each stratum: by label if they carry labels, else by position."""
-    labels = keys.labels
+    labels, values = keys.labels, columns.as_frame(values) if columns.is_frame(values) else values
     if isinstance(values, dict):
         table = pd.DataFrame(pd.Series(values))
         table = table.iloc[_by_label(table.index, labels, what)]
@@ -118,7 +118,7 @@ def aligned_covariance(
         count, limits.STRATA_WITH_FULL_MATRIX, "strata with a full matrix", "Merge strata."
     )
     needed = np.ones(count, bool) if needed is None else needed
-    kept = labels[needed]
+    kept, matrix = labels[needed], columns.as_frame(matrix) if columns.is_frame(matrix) else matrix
     if np.ndim(matrix) != 2 or len(set(np.shape(matrix))) != 1:
         raise DataError(f"{what} must be a square matrix, not of shape {np.shape(matrix)}.")
     table = pd.DataFrame(matrix)

@@ -31,8 +31,7 @@ def summarise(
         table = part if table.empty else _merge(pd.concat([table, part]))
     if table.empty:
         raise DataError("The data have no rows.")
-    # Labels become text only now, since how a date is written depends on the other dates.
-    table = _merge(table.set_axis(columns.label_text(table.index)))
+    columns.refuse_twins(table.index, f"Column {label!r}")
     if size_column:
         varies = (table["least_size"] != table["population"]).to_numpy()
         problem = f"Column {size_column!r} is not constant"
@@ -65,8 +64,7 @@ def _statistics(frame: pd.DataFrame, response: str, label: str, size: str | None
     def checked(name: str) -> np.ndarray:
         return columns.numbers(columns.column(frame, name), f"Column {name!r}", place)
 
-    codes, found = pd.factorize(columns.column(frame, label), use_na_sentinel=False)
-    columns.labels(found, f"Column {label!r}", lambda at: place(int(np.argmax(codes == at))))
+    codes, found = columns.label_codes(columns.column(frame, label))
     values = pd.Series(checked(response)).groupby(codes)
     table = values.agg(n="count", mean="mean", least="min", most="max")
     table["squares"] = values.var(ddof=0) * table["n"]

@@ -77,8 +77,8 @@ def test_the_option_that_is_named_gives_the_right_mean(name, run):
     [
         (["trial", "cohort", "trial"], "holds text"),
         (["trial", "trial", "trial"], "holds text"),
-        (["1.5", "2.5*", "3"], "only the number"),
-        (["1.5", "2.5 (0.3)", "3"], "only the number"),
+        (["1.5", "2.5*", "3"], "plain number"),
+        (["1.5", "2.5 (0.3)", "3"], "plain number"),
         (["1.5", "2.5%", "3"], "% signs"),
     ],
 )

@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -247,3 +248,46 @@ def test_labels_that_differ_only_in_case_are_refused(tmp_path):
 
 def test_short_codes_may_differ_only_in_case():
     assert len(bs.Strata([1, 2, 3], [1, 1, 1], label=["AA", "Aa", "aa"])) == 3
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+def test_other_frames_serve_wherever_a_dataframe_does(convert, tmp_path):
+    frame = pd.DataFrame({"place": list("abc"), "y": [1.0, 2, 6], "se": [1, 2, 3], "z": [3, 1, 4]})
+    table = convert(frame)
+    Sigma = convert(pd.DataFrame(np.diag([9.0, 1, 4]), columns=list("cab")))
+    extra = {"label": table["place"], "covariates": convert(frame[["z"]])}
+    for error in ({"se": table["se"]}, {"covariance": Sigma}):
+        strata = bs.Strata(table["y"], **error, **extra)
+        assert strata.to_frame().equals(
+            bs.Strata.from_frame(frame, "y", "se", label="place", covariates=["z"]).to_frame()
+        )
+    bs.write_tables(table, tmp_path / "t.csv")
+    assert pd.read_csv(tmp_path / "t.csv").equals(frame)
+    fit = bs.load(FORMAT_1 / "regression.nc")
+    rows = bs.datasets.sleepstudy().head(5)
+    assert fit.predict(convert(rows)).equals(fit.predict(rows))
+    days = rows[["Days"]]
+    assert fit.average(convert(days)).summary().equals(fit.average(days).summary())
+
+
+# Saved by the version that wrote format 1, which kept every spelling of a label apart.
+FORMAT_1 = Path(__file__).parents[1] / "saved" / "format_1"
+UNTIDY = ["North side", "North\xa0side", "north side", " South"]
+
+
+def test_a_saved_regression_keeps_its_labels_and_predicts_for_them():
+    fit = bs.load(FORMAT_1 / "untidy_labels_ml.nc")
+    labels = ["2020-01-01 00:00:00", "2020-02-01 00:00:00", *UNTIDY, "7.0"]
+    predicted = [0.104127, 1.089479, 2.071786, 3.050528, 4.025469, 4.996675, 5.964511]
+    assert list(fit.groups.labels) == labels
+    as_read_now = [pd.Timestamp("2020-01-01"), "2020-02-01", *UNTIDY[:3], "South", 7]
+    for groups, truth in [(labels, "TRUE"), (as_read_now, True)]:
+        assert_allclose(fit.predict(pd.DataFrame({"g": groups, "f": truth})), predicted, atol=1e-6)
+
+
+def test_saved_strata_keep_their_labels():
+    fit = bs.load(FORMAT_1 / "untidy_labels_strata.nc")
+    assert list(fit.model.strata.labels) == UNTIDY
+    means = [fit.average(strata=[label]).summary()["mean"].item() for label in UNTIDY]
+    assert_allclose(means, [1.375642, 2.239045, 3.965851, 7.419462], atol=1e-6)
+    assert list(bs.load(FORMAT_1 / "untidy_labels_counts.nc").model.strata.labels) == UNTIDY

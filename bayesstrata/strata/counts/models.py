@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesstrata import sampling
 from bayesstrata.arrays import Array
+from bayesstrata.columns import Saved
 from bayesstrata.display import Section, number
 from bayesstrata.errors import DataError
 from bayesstrata.priors import Fixed, Flat, HalfNormal, Normal
@@ -61,7 +62,7 @@ class CountsModel(StrataModel):
         likelihood, strata, checked = self._read(counts)
         checked = dict.fromkeys(self._roles) | checked
         checked |= {"strata": strata, "likelihood": likelihood, "unsampled": counts.unsampled}
-        checked |= {"weight": strata.given_weight, "label": strata.labels}
+        checked |= {"weight": strata.given_weight, "label": Saved(strata.labels.tolist())}
         checked["covariates"] = dict(zip(strata.covariate_names, strata.covariates.T, strict=True))
         checked["tau"] = None if is_default(self.tau) else as_scale_prior(self.tau, "tau")
         checked["mu"] = None if is_default(self.mu) else as_location_prior(self.mu, "mu")
@@ -200,7 +201,7 @@ class CountsModel(StrataModel):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """The model that `to_state` described."""
-        given = dict(state)
+        given = {**state, "label": Saved(state["label"])}
         names, values = given.pop("covariate_names"), given.pop("covariates")
         defaults = {name: given.pop(name) for name in given.pop("defaults")}
         model = cls(**given, covariates=dict(zip(names, np.transpose(values), strict=True)))
