@@ -1,4 +1,4 @@
-"""Run the benchmarks and rewrite their tables in docs/benchmarks.md.
+"""Run the benchmarks and rewrite their tables in docs/benchmarks.md and docs/coverage.md.
 
 `python -m benchmarks` runs them all; `python -m benchmarks strata features` runs those two.
 """
@@ -10,7 +10,7 @@ from importlib import import_module
 
 from benchmarks.harness import ROOT, cost, figure
 
-PAGE = ROOT / "docs" / "benchmarks.md"
+PAGE, COVERAGE = (ROOT / "docs" / f"{name}.md" for name in ("benchmarks", "coverage"))
 BLOCK = r"(<!-- {0} -->\n).*?(<!-- end -->)"
 
 
@@ -25,20 +25,29 @@ def ratios(rows):
 
 def rewrite(name):
     module = import_module(f"benchmarks.{name}")
-    head, *body = ratios(module.run()) if hasattr(module, "run") else module.table()
+    if name == "coverage":
+        for block, rows in module.tables().items():
+            write_table(COVERAGE, block, rows)
+    else:
+        write_table(PAGE, name, ratios(module.run()) if hasattr(module, "run") else module.table())
+
+
+def write_table(page, block, rows):
+    head, *body = rows
     text = "".join(
         f"| {' | '.join(map(str, row))} |\n" for row in [head, ["---"] * len(head), *body]
     )
-    page = re.sub(
-        BLOCK.format(name), lambda m: m[1] + text + m[2], PAGE.read_text("utf-8"), flags=re.S
+    old = page.read_text("utf-8")
+    page.write_text(
+        re.sub(BLOCK.format(block), lambda m: m[1] + text + m[2], old, flags=re.S), "utf-8"
     )
-    PAGE.write_text(page, "utf-8")
 
 
 if __name__ == "__main__":
     known = [
         name for name in re.findall(r"<!-- (\w+) -->", PAGE.read_text("utf-8")) if name != "end"
     ]
+    known.append("coverage")
     names = sys.argv[1:] or known
     if not set(names) <= set(known):
         sys.exit(f"Choose from {', '.join(known)}.")

@@ -84,7 +84,7 @@ class LeaveOneOut(Printable):
         if self.outlying:
             said.append(f"Outlying, with {limit}: {listed(self.outlying)}.")
         elif self.table["p_value"].notna().any():
-            said.append(f"No estimate is outlying, with {limit}.")
+            said.append(f"No estimate is outlying: none has {limit}.")
         if not math.isnan(self.elpd):
             se = self.elpd_se
             said.append(f"The log scores sum to {number(self.elpd, se)} (se {number(se, se)}).")

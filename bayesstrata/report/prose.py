@@ -140,8 +140,8 @@ def methods(fit: Any) -> str:
         result = "We report posterior means and 95% equal-tailed credible intervals."
     else:
         what = (
-            f"We estimated {model.meaning(fit.headline)}, from {len(model.strata):,} strata, with "
-            f"{_MODELS[model.name].rstrip('.')}."
+            f"We analysed {len(model.strata):,} strata with {_MODELS[model.name].rstrip('.')}. "
+            f"The quantity of interest was {model.meaning(fit.headline)}."
         )
         if isinstance(model, NormalModel) and not np.isfinite(model.strata.df).any():
             what += " The standard errors were taken as known."
