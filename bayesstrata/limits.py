@@ -5,7 +5,7 @@ from bayesstrata.errors import DataError
 FILE_BYTES = 2 * 1024**3
 CELLS = 500_000_000  # rows times columns of a table in a file
 SHEET_CELLS = 100_000_000  # the most that calamine reads
-EMPTY_CELLS = 2_000_000  # in a sheet, besides nine for each filled one
+EMPTY_CELLS = 2_000_000  # in a sheet, and ten more for each filled one
 STRATA = 5_000_000
 STRATA_WITH_FULL_MATRIX = 5_000
 COVARIATES = 200

@@ -11,12 +11,14 @@ from bayesstrata.cli.inputs import (
     VARIANCE,
     WEIGHT,
     Role,
+    about_second_file,
     add_input_options,
     comma_list,
     flag,
     folder_columns,
     given_options,
     read_input,
+    second_file,
 )
 from bayesstrata.cli.outputs import add_output_options, emit, json_content, say
 
@@ -35,6 +37,7 @@ __all__ = [
     "VARIANCE",
     "WEIGHT",
     "Role",
+    "about_second_file",
     "add_input_options",
     "add_output_options",
     "comma_list",
@@ -45,4 +48,5 @@ __all__ = [
     "json_content",
     "read_input",
     "say",
+    "second_file",
 ]

@@ -1,8 +1,10 @@
 """A command's input: the file's options, and which column plays which role."""
 
 import csv
+import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -148,6 +150,22 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
         say(f"note: {note}")
     _record(args, columns, frame.attrs["notes"])
     return frame, columns
+
+
+@contextmanager
+def second_file(path: Path, args: Namespace) -> Iterator[dict[str, Any]]:
+    """Yield the reading options that a file beside FILE shares, and name that file in errors."""
+    try:
+        yield {"decimal": args.decimal, "total": args.total, "missing": args.missing or ()}
+    except DataError as error:
+        raise DataError(f"In {path}: {about_second_file(str(error))}") from None
+
+
+def about_second_file(message: str) -> str:
+    """Without advice to use an option that would cut the rows of FILE instead."""
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", message)
+    kept = [each for each in sentences if not re.search(r"--(\w+-row|sheet|delimiter)", each)]
+    return message if kept == sentences else " ".join([*kept, "Save its one table by itself."])
 
 
 def folder_columns(args: Namespace, roles: Sequence[Role]) -> dict[str, Any]:

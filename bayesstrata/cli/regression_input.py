@@ -142,16 +142,14 @@ def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> An
     design = groups.design
     text = [each.tree[1] for each in design.variables if each.tree[0] == "factor"]
     numeric = [name for name in design.columns if name not in text] + ([extra] if extra else [])
-    try:
+    with common.second_file(path, args) as options:
         table = open_table(path, [groups.group, *text, *numeric], encoding=args.encoding)
         if folded(groups.group) in map(folded, table.names):
             text.insert(0, groups.group)
-        frame = table.to_frame(text, numeric, decimal=args.decimal, missing=args.missing or ())
+        frame = table.to_frame(text, numeric, **options)
         design.matrix(frame)
-    except DataError as error:
-        raise DataError(f"In {path}: {error}") from None
     for note in frame.attrs["notes"]:
-        common.say(f"note: {path}: {note}")
+        common.say(f"note: {path}: {common.about_second_file(note)}")
     return frame
 
 
@@ -211,8 +209,8 @@ def _read_covariances(args: Namespace, group: Any) -> dict[str, Any]:
     from bayesstrata.files.reading import read_table
 
     path, names = args.known_covariance, ["i", "j", "covariance"]
-    written = {"decimal": args.decimal, "encoding": args.encoding}
-    entries = read_table(path, labels=["group"], numbers=names, **written)
+    with common.second_file(path, args) as options:
+        entries = read_table(path, labels="group", numbers=names, encoding=args.encoding, **options)
 
     def place(position: int) -> str:
         return f"row {entries.index[position]} of {path}"

@@ -149,13 +149,10 @@ def _read(path: Path, args: Namespace, label: str | None = None) -> "pd.DataFram
     """A second file, read once for its notes and again to keep its labels as typed."""
     from bayesstrata.files.reading import read_table
 
-    options = {name: getattr(args, name) for name in ("decimal", "encoding", "total")}
-    try:
-        table = read_table(path, labels=label or (), **options)
-    except DataError as error:
-        raise DataError(f"In {path}: {error}") from None
+    with common.second_file(path, args) as options:
+        table = read_table(path, labels=label or (), encoding=args.encoding, **options)
     for note in [] if label else table.attrs["notes"]:
-        common.say(f"note: {path}: {note}")
+        common.say(f"note: {path}: {common.about_second_file(note)}")
     return table
 
 

@@ -247,3 +247,15 @@ def test_a_stray_cell_is_refused_but_formatting_far_away_is_not(tmp_path):
     for content in ((tmp_path / "t.xlsx").read_bytes(), archive(**undeclared)):
         with pytest.raises(bs.DataError, match=r"past the limit.*reaches to Z1048576"):
             read(content)
+
+
+def test_advice_about_a_second_file_does_not_cut_the_first(run, tmp_path):
+    new = tmp_path / "new.csv"
+    new.write_text("group,x\nName,Its dose\na,1\nb,2\n")
+    options = ["--predictors", "x", "--predict", str(new)]
+    message = run(clinics("abcd"), "regress", *options)[1]
+    assert "new.csv: Column 'x' is not a number in row 2" in message
+    assert "-row" not in message
+    new.write_text("group,x\na,1\nb,2\nTotal,3\n")
+    assert "--total drop" in run(clinics("abcd"), "regress", *options)[1]
+    assert run(clinics("abcd"), "regress", *options, "--total", "drop")[0] is not None
