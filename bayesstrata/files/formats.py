@@ -96,20 +96,15 @@ def unpacked(file: IO[bytes], may_be_packed: bool = True) -> tuple[IO[bytes], st
         # It is measured before it is kept, since a small file can expand a thousandfold.
         size, stream = 0, _UNPACKERS[kind](file)
         while block := stream.read(1 << 20):
-            _check_unpacked(size := size + len(block))
+            limits.check(size := size + len(block), limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
         file.seek(0)
         return unpacked(io.BytesIO(_UNPACKERS[kind](file).read(size)), False)
-
-
-def _check_unpacked(size: int) -> None:
-    limits.check(size, limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
 
 
 def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
     names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", n)]
     if len(names) != 1:
         raise DataError(f"The archive holds {listed(names) or 'nothing'}. Unpack the one table.")
-    _check_unpacked(archive.getinfo(names[0]).file_size)
     return archive.open(names[0])
 
 
@@ -120,10 +115,8 @@ def _unless_damaged(kind: str) -> Iterator[None]:
     except DataError:
         raise
     except Exception as error:  # each library has its own ways of failing on broken bytes
-        raise DataError(
-            f"This {kind} file is damaged, locked or of another kind ({error}). "
-            "Save it again, or as CSV."
-        ) from error
+        problem = f"This {kind} file is damaged, locked or of another kind ({error})."
+        raise DataError(f"{problem} Save it again, or as CSV.") from error
 
 
 def text_grid(
@@ -172,10 +165,8 @@ def _as_utf8(file: IO[bytes], encoding: str) -> bytes:
         raise unknown("encoding", encoding, _ENCODINGS) from None
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise DataError(
-            f"Line {line} is not valid {encoding} text. Name the file's encoding, for example "
-            f"{option('encoding', 'cp1252')}."
-        ) from None
+        remedy = f"Name the file's encoding, for example {option('encoding', 'cp1252')}."
+        raise DataError(f"Line {line} is not valid {encoding} text. {remedy}") from None
     return data if data.endswith((b"\n", b"\r")) else data + b"\n"
 
 
@@ -275,7 +266,8 @@ def workbook_grids(file: IO[bytes], sheet: str | None) -> dict[str, Grid]:
 
 def _check_sheets(archive: zipfile.ZipFile) -> None:
     """A sheet is read as a rectangle, so one stray cell far away makes a small file huge."""
-    _check_unpacked(sum(member.file_size for member in archive.infolist()))
+    size = sum(member.file_size for member in archive.infolist())
+    limits.check(size, limits.FILE_BYTES, "bytes, unpacked,", SMALLER)
     for name in (name for name in archive.namelist() if "worksheets/" in name):
         right, bottom, count = b"", 0, 0
         with archive.open(name) as xml:

@@ -61,9 +61,8 @@ def _first_typical(rows: list[Row]) -> int | None:
     """The first row with its numbers where most rows have theirs, if there are any numbers."""
     shapes = list(map(shape, rows))
     votes: Counter[tuple[bool, ...]] = Counter()
-    for row, numbers in zip(rows, shapes, strict=True):
-        if any(numbers):
-            votes[numbers] += _filled(row) ** 2
+    for row, numbers in compress(zip(rows, shapes, strict=True), map(any, shapes)):
+        votes[numbers] += _filled(row) ** 2
     return shapes.index(votes.most_common(1)[0][0]) if votes else None
 
 

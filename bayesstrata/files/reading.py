@@ -157,10 +157,8 @@ def _choose_sheet(grids: dict[str, Grid], wanted: Sequence[str], notes: list[str
     if not any(map(len, grids.values())):
         return Grid([])
     if len(best) > 1:
-        raise DataError(
-            f"Sheets {listed(best)} could each be the table. Choose one, as in "
-            f"{option('sheet', best[0])}."
-        )
+        remedy = f"Choose one, as in {option('sheet', best[0])}."
+        raise DataError(f"Sheets {listed(best)} could each be the table. {remedy}")
     if len(grids) > 1:
         notes.append(f"Read the sheet {best[0]!r}.")
     return grids[best[0]]

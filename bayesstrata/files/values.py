@@ -83,9 +83,8 @@ class Reader:
         if name not in self.numbers and not holds_numbers(self.cells[name], self.missing):
             return None
         spelling = Spelling.of(self._typed(name))
-        return (
-            spelling if name in self.numbers or not spelling.text.str.contains(CODE).any() else None
-        )
+        has_codes = name not in self.numbers and spelling.text.str.contains(CODE).any()
+        return None if has_codes else spelling
 
     def _spelt(self, name: str, spelling: Spelling, notes: list[str]) -> pd.Series | None:
         text = self._typed(name)
@@ -102,28 +101,23 @@ class Reader:
                 f"Row {row} repeats the heading {name!r}, as if there were several tables. Delete "
                 f"it, or choose one with --last-row {row - 1} or {option('header_row', int(row))}."
             )
+        remedy = f"The decimal mark here is {mark!r}: write every number with it."
+        remedy = remedy if spelling.is_number[odd][0] else self._remedy(name, text[odd])
         if name in self.numbers or spelling.is_number[odd].any():
-            remedy = f"The decimal mark here is {mark!r}: write every number with it."
-            remedy = remedy if spelling.is_number[odd][0] else self._remedy(name, text[odd])
             refuse(odd, cells_of(text), f"Column {name!r} is not a number", remedy)
         # Labels, or numbers with a suppressed cell. Whoever uses it as numbers is told which cell.
-        row, cell = next(text[odd].items())
-        advice = f"If that means no value, use {option('missing', cell)}."
-        notes.append(f"Column {name!r} holds text in row {row} ({cell!r}). {advice}")
+        notes.append(f"Column {name!r} holds text in {cells_of(text[odd])(0)}. {remedy}")
         is_as_written = (pd.to_numeric(text, errors="coerce") == values)[values.notna()].all()
         return None if is_as_written else values.astype(object).where(~odd, text)
 
     def _mark(self, name: str, spelling: Spelling, notes: list[str]) -> str:
         """The decimal mark: as given, as the column shows it, or as the other columns do."""
-        if self.decimal:
-            return self.decimal
-        if spelling.marks:
-            return "." if spelling.with_point.sum() >= spelling.with_comma.sum() else ","
-        either = spelling.either
-        if either.empty:
+        if self.decimal or spelling.marks:
+            is_point = spelling.with_point.sum() >= spelling.with_comma.sum()
+            return self.decimal or ("." if is_point else ",")
+        if (either := spelling.either).empty:
             return "."
-        row, cell = either.index[0], either.iloc[0]
-        marks = self._marks_elsewhere
+        (row, cell), marks = next(either.items()), self._marks_elsewhere
         if not marks and not self._doubts_points and not either.str.contains(",").any():
             return "."
         if len(marks) != 1:
@@ -153,11 +147,8 @@ class Reader:
         if not mostly_numbers(set(tidy(self.cells[name].iloc[:PROBE]).dropna()) - {cell}):
             return "It holds text. Choose a column of numbers, or leave only numbers in it."
         is_worded = not any(looks_numeric(str(each).strip()) for each in first.values())
-        if (
-            is_worded
-            and len(odd) == 1
-            and len({first[n] for n in self.numbers}) == len(self.numbers)
-        ):
+        are_distinct = len({first[n] for n in self.numbers}) == len(self.numbers)
+        if is_worded and are_distinct and len(odd) == 1:
             return (
                 f"If row {row} describes the columns, skip it with {option('first_row', row + 1)}, "
                 f"or take its names with --header-row {row}."

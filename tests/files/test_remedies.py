@@ -86,7 +86,7 @@ def test_a_cell_that_holds_information_is_not_called_missing(cells, remedy):
     text = "n,x\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells, 4))
     with pytest.raises(bs.DataError, match=remedy) as error:
         read(text, numbers=["n", "x"])
-    assert "missing" not in str(error.value)
+    assert "missing" not in " ".join([str(error.value), *read(text).attrs["notes"]])
 
 
 @pytest.mark.parametrize("row", ["Yew,*,*,90", "Yew,n/a,n/a,90"])
