@@ -141,14 +141,15 @@ class Reader:
 
     def _remedy(self, name: str, odd: pd.Series) -> str:
         """What to do about the cells that are no numbers."""
-        (row, cell), first = next(odd.items()), {n: c.iloc[0] for n, c in self.cells.items()}
+        row, cell = next(odd.items())
         if cell.endswith("%") and looks_numeric(cell):
             return "Remove the % signs, and keep estimates and standard errors in one unit."
         if not mostly_numbers(set(tidy(self.cells[name].iloc[:PROBE]).dropna()) - {cell}):
             return "It holds text. Choose a column of numbers, or leave only numbers in it."
-        is_worded = not any(looks_numeric(str(each).strip()) for each in first.values())
-        are_distinct = len({first[n] for n in self.numbers}) == len(self.numbers)
-        if is_worded and are_distinct and len(odd) == 1:
+        # Descriptions differ from one column to the next, as marks such as n/a do not.
+        first = [str(c.iloc[0]) for c in self.cells.values() if holds_numbers(c.iloc[1:], ())]
+        is_worded = len(set(first)) > 1 and not any(looks_numeric(each.strip()) for each in first)
+        if is_worded and list(odd.index) == [self.cells[name].index[0]]:
             return (
                 f"If row {row} describes the columns, skip it with {option('first_row', row + 1)}, "
                 f"or take its names with --header-row {row}."

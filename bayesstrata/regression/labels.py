@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from bayesstrata.errors import DataError
 
+_DATE = r"\d{4}-\d\d-\d\d"
+
 
 def refuse_respelt(fitted: pd.Index, new: pd.Index) -> None:
     """A group whose label lost its zeros or capitals in another file must not pass for new."""
@@ -18,7 +20,10 @@ def refuse_respelt(fitted: pd.Index, new: pd.Index) -> None:
     if new.empty:
         return
     spellings = {plain(label): label for label in fitted}
+    are_dates = fitted.str.match(_DATE).all()
     for label in new:
+        if are_dates and re.search(r"\d{4}|\d[/.]\d", label) and not re.match(_DATE, label):
+            raise DataError(f"Group {label!r} seems to be a date. Write it like {fitted[0]!r}.")
         if (old := spellings.get(plain(label))) is not None:
             raise DataError(
                 f"Group {label!r} was not fitted, but {old!r} was. Spell it that way, or if it is "

@@ -98,6 +98,11 @@ def test_a_suppressed_first_row_is_not_called_a_heading(row, run):
     assert fit.model.strata.direct()[0] == pytest.approx(MEAN)
 
 
+def test_nor_is_one_suppressed_cell_beside_a_label():
+    with pytest.raises(bs.DataError, match="--missing 'n/a'"):
+        read("place,kind,y\nOak,old,n/a\nAsh,new,2\nFir,old,3\n", numbers="y")
+
+
 def test_a_file_without_a_header():
     assert "--header-row 0" in read(BODY + "Yew,1,1,1\nElm,2,1,5\n").attrs["notes"][0]
     assert read(BODY, header_row=0)["column 4"].tolist() == [2364, 1200, 655]
@@ -251,7 +256,7 @@ def test_a_stray_cell_is_refused_but_formatting_far_away_is_not(tmp_path):
 
 def test_advice_about_a_second_file_does_not_cut_the_first(run, tmp_path):
     new = tmp_path / "new.csv"
-    new.write_text("group,x\nName,Its dose\na,1\nb,2\n")
+    new.write_text("group,x,z\nName,Its dose,Its age\na,1,3\nb,2,4\n")
     options = ["--predictors", "x", "--predict", str(new)]
     message = run(clinics("abcd"), "regress", *options)[1]
     assert "new.csv: Column 'x' is not a number in row 2" in message

@@ -196,6 +196,14 @@ def test_new_rows_find_their_group_in_any_form(kind):
         assert_allclose(fit.predict(rows), own[:, 0] + own[:, 1] * frame["x"])
 
 
+@pytest.mark.parametrize("date", ["03/02/2020", "2/3/20", "3 Feb 2020", "43864"])
+def test_a_date_in_another_form_is_no_new_group(date):
+    groups = bs.Groups.from_frame(rows_in_groups("dates")[0], "y", ["x"], "site")
+    with pytest.raises(bs.DataError, match="Write it like '2020-02"):
+        groups.locate(pd.DataFrame({"site": [date]}))
+    assert groups.locate(pd.DataFrame({"site": ["2021-01-01", "new"]}))[0].min() == len(groups.n)
+
+
 @pytest.mark.parametrize("folders", [None, ["k"]])
 def test_categories_of_numbers_stay_a_factor_in_parquet(folders, tmp_path, monkeypatch):
     frame, _ = rows_in_groups("text")
