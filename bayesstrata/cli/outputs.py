@@ -1,5 +1,6 @@
 """A command's output: the terminal, JSON, and the files that were asked for."""
 
+import io
 import json
 import math
 import os
@@ -100,9 +101,10 @@ def _write_files(result: Any, args: Namespace) -> None:
 
             written = write_tables(result, path)
         elif name == "plot":
-            figure = result.plot()
+            picture = io.BytesIO()  # matplotlib's PDF writer hides a failed write behind a crash
+            result.plot().savefig(picture, format=path.suffix[1:].lower(), dpi=200)
             with atomic_write(path) as draft:
-                figure.savefig(draft, dpi=200)
+                draft.write_bytes(picture.getvalue())
         else:
             getattr(result, name)(path)
         say("wrote " + ", ".join(map(str, written)))
