@@ -14,6 +14,8 @@ from bayesstrata.errors import listed
 # The advice of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 LARGEST_R_HAT = 1.01
 SMALLEST_ESS = 400
+LARGEST_SHARE_AT_MAX_DEPTH = 0.05  # where PyMC warns. A few such draws only cost time.
+_MAX_DEPTH_NAMES = ["maxdepth_reached", "reached_max_treedepth"]
 _TAILS = (0.11, 0.89)  # as in az.summary
 # ArviZ takes milliseconds for each quantity, so long vectors go through `chain_statistics`.
 _MOST_FOR_ARVIZ = 60
@@ -68,6 +70,16 @@ class Diagnostics(Printable):
     divergences: int = 0
     chains: int = 0
     draws: int = 0
+    at_max_depth: int = 0  # draws whose trajectory NUTS had to cut short
+
+    @classmethod
+    def of_chains(cls, table: pd.DataFrame, sample_stats: Any) -> "Diagnostics":
+        """With the counts in a run's `sample_stats`, under nutpie's names or PyMC's."""
+        diverging = sample_stats["diverging"].to_numpy()
+        names = [name for name in _MAX_DEPTH_NAMES if name in sample_stats]
+        at_max_depth = int(sample_stats[names[0]].sum()) if names else 0
+        chains, draws = diverging.shape
+        return cls(table, int(diverging.sum()), chains, draws, at_max_depth)
 
     @property
     def r_hat(self) -> float:
@@ -100,6 +112,11 @@ class Diagnostics(Printable):
         table, found = self.table, []
         if self.divergences:
             found.append(f"{self.divergences:,} draws diverged. Raise target_accept.")
+        if self.at_max_depth > LARGEST_SHARE_AT_MAX_DEPTH * self.chains * self.draws:
+            found.append(
+                f"{self.at_max_depth:,} draws reached the maximum tree depth, so the chains may "
+                "have missed part of the posterior. Lower target_accept, or tune for longer."
+            )
         if self.chains == 1:
             found.append("One chain cannot show convergence. Run at least 2.")
         elif self.chains and table["ess_bulk"].isna().all():
@@ -120,15 +137,18 @@ class Diagnostics(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """The headline figures, for JSON."""
-        names = ["passed", "divergences", "chains", "draws"]
+        names = ["passed", "divergences", "at_max_depth", "chains", "draws"]
         names += ["r_hat", "ess_bulk", "ess_tail", "problems"]
         return {name: getattr(self, name) for name in names}
 
     def sections(self) -> list[Section]:
         if not self.chains:
             return [Section("Diagnostics", text="None needed: there is no Markov chain.")]
+        counts = f"{self.divergences:,} divergences"
+        if self.at_max_depth:
+            counts += f", {self.at_max_depth:,} at the maximum tree depth"
         figures = (
-            f"{self.chains} chains of {self.draws:,} draws, {self.divergences:,} divergences. "
+            f"{self.chains} chains of {self.draws:,} draws, {counts}. "
             f"Largest R-hat {self.r_hat:.3f}; smallest effective sample size "
             f"{self.ess_bulk:,.0f} (bulk), {self.ess_tail:,.0f} (tail)."
         )

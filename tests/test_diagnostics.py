@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
@@ -79,3 +80,15 @@ def test_one_stray_chain_fails_among_any_number_of_quantities(count):
     assert diagnose(draws).passed
     draws[1, 0] += 0.5
     assert "R-hat is above 1.01" in diagnose(draws).problems[0]
+
+
+@pytest.mark.parametrize("name", ["maxdepth_reached", "reached_max_treedepth"])
+@pytest.mark.parametrize(("count", "passed"), [(0, True), (200, True), (201, False), (4000, False)])
+def test_draws_at_the_maximum_depth_are_counted_and_many_fail(name, count, passed):
+    flags = {"diverging": np.zeros(4000, bool), name: np.arange(4000) < count}
+    stats = xr.Dataset({k: (["chain", "draw"], v.reshape(4, -1)) for k, v in flags.items()})
+    table = pd.DataFrame(diagnostics.convergence(chains(3, 0.3)))
+    found = diagnostics.Diagnostics.of_chains(table, stats)
+    assert found.passed is passed
+    assert found.to_dict()["at_max_depth"] == count
+    assert (f"{count:,} at the maximum tree depth" in str(found)) == (count > 0)
