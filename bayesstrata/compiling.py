@@ -44,8 +44,6 @@ def compile_model(
     `start(seed)` gives unconstrained starting values by name; the rest start in (-1, 1).
     """
     values = graph.value_vars
-    if any(value.dtype != "float64" for value in values):
-        raise ValueError("nutpie moves in float64. Build the graph `in_double_precision`.")
     free = [graph.values_to_rvs[value].name for value in values]
     key, shared = identify(graph, keep)
     inputs = [*values, *shared]

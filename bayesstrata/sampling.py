@@ -3,6 +3,8 @@
 import math
 import secrets
 import time
+import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 type Start = Callable[[np.random.Generator], dict[str, Array]]
+_CHECKED_NUTPIE = "0.16."  # the releases whose private parts `compiling` is known to fit
+_DIMS = ["chain", "draw"]
 _STATISTICS = [
     "energy",
     "logp",
@@ -84,60 +88,25 @@ def sample(
     chains run that many times longer, and a kept draw is divergent if any since the last was.
     """
     import nutpie
-    import pyarrow as pa
     import pymc as pm
     import xarray as xr
 
-    from bayesstrata.compiling import compile_model
-
-    compiled = compile_model(
+    compiled = _compile(
         graph, keep, lambda seed: start(np.random.default_rng(seed)) if start else {}
     )
     settings.check_storage(sum(math.prod(compiled.shapes[name]) for name in keep))
     began = time.perf_counter()
-    running = nutpie.sample(
-        compiled,
-        draws=settings.draws * thin,
-        chains=settings.chains,
-        tune=settings.tune,
-        target_accept=settings.target_accept,
-        seed=settings.seed,
-        return_raw_trace=True,  # nutpie's own conversion takes as long as a small run
-        progress_bar=wants_progress(settings.progress),
-        blocking=False,  # a blocking call would turn Ctrl-C into a result with missing draws
-    )
-    try:
-        trace = running.wait()
-    except BaseException:
-        running.cancel()
-        raise
-    chains, statistics = trace.get_arrow_trace()
-    kept = slice(thin - 1, None, thin)
+    result = _run(compiled, settings, thin)
+    posterior, statistics = (result[group].to_dataset() for group in ("posterior", "sample_stats"))
+    diverging = statistics["diverging"].to_numpy().reshape(settings.chains, -1, thin).any(-1)
 
-    def gather(batches: list[Any], name: str, shape: tuple[int, ...] = ()) -> Array:
-        """One column of every chain, after the warm-up."""
-        columns = [pa.array(batch.column(name))[settings.tune :] for batch in batches]
-        flat = [column.flatten() if shape else column for column in columns]
-        return np.stack([each.to_numpy(zero_copy_only=False).reshape(-1, *shape) for each in flat])
+    def thinned(group: xr.Dataset) -> xr.Dataset:
+        kept = group.isel(draw=slice(thin - 1, None, thin)).drop_attrs(deep=False)
+        return kept.assign_coords(draw=np.arange(settings.draws)).assign_attrs(sample_dims=_DIMS)
 
-    dims = ("chain", "draw")
-    coords = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
-    posterior = {
-        name: (
-            dims + tuple(compiled.dims.get(name, ())),
-            gather(chains, name, compiled.shapes[name])[:, kept],
-        )
-        for name in keep
-    }
-    sample_stats: dict[str, Any] = {
-        name: (dims, gather(statistics, name)[:, kept]) for name in _STATISTICS
-    }
-    diverging = gather(statistics, "diverging").reshape(settings.chains, -1, thin)
-    sample_stats["diverging"] = dims, diverging.any(-1)
-    labels = {dim: np.array(values, object) for dim, values in compiled.coords.items()}
     groups = {
-        "posterior": xr.Dataset(posterior, coords | labels, {"sample_dims": list(dims)}),
-        "sample_stats": xr.Dataset(sample_stats, coords, {"sample_dims": list(dims)}),
+        "posterior": thinned(posterior[list(keep)]),
+        "sample_stats": thinned(statistics[_STATISTICS]).assign(diverging=(_DIMS, diverging)),
     }
     idata = xr.DataTree.from_dict(groups)
     recorded = {name: value for name, value in asdict(settings).items() if name != "progress"}
@@ -150,3 +119,53 @@ def sample(
         modeling_interface_version=pm.__version__,
     )
     return idata
+
+
+def _compile(graph: Any, keep: Sequence[str], start: Callable[[int], dict[str, Array]]) -> Any:
+    """The model for nutpie, by our cached route if that fits this nutpie, or else by its own."""
+    import nutpie
+
+    from bayesstrata import jit  # noqa: F401  (both routes use Numba's cache)
+
+    if any(value.dtype != "float64" for value in graph.value_vars):
+        raise ValueError("nutpie moves in float64. Build the graph `in_double_precision`.")
+    # A change in how nutpie calls compiled code would crash and not raise, so its version counts.
+    if nutpie.__version__.startswith(_CHECKED_NUTPIE):
+        try:
+            from bayesstrata.compiling import compile_model
+
+            return compile_model(graph, keep, start)
+        except (ImportError, AttributeError, TypeError) as error:
+            reason = repr(error)
+    else:
+        reason = f"nutpie {nutpie.__version__} is not a {_CHECKED_NUTPIE}x release"
+    warnings.warn(f"Compiled code cannot be reused, so fits are slower: {reason}.", stacklevel=1)
+    given = start(0)  # nutpie scatters the chains around this
+    values = {graph.values_to_rvs[value].name: value for value in graph.value_vars}
+    centres = {value.name: given[name] for name, value in values.items() if name in given}
+    return nutpie.compile_pymc_model(graph, var_names=keep, initial_points=centres)
+
+
+def _run(compiled: Any, settings: Settings, thin: int) -> "xr.DataTree":
+    """Wait for the chains. On Ctrl-C they stop, and nothing of them is left."""
+    import nutpie
+
+    running = nutpie.sample(
+        compiled,
+        draws=settings.draws * thin,
+        chains=settings.chains,
+        tune=settings.tune,
+        target_accept=settings.target_accept,
+        seed=settings.seed,
+        save_warmup=False,
+        progress_bar=wants_progress(settings.progress),
+        blocking=False,  # a blocking call would turn Ctrl-C into a result with missing draws
+    )
+    try:
+        return running.wait()
+    except BaseException as error:
+        running.cancel()
+        # A notebook keeps the traceback, and through it the sampler's threads and draws.
+        del running
+        traceback.clear_frames(error.__traceback__)
+        raise

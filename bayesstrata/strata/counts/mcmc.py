@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 FORMS = ["conditional", "noncentred", "centred"]
 
 
+@sampling.in_double_precision()
 def build(model: "CountsModel", form: str) -> pm.Model:
     """The PyMC model in the named form."""
     form = str(form).lower().replace("-", "").replace("centered", "centred")
