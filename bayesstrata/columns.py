@@ -26,6 +26,14 @@ def as_list(items: Any) -> list[Any]:
     return list(items) if pd.api.types.is_list_like(items) else [] if items is None else [items]
 
 
+def dimensions(values: Any) -> int:
+    """As `np.ndim`, but -1 for lists of unequal lengths."""
+    try:
+        return np.ndim(values)
+    except ValueError:
+        return -1
+
+
 def is_frame(frame: Any) -> bool:
     """Whether this is a table in memory: of pandas, or of polars, Arrow or their like."""
     is_arrow = hasattr(type(frame), "__arrow_c_stream__") and hasattr(type(frame), "schema")
@@ -116,7 +124,7 @@ def numbers(
     if_missing: str = "Fill in the value or remove the row.",
 ) -> Array:
     """A fresh vector of finite floats. `what` names it in messages: "Column 'se'"."""
-    if np.ndim(values) != 1:
+    if dimensions(values) != 1:
         raise DataError(f"{what} must be a list of numbers, one for each row.")
     if type(values) is np.ndarray and values.dtype.kind in "fiu" and np.isfinite(values).all():
         return np.array(values, float)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from numbers import Integral
+from numbers import Integral, Real
 
 
 class DataError(ValueError):
@@ -39,6 +39,13 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> DataError:
     hint = f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
     choices = listed(by_lower_case.values(), most=20)
     return DataError(f"There is no {kind} {str(name)!r}.{hint} Choose from {choices}.")
+
+
+def real_number(value: object, name: str) -> float:
+    """Refuse text, a list or None where one number is wanted."""
+    if not isinstance(value, Real):
+        raise DataError(f"{name} must be one number, not {value!r:.60}.")
+    return float(value)
 
 
 def whole_number(value: object, name: str, least: int) -> int:

@@ -29,8 +29,15 @@ def _equal_unless_weighted(data: dict[str, Any]) -> None:
         data["weight"] = "equal"
 
 
+def _plain_covariates(data: dict[str, Any]) -> None:
+    """Every covariate was a column of numbers."""
+    names = data.pop("covariate_names")
+    data["covariates"] = {"names": names, "values": data["covariates"], "design": None}
+
+
 def _normal(model: dict[str, Any], kind: str) -> None:
     _equal_unless_weighted(model["strata"])
+    _plain_covariates(model["strata"])
     model["strata"]["estimated_se"] = {}
     if kind == "Anchored":
         model["widened"] = False
@@ -39,6 +46,7 @@ def _normal(model: dict[str, Any], kind: str) -> None:
 def _counts(model: dict[str, Any], intercept_sd: float, has_beta: bool) -> None:
     _equal_unless_weighted(model)
     mu = Normal(0, [intercept_sd, *(2.5 / model["covariates"].std(0))])
+    _plain_covariates(model)
     defaults = {"tau": "half-normal(1)", "mu": mu.text()}
     defaults = {name: text for name, text in defaults.items() if model[name] is None}
     model |= defaults | {"defaults": list(defaults), "anchored": has_beta}

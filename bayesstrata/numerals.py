@@ -43,6 +43,14 @@ def mostly_numbers(texts: Collection[str]) -> bool:
     return 2 * sum(map(looks_numeric, texts)) > len(texts)
 
 
+def rounding_error(values: Array) -> Array:
+    """Half a unit in the last decimal place that each value shows."""
+    errors = np.zeros(values.shape)
+    for places in range(8, -1, -1):
+        errors[np.isclose(values, values.round(places), 1e-7, 0)] = 0.5 * 10.0**-places
+    return errors
+
+
 def plain_numbers(cells: pa.ChunkedArray) -> NDArray[np.number] | None:
     """The values, if every cell is a finite number as a program would write it."""
     for kind in (pa.int64(), pa.float64()):

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
-from bayesstrata.cli import common, questions
+from bayesstrata.cli import common, covariates, guesses, questions
 from bayesstrata.cli.common import Role
 from bayesstrata.cli.sampling import add_sampler_options
 from bayesstrata.cli.strata_input import MODELS, take_equal_weight
@@ -25,13 +25,14 @@ ROLES = [
     *_arm("control_", "in the control arm, for odds ratios", ("ci", "n2i", "di")),
     common.WEIGHT,
     common.LABEL,
-    common.COVARIATES,
+    *covariates.ROLES,
 ]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's options."""
     common.add_input_options(parser, ROLES)
+    covariates.add_formula_option(parser)
     add = parser.add_argument_group("model").add_argument
     add(
         "--unsampled",
@@ -78,7 +79,7 @@ def _read_model(args: Namespace) -> Any:
         raise DataError("--normal names the model itself. Leave out --anchored or --no-anchored.")
 
     equal = take_equal_weight(args)
-    frame, found = common.read_input(args, ROLES)
+    frame, found = covariates.read_input(args, ROLES)
     given = {role: name for role, name in found.items() if name} | {"unsampled": args.unsampled}
     given |= equal
     has_controls = any(role.startswith("control_") for role in given)
@@ -89,9 +90,14 @@ def _read_model(args: Namespace) -> Any:
             "Odds ratios need the control arm: --control-events, with --control-trials or "
             "--control-non-events."
         )
+    if not has_controls:
+        guesses.check_controls(args)
     priors = {name: getattr(args, name) for name in ("tau", "mu") if getattr(args, name)}
     if args.normal:
         strata = counts.log_odds_ratios(frame=frame, **given, **rule)
-        return getattr(models, MODELS[args.normal])(strata, **priors)
-    kind = counts.OddsRatios if has_controls else counts.Proportions
-    return kind.from_frame(frame, **given, **priors, anchored=args.anchored)
+        model = getattr(models, MODELS[args.normal])(strata, **priors)
+    else:
+        kind = counts.OddsRatios if has_controls else counts.Proportions
+        model = kind.from_frame(frame, **given, **priors, anchored=args.anchored)
+    guesses.check_weight(args, model.strata, are_trials=has_controls)
+    return model

@@ -10,7 +10,7 @@ _EXTRA = (common.Role("other_weights", "a second set of weights to average with"
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's options."""
-    strata_input.add_strata_options(parser, _EXTRA)
+    strata_input.add_strata_options(parser, _EXTRA, level_is_free=True)
     strata_input.add_model_options(parser)
     add = parser.add_argument_group("method").add_argument
     add("--method", choices=["mcmc", "exact"], default="mcmc", help="NUTS (default) or quadrature")

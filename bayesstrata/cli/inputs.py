@@ -5,7 +5,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from bayesstrata.cli.outputs import say
 from bayesstrata.errors import DataError, listed
 from bayesstrata.files.names import find_column, folded, heading
+from bayesstrata.inputs.headings import suggests
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +45,7 @@ class Role:
     many: bool = False  # a comma-separated list of columns
     shares: bool = False  # its columns may play another role as well
     unless: tuple[str, ...] = ()  # options which, when given, make this role unnecessary
+    last_resort: bool = False  # looked for by `suggests`, if none of `unless` has a column
 
     @property
     def flag(self) -> str:
@@ -69,6 +71,8 @@ COVARIATES = Role(
 RESPONSE = Role("response", "the outcome", ("response",), required=True)
 GROUP = Role("group", "each row's group", ("group",), required=True, text=True)
 PREDICTORS = Role("predictors", "the predictors", factors=True, many=True)
+# metafor's name for the control events means a confidence interval anywhere else.
+_ONLY_BESIDE = {"ci": {"ai", "bi", "di", "n1i", "n2i", "controltrials", "controlnonevents"}}
 _READING = [
     "sheet",
     "decimal",
@@ -148,7 +152,7 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
     )
     for note in frame.attrs["notes"]:
         say(f"note: {note}")
-    _record(args, columns, frame.attrs["notes"])
+    _record(args, columns, frame.attrs["notes"], table.columns)
     return frame, columns
 
 
@@ -174,13 +178,19 @@ def folder_columns(args: Namespace, roles: Sequence[Role]) -> dict[str, Any]:
 
     for option in given_options(args, _READING):
         raise DataError(f"{option} is for one file, not a folder of Parquet files. Leave it out.")
-    columns = _resolve(args, roles, parquet_columns(args.file))
-    _record(args, columns, [])
+    headers = parquet_columns(args.file)
+    columns = _resolve(args, roles, headers)
+    _record(args, columns, [], dict.fromkeys(headers))
     return columns
 
 
-def _record(args: Namespace, columns: dict[str, Any], notes: list[str]) -> None:
+def _record(
+    args: Namespace, columns: dict[str, Any], notes: list[str], cells: dict[str, Any]
+) -> None:
+    """Keep what was used, for the output, and what was not, which may contradict it."""
     used = {role: name for role, name in columns.items() if name}
+    taken = {name for names in used.values() for name in _each(names)}
+    args.headers, args.unused = list(cells), {k: v for k, v in cells.items() if k not in taken}
     args.input = {"file": str(args.file), "columns": used, "notes": notes}
 
 
@@ -193,8 +203,10 @@ def _resolve(args: Namespace, roles: Sequence[Role], headers: list[str]) -> dict
     for role in roles:
         found = [find_column(name, headers) for name in _each(getattr(args, role.name))]
         columns[role.name] = found if role.many else next(iter(found), None)
+    present = set(map(heading, headers))
+    doubtful = {name for name, beside in _ONLY_BESIDE.items() if not beside & present}
     open_roles = [
-        role
+        replace(role, conventional=tuple(n for n in role.conventional if n not in doubtful))
         for role in roles
         if getattr(args, role.name) is None
         and not any(getattr(args, other, None) for other in role.unless)
@@ -208,6 +220,8 @@ def _resolve(args: Namespace, roles: Sequence[Role], headers: list[str]) -> dict
     for role in open_roles:
         usual = {folded(name) for name in role.conventional}
         found = [header for header in free() if heading(header) in usual]
+        if role.last_resort and not any(map(columns.get, role.unless)):
+            found = [header for header in free() if suggests(header, role.name)]
         if len(found) > 1:
             raise DataError(
                 f"Columns {listed(found)} could each be the {role.name}. "

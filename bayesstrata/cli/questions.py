@@ -158,16 +158,28 @@ def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
             raise DataError("""--contrast takes two labels, as in A,B or '"Li, 2003",B'.""")
         asked[f"contrast_{number}"] = fit.contrast(*pair)
     if args.new_stratum is not None:
-        values = _assignments(args.new_stratum)
-        weight = None if "weight" in fit.model.coefficients else values.pop("weight", None)
+        design = fit.model.strata.predictors.design
+        names = design.columns if design else fit.model.coefficients
+        values = _assignments(args.new_stratum, design)
+        weight = None if "weight" in names else values.pop("weight", None)
         asked["new_stratum"] = fit.predict(values, weight)
     yield from ((name, quantity.sections()[0]) for name, quantity in asked.items())
     if args.ranks:
         yield "ranks", Section("Ranks (1 is the smallest theta)", fit.ranks())
 
 
-def _assignments(items: list[str]) -> dict[str, float]:
-    try:
-        return {name.strip(): float(value) for name, _, value in (i.rpartition("=") for i in items)}
-    except ValueError:
-        raise DataError("Write --new-stratum as NAME=NUMBER,NAME=NUMBER.") from None
+def _assignments(items: list[str], design: Any) -> dict[str, Any]:
+    """A factor's level stays as it was typed. Anything else is a number, or true or false."""
+    variables = design.variables if design else ()
+    factors = {each.tree[1] for each in variables if each.tree[0] == "factor"}
+    values = {}
+    for item in items:
+        name, _, text = map(str.strip, item.partition("="))
+        try:
+            as_number = {"true": "1", "false": "0"}.get(text.lower(), text)
+            values[name] = text if name in factors else float(as_number)
+        except ValueError:
+            raise DataError(
+                f"Write --new-stratum as NAME=NUMBER or FACTOR=LEVEL, not {item!r}."
+            ) from None
+    return values

@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesstrata.cli import common
+from bayesstrata.cli import common, covariates, guesses
 from bayesstrata.cli.common import Role
 from bayesstrata.errors import DataError
 from bayesstrata.files.names import folded
+from bayesstrata.inputs.headings import suggests
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
     from bayesstrata.strata.data import Strata
     from bayesstrata.strata.models import NormalModel
 
-_ERRORS = ("se", "variance", "sd", "covariance")
+_ERRORS = ("se", "variance", "sd", "covariance", "margin", "lower", "upper")
+_LIMITS = {"lower", "upper"}
 
 
 def _error_role(role: Role) -> Role:
-    return replace(role, unless=tuple(name for name in _ERRORS if name != role.name))
+    own = _LIMITS if role.name in _LIMITS else {role.name}
+    return replace(role, unless=tuple(name for name in _ERRORS if name not in own))
 
 
 ROLES = [
@@ -28,15 +31,24 @@ ROLES = [
     _error_role(common.SE),
     _error_role(common.VARIANCE),
     Role("sd", "the sd of its respondents, with --n, in place of --se"),
+    _error_role(Role("margin", "its margin of error, with --confidence", last_resort=True)),
+    _error_role(Role("lower", "its lower confidence limit, in place of --se", last_resort=True)),
+    _error_role(Role("upper", "its upper confidence limit", last_resort=True)),
     Role("n", "its number of respondents, so that the models allow for an estimated se"),
     common.WEIGHT,
     common.LABEL,
-    common.COVARIATES,
+    *covariates.ROLES,
 ]
 _UNIT_ROLES = [
     Role("units", "each respondent's answer; --weight is then the stratum's population size"),
     replace(common.LABEL, required=True),
-    replace(common.WEIGHT, conventional=("population_size", "size"), unless=("population",)),
+    replace(
+        common.WEIGHT,
+        conventional=("population_size", "size"),
+        unless=("population", "sampling_weight"),
+    ),
+    Role("sampling_weight", "with --units: how many people each respondent stands for"),
+    *covariates.ROLES,
 ]
 _GENERAL_ROLES = [
     Role("h", "general model: the prior mean of each delta"),
@@ -45,11 +57,17 @@ _GENERAL_ROLES = [
 MODELS = {"anchored": "Anchored", "1": "Model1", "2": "Model2", "general": "GeneralModel"}
 
 
-def add_strata_options(parser: ArgumentParser, extra: tuple[Role, ...] = ()) -> None:
+def add_strata_options(
+    parser: ArgumentParser, extra: tuple[Role, ...] = (), level_is_free: bool = False
+) -> None:
     """Add FILE, its columns (with any `extra` ones) and the kinds of stratum."""
-    roles = [*ROLES, _UNIT_ROLES[0], *_GENERAL_ROLES, *extra]
+    roles = [*ROLES, _UNIT_ROLES[0], _UNIT_ROLES[3], *_GENERAL_ROLES, *extra]
     common.add_input_options(parser, roles)
+    covariates.add_formula_option(parser)
     add = parser.add_argument_group("strata").add_argument
+    flags = ["--confidence", "--level"] if level_is_free else ["--confidence"]
+    add(*flags, metavar="P", type=float, help="of --margin, or of the limits (default: 0.95)")
+    add("--log", action="store_true", help="the estimates and limits are ratios: take their logs")
     labels: dict[str, Any] = {"metavar": "A,B", "type": common.comma_list, "action": "extend"}
     add("--unsampled", default=[], help="strata with a weight but no estimate", **labels)
     add("--census", default=[], help="strata known without error", **labels)
@@ -84,14 +102,22 @@ def read_strata(args: Namespace, extra: tuple[Role, ...] = ()) -> "Strata":
     args.values, equal = {}, take_equal_weight(args)
     if args.units:
         return _read_units(args, declared | equal, [*_GENERAL_ROLES, *extra])
-    if args.population or args.pool:
-        raise DataError("--population and --pool are for a row for each respondent. Add --units.")
+    for option in common.given_options(args, ["population", "pool", "sampling_weight"]):
+        raise DataError(f"{option} is for a row for each respondent. Add --units.")
     others = [*_GENERAL_ROLES, *extra]
-    frame, columns = common.read_input(args, [*ROLES, *others])
+    frame, columns = covariates.read_input(args, [*ROLES, *others])
+    guesses.check_se(args)
     named = {role.name: columns.pop(role.name) for role in others}
     args.values = {role: frame[name].to_numpy() for role, name in named.items() if name}
     covariance = args.covariance and _read_matrix(args.covariance, args)
-    return Strata.from_frame(frame, **(columns | equal), **declared, covariance=covariance)
+    if "" not in (args.lower, args.upper):  # limits that play no part still show the scale
+        for name, cells in args.unused.items():
+            if any(suggests(name, side) for side in _LIMITS):
+                frame[name] = cells
+    declared |= {"covariance": covariance, "level": args.confidence, "log": args.log}
+    strata = Strata.from_frame(frame, **(columns | equal), **declared)
+    guesses.check_weight(args, strata)
+    return strata
 
 
 def take_equal_weight(args: Namespace) -> dict[str, Any]:
@@ -105,19 +131,18 @@ def take_equal_weight(args: Namespace) -> dict[str, Any]:
 def _read_units(args: Namespace, declared: dict[str, Any], others: list[Role]) -> "Strata":
     from bayesstrata.strata.data import Strata
 
-    for role in [*ROLES, *others]:
-        if role.name not in ("label", "weight") and getattr(args, role.name):
-            raise DataError(f"{role.flag} is for a table with a row for each stratum, not --units.")
+    shared = {role.name for role in _UNIT_ROLES}
+    names = [role.name for role in [*ROLES, *others] if role.name not in shared]
+    for option in common.given_options(args, [*names, "confidence", "log"]):
+        raise DataError(f"{option} is for a table with a row for each stratum, not --units.")
     if args.covariance or (args.population and args.weight):
         raise DataError("With --units, give only one of --weight and --population, and no Sigma.")
-    rows: Any = args.file
-    if args.file.is_dir():
-        columns = common.folder_columns(args, _UNIT_ROLES)
-    else:
-        rows, columns = common.read_input(args, _UNIT_ROLES)
-    response, label = columns["units"], columns["label"]
-    population = _read_sizes(args, label) if args.population else columns["weight"]
-    return Strata.from_units(rows, response, label, population, pool=args.pool, **declared)
+    rows, columns = covariates.read_input(args, _UNIT_ROLES)
+    guesses.check_sampling_weights(args)
+    response, label, sizes = map(columns.pop, ["units", "label", "weight"])
+    population = _read_sizes(args, label) if args.population else sizes
+    options = columns | declared | {"pool": args.pool}
+    return Strata.from_units(rows, response, label, population, **options)
 
 
 def _read_sizes(args: Namespace, label: str) -> "pd.Series":
@@ -170,6 +195,11 @@ def build_model(args: Namespace, strata: "Strata") -> "NormalModel":
     if args.no_intercept:
         if not strata.covariate_names:
             raise DataError("With --no-intercept, name the columns of Z in --covariates.")
+        if (design := strata.predictors.design) and any(each.levels for each in design.variables):
+            raise DataError(
+                "Without the intercept, a factor's first level would be held at 0. Leave out "
+                "--no-intercept, and ask for each level's mean with --new-stratum."
+            )
         general["Z"] = pd.DataFrame(strata.covariates, columns=strata.covariate_names)
     general = {name: value for name, value in general.items() if value is not None}
     name = args.model or ("general" if general else "anchored" if strata.has_average else "1")

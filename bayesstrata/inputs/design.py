@@ -21,6 +21,7 @@ type Coding = tuple[tuple[int, int | None], ...]
 """One design column: a product of (variable, level of a factor or None)."""
 
 INTERCEPT = "Intercept"
+NO_RESPONSE = Variable("", ("number", 0.0))
 
 
 @dataclass(frozen=True)

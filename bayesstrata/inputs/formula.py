@@ -12,7 +12,7 @@ from formulaic.parser.types import Token
 
 from bayesstrata import limits
 from bayesstrata.errors import DataError, listed
-from bayesstrata.inputs.design import Design
+from bayesstrata.inputs.design import NO_RESPONSE, Design
 from bayesstrata.inputs.variables import FUNCTIONS, Tree, Variable
 
 _OPERATORS: dict[type, str] = {
@@ -70,13 +70,15 @@ class _Masked:
         return re.sub(r"\b_\d+_\b", lambda found: self._words.get(found[0], found[0]), text)
 
 
-def parse(formula: str) -> Design:
+def parse(formula: str, has_response: bool = True) -> Design:
     """The design that a formula describes, before it has met any data."""
     if not isinstance(formula, str):
         raise DataError("The formula comes first, as text such as 'y ~ x1 + x2'.")
     remedy = "Name the columns in a list."
     limits.check(len(formula), limits.FORMULA_CHARACTERS, "characters in a formula", remedy)
     masked = _Masked(formula)
+    if "|" in masked.text and not has_response:
+        raise DataError("Leave terms such as (1 | g) out. Each stratum has its own random effect.")
     if "|" in masked.text:
         raise DataError(
             "Leave terms such as (x | g) out of the formula and name the grouping column in "
@@ -89,7 +91,7 @@ def parse(formula: str) -> Design:
         _refuse_arithmetic(formula, masked)
         if _size(DefaultFormulaParser().get_ast(masked.text)) > limits.FORMULA_TERMS:
             raise DataError("The formula expands to too many terms. Use fewer interactions.")
-        parsed: Any = Formula(masked.text)
+        parsed: Any = Formula(masked.text if has_response else f"y {masked.text}")
     except DataError:
         raise
     except RecursionError:
@@ -109,7 +111,7 @@ def parse(formula: str) -> Design:
         return variables.setdefault(_variable(factor.expr, masked), len(variables))
 
     products = tuple(tuple(position(f) for f in term.factors if f != "1") for term in parsed.rhs)
-    target = _variable(parsed.lhs[0].factors[0].expr, masked)
+    target = _variable(parsed.lhs[0].factors[0].expr, masked) if has_response else NO_RESPONSE
     if target.tree[0] == "factor":
         raise DataError(f"The response must be a number, not the factor {target.name!r}.")
     design = Design(target, tuple(variables), products)

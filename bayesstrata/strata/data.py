@@ -11,21 +11,15 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from bayesstrata.arrays import Array
-from bayesstrata.columns import Saved, refuse
+from bayesstrata.columns import Saved, as_frame, as_list, refuse
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, listed
 from bayesstrata.results import tail_probabilities
 from bayesstrata.strata import units, variances
-from bayesstrata.strata.inputs import (
-    Inputs,
-    Mask,
-    covariate_matrix,
-    from_columns,
-    is_equal,
-    standard_errors,
-    unobserved_share,
-)
+from bayesstrata.strata.covariates import Covariates, coded, named_columns
+from bayesstrata.strata.inputs import Inputs, Mask, from_columns, is_equal
 from bayesstrata.strata.matrices import Keys, check_columns, chosen
+from bayesstrata.strata.uncertainty import Uncertainty, check_scale
 
 type Chosen = Sequence[Any] | Mask
 
@@ -34,14 +28,22 @@ type Chosen = Sequence[Any] | Mask
 class Strata(Printable):
     """An estimate for each stratum, with its uncertainty and its weight.
 
-    Give the uncertainty as exactly one of `se`, `variance`, `sd` with `n`, or a full
-    `covariance` matrix (a DataFrame is aligned by label). Whenever `n` is given, the standard
-    errors count as estimated from n rows, and the models allow for that unless `known_se` is set.
-    With `sd`, a `sampling_fraction` applies the finite population correction.
+    Give the uncertainty as exactly one of `se`, `variance`, `sd` with `n`, confidence limits
+    `lower` and `upper`, a `margin` of error, or a full `covariance` matrix (a DataFrame is aligned
+    by label). `level` is that of the margin, or of the limits if they are not 95% ones. With `log`,
+    the estimates and limits are ratios whose logs are analysed, and an se is that of the log.
+
+    Whenever `n` is given, the standard errors count as estimated from n rows, and the models allow
+    for that unless `known_se` is set. With `sd`, a `sampling_fraction` applies the finite
+    population correction.
 
     Weights are counts or shares, and define the average theta_s. "equal" asks for the plain
     average. Without weights, results are about mu, the mean of the population that the strata come
-    from. `covariates` is a DataFrame, a dict of columns or a matrix.
+    from.
+
+    `covariates` is a DataFrame, a dict of columns or a matrix. Text and categorical columns are
+    factors, as are those named in `factors`. A `formula` such as "~ design * log(dose)" says how
+    they enter.
 
     An empty cell or a zero is usually a mistake, so two kinds of stratum must be declared, by
     label: `unsampled` ones have a weight but no estimate, and `census` ones have no sampling error.
@@ -60,8 +62,7 @@ class Strata(Printable):
     weight: Array  # sums to 1
     size: Array | None  # the weights as given; None if there were none, or they are "equal"
     has_average: bool  # whether the user defined one, by giving weights
-    covariates: Array  # (stratum, covariate), without the intercept
-    covariate_names: tuple[str, ...]
+    predictors: Covariates
     covariance: Array | None  # None if the sampling errors are independent
     remarks: tuple[str, ...]  # how the estimates were made, printed with every result
 
@@ -74,17 +75,25 @@ class Strata(Printable):
         variance: ArrayLike | None = None,
         sd: ArrayLike | None = None,
         n: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        margin: ArrayLike | None = None,
+        level: float | None = None,
+        log: bool = False,
         sampling_fraction: ArrayLike | None = None,
         known_se: bool = False,
         covariance: ArrayLike | pd.DataFrame | None = None,
         label: Sequence[Any] | pd.Series | pd.Index | None = None,
-        covariates: ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | None = None,
+        covariates: ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | Covariates | None = None,
+        factors: Sequence[Any] = (),
+        formula: str | None = None,
         unsampled: Chosen = (),
         census: Chosen = (),
         remarks: Sequence[str] = (),
     ) -> None:
         given = {"estimate": estimate, "se": se, "variance": variance, "sd": sd, "n": n}
         given |= {"weight": None if is_equal(weight) else weight, "label": label}
+        given |= {"lower": lower, "upper": upper, "margin": margin}
         given |= {"sampling_fraction": sampling_fraction}
         inputs = Inputs({k: v for k, v in given.items() if v is not None or k == "estimate"})
         is_unsampled, is_census = chosen(unsampled, inputs.keys), chosen(census, inputs.keys)
@@ -96,29 +105,19 @@ class Strata(Printable):
                 "With one stratum, its own estimate and standard error are the answer."
             )
 
-        y = inputs.numbers("estimate", is_unsampled)
-        refuse(
-            is_unsampled & ~np.isnan(y),
-            place,
-            "An unsampled stratum has an estimate",
-            "Empty the cell, or do not declare the stratum unsampled.",
-        )
-        refuse(np.abs(y) > 1e60, place, "The estimate is beyond 1e60", "Change the units.")
-        errors, rows, matrix = standard_errors(inputs, covariance, is_unsampled, is_census)
-        unobserved = unobserved_share(inputs, is_unsampled | is_census)
+        stated = Uncertainty(inputs, is_unsampled, is_census, covariance, level, log, known_se)
+        y, (errors, rows, matrix, how) = stated.estimates(), stated.errors()
+        unobserved, remarks = stated.unobserved_share(), [*as_list(remarks), *how]
         errors = errors * np.sqrt(unobserved)
         size = inputs.positive("weight", "Remove the row.") if "weight" in inputs.given else None
         shares = np.ones(len(y)) if size is None else size / size.max()
-        names, values = covariate_matrix(covariates, inputs)
-        with_intercept = np.column_stack([np.ones(len(y)), values])
-        check_columns(with_intercept[~is_unsampled], ["Intercept", *names])
+        predictors = coded(covariates, factors, formula, inputs, ~is_unsampled)
+        with_intercept = np.column_stack([np.ones(len(y)), predictors.values])
+        check_columns(with_intercept[~is_unsampled], ["Intercept", *predictors.names])
 
-        df, working, remarks = np.full(len(y), np.inf), errors.copy(), list(remarks)
+        df, working = np.full(len(y), np.inf), errors.copy()
         # One row cannot have given a standard error, so one that comes with it is taken as known.
-        if (
-            rows is not None
-            and (at := ~(is_unsampled | is_census) & ((rows > 1) | (errors == 0))).any()
-        ):
+        if rows is not None and (at := ~stated.excused & ((rows > 1) | (errors == 0))).any():
             if (silent := at & (errors == 0)).any():
                 remarks.append(
                     "With one respondent, or respondents who all agree, these strata take their "
@@ -130,7 +129,7 @@ class Strata(Printable):
         if known_se:
             df, working = np.full(len(y), np.inf), errors
 
-        self._set(keys=inputs.keys, estimate=y, covariates=values, covariate_names=names)
+        self._set(keys=inputs.keys, estimate=y, predictors=predictors)
         self._set(se=errors, n=rows, df=df, working_se=working, covariance=matrix)
         self._set(weight=shares / shares.sum(), size=size, has_average=weight is not None)
         self._set(remarks=tuple(remarks))
@@ -158,10 +157,17 @@ class Strata(Printable):
         variance: str | None = None,
         sd: str | None = None,
         n: str | None = None,
+        lower: str | None = None,
+        upper: str | None = None,
+        margin: str | None = None,
+        level: float | None = None,
+        log: bool = False,
         known_se: bool = False,
         covariance: ArrayLike | pd.DataFrame | None = None,
         label: str | None = None,
         covariates: Sequence[str] = (),
+        factors: Sequence[str] = (),
+        formula: str | None = None,
         unsampled: Chosen = (),
         census: Chosen = (),
     ) -> Self:
@@ -172,14 +178,20 @@ class Strata(Printable):
         5
         """
         names = {"estimate": estimate, "se": se, "weight": weight, "variance": variance}
-        names |= {"sd": sd, "n": n, "label": label}
-        return cls(
-            **from_columns(frame, names, covariates),
+        names |= {"sd": sd, "n": n, "lower": lower, "upper": upper, "margin": margin}
+        frame = as_frame(frame)
+        strata = cls(
+            **from_columns(frame, names | {"label": label}, covariates, factors, formula),
+            level=level,
+            log=log,
             known_se=known_se,
             covariance=covariance,
             unsampled=unsampled,
             census=census,
         )
+        if lower is None:
+            check_scale(frame, estimate, strata.se, log)
+        return strata
 
     @classmethod
     def from_units(
@@ -190,6 +202,10 @@ class Strata(Printable):
         population: str | Mapping[Any, float] | pd.Series | None = None,
         *,
         weight: Literal["equal"] | None = None,
+        sampling_weight: str | None = None,
+        covariates: Sequence[str] | pd.DataFrame = (),
+        factors: Sequence[str] = (),
+        formula: str | None = None,
         known_se: bool = False,
         pool: bool = False,
         unsampled: Sequence[Any] = (),
@@ -199,6 +215,8 @@ class Strata(Printable):
 
         `rows` is a DataFrame, Parquet files or a Dask DataFrame. `population` holds the sizes
         that become the weights, unless `weight` is "equal": a column, or a Series or dict by label.
+        In its place, a `sampling_weight` that is constant within strata sums to those sizes.
+        `covariates` are columns that are constant within strata, or a DataFrame indexed by label.
         A stratum whose rows show no variation takes its variance from the others: what they predict
         for it or, with `pool`, their pooled variance.
 
@@ -209,7 +227,12 @@ class Strata(Printable):
         """
         if weight is not None and not is_equal(weight):
             raise DataError('weight can only be "equal" here. Give population sizes as population.')
-        table, remarks = units.summarise(rows, response, label, population, pool, unsampled, census)
+        table, remarks = units.summarise(
+            rows, response, label, population, sampling_weight, pool, unsampled, census
+        )
+        if not isinstance(covariates, pd.DataFrame):
+            wanted, formula = named_columns(covariates, factors, formula)
+            covariates = units.by_stratum(rows, label, wanted, table.index)
         sizes = table.get("population")
         return cls(
             table["mean"],
@@ -217,6 +240,9 @@ class Strata(Printable):
             sd=table["sd"],
             n=table["n"],
             sampling_fraction=None if sizes is None else table["n"] / sizes,
+            covariates=covariates,
+            factors=factors,
+            formula=formula,
             known_se=known_se,
             remarks=remarks,
             unsampled=unsampled,
@@ -238,21 +264,21 @@ class Strata(Printable):
             "weight": self.given_weight,
             "label": self.labels.tolist(),
             "remarks": list(self.remarks),
-            "covariates": self.covariates,
-            "covariate_names": list(self.covariate_names),
+            "covariates": self.predictors.to_state(),
         }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The strata that `to_state` described."""
         given = {**state, "label": Saved(state["label"])}
-        names, values = given.pop("covariate_names"), given.pop("covariates")
-        unsampled = np.isnan(given["estimate"])
+        given["covariates"] = Covariates.from_state(given["covariates"])
+        unsampled, saved = np.isnan(given["estimate"]), dict(given.pop("estimated_se"))
+        if "se" in given:  # kept as saved, however small
+            saved = {"se": given["se"], "working_se": given["se"]} | saved
+            given["se"] = np.sign(given["se"])
         errors = given["se"] if "se" in given else np.diag(given["covariance"])
-        covariates = dict(zip(names, values.T, strict=True))
-        estimated, census = given.pop("estimated_se"), (errors == 0) & ~unsampled
-        strata = cls(**given, covariates=covariates, unsampled=unsampled, census=census)
-        strata._set(**estimated)
+        strata = cls(**given, unsampled=unsampled, census=(errors == 0) & ~unsampled)
+        strata._set(**saved)
         return strata
 
     def __len__(self) -> int:
@@ -262,6 +288,16 @@ class Strata(Printable):
     def labels(self) -> pd.Index:
         """Each stratum's name, as text."""
         return self.keys.labels
+
+    @property
+    def covariates(self) -> Array:
+        """The columns of Z after the intercept, shaped (stratum, covariate)."""
+        return self.predictors.values
+
+    @property
+    def covariate_names(self) -> tuple[str, ...]:
+        """Their names, such as "dose" and "design[trial]"."""
+        return self.predictors.names
 
     @property
     def sampled(self) -> Mask:

@@ -1,7 +1,6 @@
 """The fit of a normal strata model, which reads the same from MCMC and from quadrature."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,14 +10,14 @@ import pandas as pd
 
 from bayesstrata.arrays import Array
 from bayesstrata.display import number
-from bayesstrata.errors import DataError
+from bayesstrata.errors import DataError, real_number
 from bayesstrata.quantities import Quantities
 from bayesstrata.results import COLUMNS, Rows, tail_probabilities
 from bayesstrata.sampling import Settings
 from bayesstrata.strata import checks, derived
 from bayesstrata.strata.given import effective_weights
 from bayesstrata.strata.marginals import Marginals
-from bayesstrata.strata.questions import NEW_STRATUM, StrataQuestions
+from bayesstrata.strata.questions import StrataQuestions
 from bayesstrata.validation import Validation
 
 if TYPE_CHECKING:
@@ -62,22 +61,20 @@ class StrataFit(StrataQuestions):
         eta = effective_weights(self.model, self.model.posterior)
         return pd.Series(eta, self.model.strata.labels.rename("stratum"), name="eta")
 
-    def predict(
-        self, covariates: Mapping[str, float] | None = None, weight: float | None = None
-    ) -> Quantities:
-        """The theta of a new stratum, with the given covariates.
+    def predict(self, covariates: Any = None, weight: float | None = None) -> Quantities:
+        """The theta of new strata, from a dict or DataFrame of their covariates as first given.
 
         Model 2 needs its `weight`, in the units of the others. In the general model the new delta
         is independent N(0, tau^2 / weight), with a weight of 1 unless given.
         """
-        model, z = self.model, self._design_row(covariates)
-        if weight is not None and not 0 < weight < math.inf:
+        model, (title, labels, Z) = self.model, self._new_strata(covariates)
+        if weight is not None and not 0 < real_number(weight, "weight") < math.inf:
             raise DataError(f"The new stratum's weight must be positive, not {weight}.")
         spread = model.new_delta_variance(weight)
         if self.mcmc is None:
-            new = derived.exact(model, *NEW_STRATUM, model.reduction.coefficients(z[None], spread))
+            new = derived.exact(model, title, labels, model.reduction.coefficients(Z, spread))
         else:
-            new = Quantities.from_draws(*NEW_STRATUM, self._draw_new(z, spread))
+            new = Quantities.from_draws(title, labels, self._draw_new(Z, spread))
         return self._with_true_moments(new, is_open=True)
 
     def validate(self, against: "NormalModel | None" = None) -> Validation:

@@ -1,6 +1,5 @@
 """What any fit with a theta for each stratum can answer, beyond theta_s."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.arrays import Array
-from bayesstrata.columns import numbers, refuse
+from bayesstrata.columns import refuse
 from bayesstrata.display import Section
 from bayesstrata.errors import DataError, listed
 from bayesstrata.quantities import Quantities
 from bayesstrata.results import COLUMNS, Fit, Rows, tail_probabilities
 from bayesstrata.strata import marginals
 from bayesstrata.strata.base import NO_WEIGHTS
+from bayesstrata.strata.covariates import new_rows
 from bayesstrata.strata.kernel import blocks
 from bayesstrata.strata.marginals import row_limits, without_false_moments
 from bayesstrata.strata.matrices import aligned_vector, chosen, stratum_at
@@ -51,9 +51,6 @@ def _lacking_sds(table: pd.DataFrame) -> list[str]:
     return (
         [f"No finite sd exists for {', '.join(endless)}: use the interval."] if len(endless) else []
     )
-
-
-NEW_STRATUM = "A new stratum", pd.Index(["theta_new"])
 
 
 class StrataQuestions(Fit):
@@ -251,7 +248,7 @@ class StrataQuestions(Fit):
 
     def _with_true_moments(self, quantity: Quantities, is_open: bool) -> Quantities:
         """A quantity that no data pin down has only the moments that tau has."""
-        limit = np.array([self.model.moment_limit if is_open else np.inf])
+        limit = np.full(len(quantity.labels), self.model.moment_limit if is_open else np.inf)
         return replace(quantity, describe=partial(_describe_within, quantity, limit))
 
     def _sum(self, title: str, label: str, coefficients: Array) -> Quantities:
@@ -266,16 +263,12 @@ class StrataQuestions(Fit):
         draws = dirichlet_average(self._theta_draws(), counts, np.random.default_rng(seed))
         return Quantities.from_draws(title, pd.Index(["theta_s"]), draws[None])
 
-    def _design_row(self, covariates: Mapping[str, float] | None) -> Array:
-        """A new stratum's row of Z, before any centring."""
-        given, names = {} if covariates is None else dict(covariates), self.model.coefficients
-        needed = [name for name in names if name != "Intercept"]
-        if set(given) != set(needed):
-            raise DataError(
-                f"Give the new stratum's covariates, exactly: {listed(needed) or 'none'}."
-            )
-        row = [given.get(name, 1.0) for name in names]
-        return numbers(row, "The covariate", lambda at: repr(names[at]))
+    def _new_strata(self, covariates: Any) -> tuple[str, pd.Index, Array]:
+        """The title and names of new strata, and their rows of Z before any centring."""
+        coefficients, predictors = self.model.coefficients, self.model.strata.predictors
+        is_own_Z = coefficients != ["Intercept", *predictors.names]
+        labels, Z = new_rows(covariates, coefficients, None if is_own_Z else predictors.design)
+        return "A new stratum" if len(Z) == 1 else "New strata", labels, Z
 
     def _draw_new(self, z: Array, spread: float = 1.0) -> Array:
         """Draws of z'mu + N(0, spread tau^2), following the fit's seed."""

@@ -9,6 +9,7 @@ import pandas as pd
 from bayesstrata import columns
 from bayesstrata.columns import refuse
 from bayesstrata.errors import DataError, listed
+from bayesstrata.inputs.headings import suggests
 from bayesstrata.partitions import partitions
 from bayesstrata.strata.matrices import Keys, chosen, stratum_at
 
@@ -18,13 +19,22 @@ def summarise(
     response: str,
     label: str,
     population: Any,
+    sampling_weight: str | None,
     pool: bool,
     unsampled: Sequence[Any],
     census: Sequence[Any],
 ) -> tuple[pd.DataFrame, list[str]]:
     """Columns n, mean, sd and, if known, population; and remarks."""
-    columns.check_names(response=response, label=label)
-    size_column = population if isinstance(population, str) else None
+    columns.check_names(response=response, label=label, sampling_weight=sampling_weight)
+    if sampling_weight is not None and population is not None:
+        raise DataError("Give population sizes or sampling weights, not both.")
+    if isinstance(population, str) and suggests(population, "sampling weight"):
+        raise DataError(
+            f"Column {population!r} is named like each respondent's sampling weight, which is not "
+            f"the size of a stratum. If it is one, give --sampling-weight {population!r} (in "
+            "Python, sampling_weight=). If it holds population sizes, rename it 'population_size'."
+        )
+    size_column = population if isinstance(population, str) else sampling_weight
     table = pd.DataFrame()
     for frame in partitions(rows, [response, label, *filter(None, [size_column])]):
         part = _statistics(frame, response, label, size_column)
@@ -35,7 +45,14 @@ def summarise(
     if size_column:
         varies = (table["least_size"] != table["population"]).to_numpy()
         problem = f"Column {size_column!r} is not constant"
-        refuse(varies, stratum_at(table.index), problem, "Give each stratum one population size.")
+        remedy = "Give each stratum one population size."
+        if sampling_weight:
+            remedy = (
+                "Weights that vary within a stratum need survey software, such as R's svyby. "
+                "Give its estimate, se and n for each stratum."
+            )
+            table["population"] *= table["n"]
+        refuse(varies, stratum_at(table.index), problem, remedy)
     elif population is not None:
         table = _join(table, population, unsampled)
 
@@ -44,8 +61,11 @@ def summarise(
     remedy = "Remove its rows, or do not declare it unsampled."
     has_rows = chosen(unsampled, Keys(table.index)) & (n > 0)
     refuse(has_rows, place, "An unsampled stratum has respondents", remedy)
-    if population is not None:
+    if "population" in table:
         N = table["population"].to_numpy()
+        if sampling_weight:
+            remedy = "Give weights that say how many people each respondent stands for."
+            refuse((n >= N) & ~is_census, place, "The sampling weight is not above 1", remedy)
         refuse(N <= 0, place, "The population size is not positive", "Leave the stratum out.")
         refuse(n > N, place, "There are more rows than people", "Give population sizes as counts.")
         remedy = "Declare it a census, or correct its population size."
@@ -53,9 +73,25 @@ def summarise(
         remedy = "Correct its population size, or do not declare it a census."
         refuse((n < N) & is_census, place, "Part of a census is unobserved", remedy)
     variance, remarks = _variances(table, (n > 0) & ~is_census, pool)
-    if population is not None:
+    if "population" in table:
         remarks.insert(0, f"From {n.sum():,.0f} respondents in a population of {N.sum():,.0f}.")
     return table.assign(sd=np.sqrt(variance)), remarks
+
+
+def by_stratum(rows: Any, label: str, names: list[Any], labels: pd.Index) -> pd.DataFrame:
+    """Columns that are constant within strata, with a row for each of the `labels`."""
+    if not names:
+        return pd.DataFrame()
+    used = list(dict.fromkeys([label, *names]))
+    table = pd.concat([frame[used].drop_duplicates() for frame in partitions(rows, used)])
+    table = table.set_axis(columns.label_text(table[label]))[names]
+    for name in names:
+        counts = table[name].groupby(level=0).nunique(dropna=False)
+        problem, remedy = f"Column {name!r} is not constant", "Give each stratum one value."
+        refuse(counts.to_numpy() > 1, stratum_at(counts.index), problem, remedy)
+    remedy = "Give the covariates as a DataFrame indexed by label, or a table of strata."
+    refuse(~labels.isin(table.index), stratum_at(labels), "No row gives the covariates", remedy)
+    return table[~table.index.duplicated()]
 
 
 def _statistics(frame: pd.DataFrame, response: str, label: str, size: str | None) -> pd.DataFrame:

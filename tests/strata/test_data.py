@@ -48,8 +48,8 @@ def test_equal_weights_are_asked_for_by_name_and_the_output_says_so():
         ({"y": [1, np.nan, 4]}, "'y' is missing in stratum 'b'.*unsampled"),
         ({"y": [1, 2, np.inf]}, "'y' is infinite in stratum 'c'"),
         ({"y": ["1", "two", "4"]}, "'y' is not a number in stratum 'b'.*'two'"),
-        ({"se": [1, 0, 1]}, "'se' is not positive in stratum 'b'.*census"),
-        ({"se": [-1, 2, 1]}, "'se' is not positive in stratum 'a'"),
+        ({"se": [1, 0, 1]}, "'se' is 0.* in stratum 'b'.*census"),
+        ({"se": [-1, 2, 1]}, "'se' is negative in stratum 'a'"),
         ({"size": [1, 0, 1]}, "'size' is not positive in stratum 'b'"),
         ({"name": ["a", "b", "a"]}, r"repeated in stratum 'a' \(row 0\), stratum 'a' \(row 2\)"),
         ({"name": ["a", None, "c"]}, "'name' is missing in row 1"),
@@ -192,7 +192,7 @@ def test_a_series_of_true_and_false_is_aligned_by_label(dtype):
 
 def test_periods_are_not_taken_for_their_count_since_1970():
     years = pd.Series(pd.period_range("2020", periods=3, freq="Y"))
-    with pytest.raises(bs.DataError, match=r"Covariate 'year' holds (period|no numbers)"):
+    with pytest.raises(bs.DataError, match=r"'year' holds period"):
         bs.Strata([1, 2, 3], [1, 1, 1], covariates={"year": years})
 
 

@@ -20,7 +20,15 @@ MOST_TRIALS = 2e9
 class Counts(Inputs):
     """The vectors as given, read as arms of events out of trials."""
 
-    def __init__(self, given: Mapping[str, Any], unsampled: Chosen) -> None:
+    def __init__(
+        self,
+        given: Mapping[str, Any],
+        unsampled: Chosen,
+        covariates: Any,
+        factors: Any,
+        formula: str | None,
+    ) -> None:
+        self.covariates = {"covariates": covariates, "factors": factors, "formula": formula}
         present = {role: values for role, values in given.items() if values is not None}
         self.equal = present.pop("weight") if is_equal(present.get("weight")) else None
         super().__init__({"events": given["events"], **present})
@@ -66,7 +74,7 @@ class Counts(Inputs):
         return values.round()
 
     def strata_arguments(self, estimate: Array, se: Array, unsampled: Mask) -> dict[str, Any]:
-        """The keywords of a `Strata` with these estimates and the user's weights and labels."""
+        """The keywords of a `Strata` with these estimates and the user's other columns."""
         estimate = np.where(unsampled, np.nan, estimate)
         return {
             "estimate": estimate if self.index is None else pd.Series(estimate, self.index),
@@ -74,4 +82,5 @@ class Counts(Inputs):
             "weight": self.given.get("weight", self.equal),
             "label": self.given.get("label"),
             "unsampled": unsampled,
+            **self.covariates,
         }

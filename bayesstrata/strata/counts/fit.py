@@ -1,6 +1,5 @@
 """The fit of a model of counts."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,7 @@ from bayesstrata.priors import Fixed, Normal
 from bayesstrata.quantities import Quantities
 from bayesstrata.results import COLUMNS
 from bayesstrata.strata.kernel import blocks
-from bayesstrata.strata.questions import NEW_STRATUM, StrataQuestions
+from bayesstrata.strata.questions import StrataQuestions
 from bayesstrata.validation import Validation
 
 if TYPE_CHECKING:
@@ -34,13 +33,11 @@ class CountsFit(StrataQuestions):
         )
         return Validation(None, verdict, pd.DataFrame())
 
-    def predict(
-        self, covariates: Mapping[str, float] | None = None, weight: float | None = None
-    ) -> Quantities:
-        """The theta of a new stratum, with the given covariates. Its weight plays no part."""
-        strata, z = self.model.strata, self._design_row(covariates)
-        z[1:] -= strata.weight @ strata.covariates
-        new = Quantities.from_draws(*NEW_STRATUM, self.model.inverse_link(self._draw_new(z)))
+    def predict(self, covariates: Any = None, weight: float | None = None) -> Quantities:
+        """The theta of new strata, from a dict or DataFrame of covariates. Weight plays no part."""
+        strata, (title, labels, Z) = self.model.strata, self._new_strata(covariates)
+        Z[:, 1:] -= strata.weight @ strata.covariates
+        new = Quantities.from_draws(title, labels, self.model.inverse_link(self._draw_new(Z)))
         return self._with_true_moments(new, not self.model.is_probability)
 
     def log_prior(self) -> dict[str, Array]:

@@ -22,10 +22,11 @@ from bayesstrata.strata.counts import likelihoods
 from bayesstrata.strata.counts.data import Counts
 from bayesstrata.strata.counts.fit import CountsFit
 from bayesstrata.strata.counts.likelihoods import Likelihood
+from bayesstrata.strata.covariates import Covariates
 from bayesstrata.strata.data import Chosen, Strata
 from bayesstrata.strata.inputs import Mask
 
-_SLOPE_SD = 2.5  # of the default prior, for a change of one sd in the covariate
+_SLOPE_SD = 2.5  # of the default prior, for a factor's contrast or one sd of a number
 _TARGET_ACCEPT = 0.95  # a zero count makes a steep wall, which longer steps run into
 _MANY_STRATA = 500  # pin tau down, and need short steps anyway
 # With fewer, beta could stand in for tau, and the bias that it guards against is small.
@@ -43,6 +44,8 @@ class CountsModel(StrataModel):
     _: KW_ONLY
     label: Any = None
     covariates: Any = None
+    factors: Any = ()
+    formula: str | None = None
     unsampled: Chosen = ()
     tau: ScalePrior | float | str | None = None
     mu: Flat | Normal | str | None = None
@@ -58,12 +61,12 @@ class CountsModel(StrataModel):
 
     def __post_init__(self) -> None:
         given = {role: getattr(self, role) for role in [*self._roles, "weight", "label"]}
-        counts = Counts(given, self.unsampled)
+        counts = Counts(given, self.unsampled, self.covariates, self.factors, self.formula)
         likelihood, strata, checked = self._read(counts)
         checked = dict.fromkeys(self._roles) | checked
         checked |= {"strata": strata, "likelihood": likelihood, "unsampled": counts.unsampled}
         checked |= {"weight": strata.given_weight, "label": Saved(strata.labels.tolist())}
-        checked["covariates"] = dict(zip(strata.covariate_names, strata.covariates.T, strict=True))
+        checked |= {"covariates": strata.predictors, "factors": (), "formula": None}
         checked["tau"] = None if is_default(self.tau) else as_scale_prior(self.tau, "tau")
         checked["mu"] = None if is_default(self.mu) else as_location_prior(self.mu, "mu")
         for name, value in checked.items():
@@ -129,7 +132,7 @@ class CountsModel(StrataModel):
         """The prior on mu that is in force."""
         if isinstance(self.mu, Flat | Normal):
             return self.mu
-        return Normal(0, [self._intercept_sd, *(_SLOPE_SD / self.strata.covariates.std(0))])
+        return Normal(0, [self._intercept_sd, *(_SLOPE_SD / self.strata.predictors.scales)])
 
     @property
     def moment_limit(self) -> float:
@@ -187,8 +190,7 @@ class CountsModel(StrataModel):
         return counts | {
             "weight": self.strata.given_weight,
             "label": self.strata.labels.tolist(),
-            "covariates": self.strata.covariates,
-            "covariate_names": list(self.strata.covariate_names),
+            "covariates": self.strata.predictors.to_state(),
             "unsampled": self.unsampled,
             "tau": self.tau_prior.text(),
             "mu": self.mu_prior.text(),
@@ -202,9 +204,9 @@ class CountsModel(StrataModel):
     def from_state(cls, state: dict[str, Any]) -> Self:
         """The model that `to_state` described."""
         given = {**state, "label": Saved(state["label"])}
-        names, values = given.pop("covariate_names"), given.pop("covariates")
+        given["covariates"] = Covariates.from_state(given["covariates"])
         defaults = {name: given.pop(name) for name in given.pop("defaults")}
-        model = cls(**given, covariates=dict(zip(names, np.transpose(values), strict=True)))
+        model = cls(**given)
         model._hold_defaults(defaults)
         return model
 

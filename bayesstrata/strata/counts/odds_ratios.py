@@ -1,5 +1,6 @@
 """A 2 x 2 table in each stratum."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -63,6 +64,8 @@ class OddsRatios(CountsModel):
         control_non_events: str | None = None,
         label: str | None = None,
         covariates: list[str] | None = None,
+        factors: Sequence[str] = (),
+        formula: str | None = None,
         **options: Any,
     ) -> Self:
         """From a table with a row for each stratum. `options` are the class's other keywords.
@@ -74,7 +77,7 @@ class OddsRatios(CountsModel):
         names = {"events": events, "trials": trials, "non_events": non_events}
         names |= {"control_events": control_events, "control_trials": control_trials}
         names |= {"control_non_events": control_non_events, "weight": weight, "label": label}
-        return cls(**from_columns(frame, names, covariates), **options)
+        return cls(**from_columns(frame, names, covariates, factors, formula), **options)
 
     def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:
         tables = read_tables(counts)
@@ -85,7 +88,7 @@ class OddsRatios(CountsModel):
             )
         checked = {"events": tables.y, "trials": tables.n1}
         checked |= {"control_events": tables.m - tables.y, "control_trials": tables.n0}
-        return tables, corrected_strata(counts, tables, self.covariates, counts.unsampled), checked
+        return tables, corrected_strata(counts, tables, counts.unsampled), checked
 
     @property
     def _estimable(self) -> np.ndarray:

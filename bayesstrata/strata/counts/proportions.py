@@ -1,6 +1,7 @@
 """Events out of trials in each stratum."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -21,8 +22,10 @@ from bayesstrata.strata.inputs import from_columns
 class Proportions(CountsModel):
     """Binomial counts by stratum. theta_i is a probability, and theta_s their weighted average.
 
-    Give `events` with `trials` or `non_events`. `weight`, `label`, `covariates` and `unsampled`
-    are as in `Strata`. The priors are on the log odds scale: `tau` is half-normal(1) and `mu`
+    Give `events` with `trials` or `non_events`. `weight`, `label`, `covariates`, `factors`,
+    `formula` and `unsampled` are as in `Strata`.
+
+    The priors are on the log odds scale: `tau` is half-normal(1) and `mu`
     normal(0, 4) unless given. `anchored` adds the term of `Anchored`, which allows the strata's
     proportions to be related to their weights; by default it is on for 6 or more weighted strata.
 
@@ -54,6 +57,8 @@ class Proportions(CountsModel):
         non_events: str | None = None,
         label: str | None = None,
         covariates: list[str] | None = None,
+        factors: Sequence[str] = (),
+        formula: str | None = None,
         **options: Any,
     ) -> Self:
         """From a table with a row for each stratum. `options` are the class's other keywords.
@@ -66,14 +71,14 @@ class Proportions(CountsModel):
         """
         names = {"events": events, "trials": trials, "non_events": non_events}
         names |= {"weight": weight, "label": label}
-        return cls(**from_columns(frame, names, covariates), **options)
+        return cls(**from_columns(frame, names, covariates, factors, formula), **options)
 
     def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:
         y, n = counts.arm()
         smoothed = (y + 0.5) / (n + 1)  # keeps the se of a zero count above 0
         se = np.sqrt(smoothed * (1 - smoothed) / np.maximum(n, 1))
         arguments = counts.strata_arguments(y / np.maximum(n, 1), se, counts.unsampled)
-        strata = Strata(**arguments, covariates=self.covariates)
+        strata = Strata(**arguments)
         return Binomial(y, n), strata, {"events": y, "trials": n}
 
     def link(self, theta: Array) -> Array:

@@ -34,6 +34,8 @@ def log_odds_ratios(
     control_non_events: Any = None,
     label: Any = None,
     covariates: Any = None,
+    factors: Any = (),
+    formula: str | None = None,
     unsampled: Chosen = (),
     frame: pd.DataFrame | None = None,
     correction: float = 0.5,
@@ -60,9 +62,9 @@ def log_odds_ratios(
     given |= {"control_events": control_events, "control_trials": control_trials}
     given |= {"control_non_events": control_non_events, "weight": weight, "label": label}
     if frame is not None:
-        given = from_columns(frame, given, covariates)
-        covariates = given.pop("covariates")
-    counts = Counts(given, unsampled)
+        given = from_columns(frame, given, covariates, factors, formula)
+        covariates, factors, formula = map(given.pop, ["covariates", "factors", "formula"])
+    counts = Counts(given, unsampled, covariates, factors, formula)
     tables = read_tables(counts)
     blank = ~informative(tables) & ~counts.unsampled
     left_out = counts.unsampled | (blank & (double_zero == "unsampled"))
@@ -84,13 +86,12 @@ def log_odds_ratios(
             "unsampled": "say nothing of an odds ratio, and so count as unsampled",
         }[double_zero]
         remarks.append(f"The double-zero tables {fate}: {listed(counts.labels[blank])}.")
-    return corrected_strata(counts, tables, covariates, left_out, correction, remarks)
+    return corrected_strata(counts, tables, left_out, correction, remarks)
 
 
 def corrected_strata(
     counts: Counts,
     tables: Hypergeometric,
-    covariates: Any,
     unsampled: np.ndarray,
     correction: float = 0.5,
     remarks: Sequence[str] = (),
@@ -99,4 +100,4 @@ def corrected_strata(
     cells = tables.cells
     estimate, se = log_odds_ratio(cells + correction * (cells == 0).any(0))
     arguments = counts.strata_arguments(estimate, se, unsampled)
-    return Strata(**arguments, covariates=covariates, remarks=remarks)
+    return Strata(**arguments, remarks=remarks)

@@ -85,6 +85,7 @@ def test_models_are_frozen_and_their_priors_replaceable():
 def test_the_state_rebuilds_the_model(model):
     state = model.to_state()
     plain = {name: value for name, value in state.items() if not isinstance(value, np.ndarray)}
+    del plain["covariates"]  # holds an array
     again = type(model).from_state(state | json.loads(json.dumps(plain)))
     assert str(again) == str(model)
     pd.testing.assert_frame_equal(again.to_frame(), model.to_frame())
