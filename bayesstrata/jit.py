@@ -73,9 +73,12 @@ def _repeat_interrupt(report: Callable[[Any], object], unraisable: Any) -> None:
 
     Another thread sends it again, since from this one it would be raised, and dropped, right here.
     """
-    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+    error, home = unraisable.exc_value, str(getattr(unraisable.object, "__module__", ""))
+    # Ctrl-C can also leave one of LLVM's objects half made, which complains when it is collected.
+    is_debris = isinstance(error, AttributeError) and home.startswith("llvmlite")
+    if isinstance(error, KeyboardInterrupt):
         _thread.start_new_thread(_thread.interrupt_main, ())
-    else:
+    elif not is_debris:
         report(unraisable)
 
 

@@ -91,9 +91,15 @@ def sample(
     import pymc as pm
     import xarray as xr
 
-    compiled = _compile(
-        graph, keep, lambda seed: start(np.random.default_rng(seed)) if start else {}
-    )
+    try:
+        compiled = _compile(
+            graph, keep, lambda seed: start(np.random.default_rng(seed)) if start else {}
+        )
+    except OSError as error:  # PyTensor writes the source of what it compiles
+        raise DataError(
+            f"Compiling needs to write temporary files: {error.strerror}. "
+            "Make room, or set TMPDIR to another folder."
+        ) from error
     settings.check_storage(sum(math.prod(compiled.shapes[name]) for name in keep))
     began = time.perf_counter()
     result = _run(compiled, settings, thin)

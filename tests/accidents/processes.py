@@ -48,6 +48,11 @@ def output(*arguments, **options):
     return done.stdout
 
 
+def limited(size):
+    """What `ulimit -f` does. It fails a write partway, as a full disk does, and needs no mount."""
+    return f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))\n"
+
+
 def caches_in(folder):
     return {
         "NUMBA_CACHE_DIR": folder / "numba",

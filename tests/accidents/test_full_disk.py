@@ -6,15 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.accidents.processes import COMMAND, MODELS, PLANS, SLEEP, output, run
+from tests.accidents.processes import COMMAND, MODELS, PLANS, SLEEP, limited, output, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="/dev/full")]
 EXACT = ["fit", *PLANS, "--method", "exact"]
-
-
-def limited(size):
-    """What `ulimit -f` does. It fails a write partway, as a full disk does, and needs no mount."""
-    return f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))\n"
 
 
 @pytest.mark.parametrize(
