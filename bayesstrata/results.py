@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.arrays import Array
+from bayesstrata.columns import as_list
 from bayesstrata.diagnostics import Diagnostics, convergence
 from bayesstrata.display import Printable, Section
-from bayesstrata.errors import DataError, FitWarning, unknown
+from bayesstrata.errors import DataError, FitWarning, fraction, real_number, unknown
 from bayesstrata.validation import Validation
 
 if TYPE_CHECKING:
@@ -29,15 +30,13 @@ type Rows = slice | list[int]
 
 def tail_probabilities(level: float) -> Array:
     """The probabilities below the lower limit, the median and the upper limit."""
-    if not 0 < level < 1:
-        raise DataError(
-            f"The interval's level must lie between 0 and 1, as 0.95 does, not {level}."
-        )
+    level = fraction(level, "The interval's level", 0.95)
     return np.array([(1 - level) / 2, 0.5, (1 + level) / 2])
 
 
 def check_range(above: float, below: float) -> None:
     """Refuse a probability with no threshold, or with its thresholds the wrong way round."""
+    above, below = real_number(above, "above"), real_number(below, "below")
     if not above <= below or (above, below) == (-math.inf, math.inf):
         raise DataError("Give above=, below=, or both with above the smaller.")
 
@@ -129,7 +128,8 @@ class Fit(Shareable):
 
         A moment that does not exist shows as inf, or as NaN for a mean with two heavy tails.
         """
-        wanted = self.names if names is None else [names] if isinstance(names, str) else names
+        wanted = self.names if names is None else as_list(names)
+        level = real_number(level, "level")
         tables = []
         for name, rows in map(self._find, wanted):
             if rows != slice(None):

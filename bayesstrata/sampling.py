@@ -5,18 +5,18 @@ import secrets
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
 from bayesstrata.display import wants_progress
-from bayesstrata.errors import DataError, whole_number
+from bayesstrata.errors import DataError, check_keywords, fraction, whole_number
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -58,9 +58,14 @@ class Settings:
     def __post_init__(self) -> None:
         for name, least in [("draws", 10), ("chains", 1), ("tune", 10)]:
             object.__setattr__(self, name, whole_number(getattr(self, name), name, least))
-        if not 0 < self.target_accept < 1:
-            raise DataError(f"target_accept must lie between 0 and 1, not {self.target_accept}.")
+        fraction(self.target_accept, "target_accept", 0.8)
         object.__setattr__(self, "seed", choose_seed(self.seed))
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], **defaults: Any) -> Self:
+        """From a user's keywords, any of which may be misspelt, and a model's own defaults."""
+        check_keywords(given, [each.name for each in fields(cls)])
+        return cls(**{**defaults, **given})
 
     def check_storage(self, quantities: int, remedy: str = "Ask for fewer draws.") -> None:
         """Refuse a run whose draws would not fit, before anything is compiled."""

@@ -15,7 +15,7 @@ import xarray as xr
 
 import bayesstrata as bs
 from bayesstrata import __version__, limits, migration
-from bayesstrata.errors import DataError
+from bayesstrata.errors import DataError, as_path
 from bayesstrata.files.atomic import PathLike, atomic_write, check_output
 
 FORMAT = 2
@@ -32,7 +32,7 @@ _FITS = {
 
 def save(fit: Any, path: PathLike) -> None:
     """Write the fit whole, or leave any earlier file as it was."""
-    if Path(path).suffix.lower() != ".nc":
+    if as_path(path).suffix.lower() != ".nc":
         raise DataError(f"Cannot save to {path}: the name must end in .nc.")
     check_output(path)
     kind = type(fit.model).__name__
@@ -87,7 +87,7 @@ def load(path: PathLike) -> Any:
     ...     bs.load(f"{folder}/fit.nc").summary().equals(fit.summary())
     True
     """
-    path = Path(path).expanduser()
+    path = as_path(path).expanduser()
     if not path.is_file():
         raise DataError(f"There is no file {path}.")
     try:

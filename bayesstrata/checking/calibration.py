@@ -150,13 +150,13 @@ def calibrate(
     _check_same_design(model, truth)
     is_regression = isinstance(model, RandomCoefficients)
     method = method or ("mcmc" if is_regression else "exact")
-    if method not in _USUAL_SIMULATIONS:
+    if str(method) not in _USUAL_SIMULATIONS:
         raise unknown("method", method, _USUAL_SIMULATIONS)
     if method == "exact" and is_regression:
         raise DataError('A regression has no exact method. Calibrate it with method="mcmc".')
     if method == "exact" and settings:
         raise DataError(f"The exact method runs no sampler. Leave out {listed(settings)}.")
-    Settings(**{name: value for name, value in settings.items() if name != "form"})
+    Settings.of({name: value for name, value in settings.items() if name != "form"})
     count = _USUAL_SIMULATIONS[method] if simulations is None else simulations
     count = whole_number(count, "simulations", 20)
     limits.check(count, MOST_SIMULATIONS, "simulations", "Ask for fewer.")

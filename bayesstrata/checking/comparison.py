@@ -67,7 +67,9 @@ class Comparison(Printable):
     def mixtures(self, quantity: str) -> dict[str, NormalMixture]:
         """A quantity's posterior under each model that the data allow, and their average."""
         has_mu = all(model.has_one_mean for model in self.models.values())
-        if quantity not in (shared := ["theta_s", "theta_typical", *(["mu"] if has_mu else [])]):
+        if str(quantity) not in (
+            shared := ["theta_s", "theta_typical", *(["mu"] if has_mu else [])]
+        ):
             raise unknown("quantity that the models share", quantity, shared)
         each = {
             name: model.posterior.mixture(marginals.targets_of(model, quantity))

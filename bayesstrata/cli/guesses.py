@@ -8,6 +8,7 @@ from bayesstrata.files.names import heading
 from bayesstrata.inputs.headings import suggests
 
 if TYPE_CHECKING:
+    from bayesstrata.arrays import Array
     from bayesstrata.strata.data import Strata
 
 
@@ -32,30 +33,34 @@ def check_weight(args: Namespace, strata: "Strata", are_trials: bool = False) ->
     name = _guessed(args, "weight")
     if not name or heading(name) == "size" or strata.size is None or strata.has_equal_weights:
         return
-    import numpy as np
-
-    from bayesstrata.numerals import rounding_error
-
-    total, used = strata.size.sum(), strata.se > 0
-    w, v = strata.size[used], strata.se[used] ** 2
-    are_percents = abs(total - 100) <= 1
-    are_studies = are_trials or heading(args.input["columns"].get("label", "")).startswith("study")
-    follow_precision = False
-    if len(w) > 2 and np.ptp(v):
-        # Inverse-variance weights have 1 / w = a + b se^2, where a / b is tau^2.
-        design = np.column_stack([w, w * v / v.mean()])
-        (a, b), *_ = np.linalg.lstsq(design, np.ones(len(w)))
-        slack = 0.03 + np.minimum(rounding_error(w) / w + 2 * rounding_error(v**0.5) / v**0.5, 0.1)
-        slack = slack if are_percents and len(w) > 4 else 0.02
-        fits = b > 0 and a > -0.1 * b and (np.abs(design @ [a, b] - 1) < slack).all()
-        is_scaled = are_percents or (len(w) > 3 and abs(total - 1) <= 0.01)
-        follow_precision = (fits and is_scaled) or np.allclose(w * v, 1, atol=0.02)
-    if follow_precision or (are_percents and are_studies):
+    are_percents = abs(float(strata.size.sum()) - 100) <= 1
+    are_studies = are_trials or any(heading(each).startswith("study") for each in args.headers)
+    if (are_percents and are_studies) or _follow_precision(strata.size, strata.se, are_percents):
         raise DataError(
             f"Column {name!r} looks like the weights that a meta-analysis prints, which follow "
             "from the standard errors. For the pooled effect, leave it out with --weight ''. If it "
             f"holds shares of a population to average over, give --weight {name!r}."
         )
+
+
+def _follow_precision(weight: "Array", se: "Array", are_percents: bool) -> bool:
+    """Whether the weights are 1 / se^2, or shares in proportion to 1 / (tau^2 + se^2)."""
+    import numpy as np
+
+    from bayesstrata.numerals import rounding_error
+
+    are_shares = are_percents or (len(weight) > 3 and abs(weight.sum() - 1) <= 0.01)
+    weight, se = weight[se > 0], se[se > 0]
+    if len(weight) < 3 or not np.ptp(se):
+        return False
+    if not are_shares:
+        return np.allclose(weight * se**2, 1, atol=0.02)
+    design = np.column_stack([weight, weight * se**2 / np.mean(se**2)])
+    (a, b), *_ = np.linalg.lstsq(design, np.ones(len(weight)))
+    rounding = rounding_error(weight) / weight + 2 * rounding_error(se) / se
+    # A few round numbers would fit by chance if their rounding were allowed for.
+    slack = 0.03 + np.minimum(rounding, 0.1) if are_percents and len(weight) > 4 else 0.02
+    return bool(b > 0 and a > -0.1 * b and (np.abs(design @ [a, b] - 1) < slack).all())
 
 
 def check_sampling_weights(args: Namespace) -> None:

@@ -75,6 +75,12 @@ def read_table(
     """
     labels, numbers, missing = ([*map(str, as_list(each))] for each in (labels, numbers, missing))
     rows = Rows(header_row, first_row, last_row)
+    for name, row in rows._asdict().items():
+        if not isinstance(row, int | np.integer | None):
+            raise DataError(f"{name}_row must be a whole number, not {row!r}.")
+    for name, text in {"decimal": decimal, "delimiter": delimiter, "encoding": encoding}.items():
+        if not isinstance(text, str | None):
+            raise DataError(f"{name} must be text, not {text!r}.")
     table = open_table(source, labels + numbers, rows, sheet, encoding, delimiter)
     return table.to_frame(labels, numbers, decimal=decimal, missing=missing, total=total)
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesstrata import limits
 from bayesstrata.columns import as_frame, is_frame
-from bayesstrata.errors import DataError
+from bayesstrata.errors import DataError, as_path
 from bayesstrata.files.atomic import PathLike, atomic_write
 
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -32,7 +32,7 @@ def write_tables(tables: Any, path: PathLike) -> list[Path]:
     ...     [path.name for path in bs.write_tables(tables, f"{folder}/out.csv")]
     ['out.csv', 'out.schools.csv']
     """
-    path, named = Path(path), _named(tables)
+    path, named = as_path(path), _named(tables)
     inputs = [table.attrs["source"] for table in named.values() if table.attrs.get("source")]
     if path.suffix.lower() == ".xlsx":
         contents = {path: _workbook(named)}

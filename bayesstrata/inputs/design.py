@@ -56,7 +56,7 @@ class Design:
             Variable(str(name), ("factor" if name in factors else "column", _plain(name)))
             for name in predictors
         )
-        products = ((),) * intercept + tuple((k,) for k in range(len(variables)))
+        products = (*([()] if intercept else []), *((k,) for k in range(len(variables))))
         return cls(Variable(str(response), ("column", _plain(response))), variables, products)
 
     @property

@@ -1,11 +1,12 @@
 """The plots that each kind of fit offers, by name."""
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from bayesstrata.errors import DataError, unknown
+from bayesstrata.errors import DataError, check_keywords, unknown
 from bayesstrata.plots import regression, strata
 from bayesstrata.plots.style import SERIES, new_figure, shortened, styled
 from bayesstrata.priors import Fixed
@@ -29,7 +30,7 @@ def kinds(fit: Any) -> dict[str, Callable[..., Figure]]:
 def drawer(fit: Any, kind: str | None) -> Callable[..., Figure]:
     """The function that draws one of `kinds(fit)`."""
     offered = kinds(fit)
-    if kind is not None and kind not in offered:
+    if kind is not None and str(kind) not in offered:
         raise unknown("plot", kind, offered)
     if kind == "tau" and isinstance(fit.model.tau_prior, Fixed):
         raise DataError("tau is fixed, so it has no prior or posterior to plot.")
@@ -38,7 +39,9 @@ def drawer(fit: Any, kind: str | None) -> Callable[..., Figure]:
 
 def plot(fit: Any, kind: str | None = None, **options: Any) -> Figure:
     """One of `kinds(fit)`."""
-    return drawer(fit, kind)(fit, **options)
+    draw = drawer(fit, kind)
+    check_keywords(options, list(signature(draw).parameters)[1:])
+    return draw(fit, **options)
 
 
 @styled()

@@ -43,7 +43,7 @@ class Normal(Prior):
     def __post_init__(self) -> None:
         try:
             mean, sd = np.broadcast_arrays(np.asarray(self.mean, float), np.asarray(self.sd, float))
-        except ValueError:
+        except (TypeError, ValueError):
             raise DataError("Give a normal prior as many numeric means as sds.") from None
         if mean.ndim > 1 or not (np.isfinite(mean) & np.isfinite(sd) & (sd > 0)).all():
             raise DataError(

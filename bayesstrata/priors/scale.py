@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError
+from bayesstrata.errors import DataError, real_number
 from bayesstrata.priors.base import ScalePrior
 
 
@@ -371,7 +371,7 @@ class Fixed(ScalePrior):
     family = "fixed"
 
     def __post_init__(self) -> None:
-        if not self.value >= 0:
+        if not real_number(self.value, "A fixed standard deviation") >= 0:
             raise DataError(f"A fixed standard deviation must be 0 or more, not {self.value}.")
 
     def _quantile(self, p: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.arrays import Array
+from bayesstrata.columns import as_list
 from bayesstrata.regression.strategies import STRATEGIES, Chooser, Strategy, strategy_code
 
 PROCEDURES = STRATEGIES | {
@@ -16,11 +17,10 @@ PROCEDURES = STRATEGIES | {
 
 def procedure_codes(strategies: str | Iterable[str] | None) -> tuple[str, ...]:
     """The named strategies (all, if None) between SEG and the procedures that pool data."""
-    named = [strategies] if isinstance(strategies, str) else strategies
     always = [code for code in PROCEDURES if code == "SEG" or code not in STRATEGIES]
     wanted = {
         strategy_code(name)
-        for name in (STRATEGIES if named is None else named)
+        for name in (STRATEGIES if strategies is None else as_list(strategies))
         if str(name).upper() not in always
     }
     return tuple(code for code in PROCEDURES if code in wanted or code in always)

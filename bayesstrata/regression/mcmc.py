@@ -69,7 +69,7 @@ def sample_given(
 
 
 def _settings(model: "RandomCoefficients", options: dict[str, Any]) -> sampling.Settings:
-    settings = sampling.Settings(**{"target_accept": TARGET_ACCEPT, **options})
+    settings = sampling.Settings.of(options, target_accept=TARGET_ACCEPT)
     G, p, q = len(model.groups.n), len(model.varying), int(model.varying.sum())
     settings.check_storage(G * (p + 1) + 2 * q * q, "Ask for fewer draws, or use ml().")
     return settings

@@ -79,6 +79,8 @@ class RandomCoefficients(Printable):
         if not isinstance(self.groups, Groups):
             kind = type(self.groups).__name__
             raise DataError(f"Expected Groups, not {kind}. Build them with Groups.from_frame.")
+        if not isinstance(self.residual, str | None):
+            raise DataError('residual must be "by_group", "common" or "known".')
         if not self.residual:
             self._set("residual", "known" if self.groups.known else "by_group")
             self._set("_residual_is_default", True)

@@ -16,6 +16,7 @@ import pandas as pd
 
 from bayesstrata import limits
 from bayesstrata.arrays import Array
+from bayesstrata.columns import as_list
 from bayesstrata.display import Printable, Section
 from bayesstrata.errors import DataError, FitWarning, whole_number
 from bayesstrata.inputs.design import Design
@@ -109,7 +110,7 @@ def pooling_study(
     >>> bool(study.ratios.loc["mu=0", "M1"] < study.ratios.loc["mu=0", "MAIC"] < 1)
     True
     """
-    given = [scenarios] if isinstance(scenarios, str) else scenarios
+    given = as_list(scenarios)
     names = ["".join(str(name).lower().split()) for name in given]
     names = list(dict.fromkeys(each for name in names for each in _SETS.get(name, [name])))
     if not names:

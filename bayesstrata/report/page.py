@@ -11,7 +11,7 @@ from pathlib import Path
 import matplotlib as mpl
 
 from bayesstrata.display import Section, as_html
-from bayesstrata.errors import DataError
+from bayesstrata.errors import DataError, as_path
 from bayesstrata.files.atomic import PathLike, atomic_write, check_output
 from bayesstrata.report.chapters import Picture, chapters, title
 from bayesstrata.results import Fit
@@ -44,7 +44,7 @@ def page(fit: Fit, answers: Sequence[Section] = ()) -> str:
 
 def write(fit: Fit, path: PathLike, answers: Sequence[Section] = ()) -> Path:
     """Write the page whole, or leave any earlier file as it was."""
-    if Path(path).suffix.lower() not in (".html", ".htm"):
+    if as_path(path).suffix.lower() not in (".html", ".htm"):
         raise DataError(f"Cannot write a report to {path}: the name must end in .html.")
     target = check_output(path)
     text = page(fit, answers)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError, unknown
+from bayesstrata.errors import DataError, real_number, unknown
 from bayesstrata.results import Rows
 from bayesstrata.strata import existence
 from bayesstrata.strata.kernel import Conditional, Kernel, Targets
@@ -92,7 +92,7 @@ def question(model: NormalModel, name: str | None, above: float, below: float) -
         raise unknown("variable", name, variables)
     if name not in (known := labels(model, variable)):
         raise unknown("single quantity", name, known)
-    if not above < below:
+    if not real_number(above, "above") < real_number(below, "below"):
         raise DataError(f"above must be smaller than below, but they are {above} and {below}.")
     return Question(name, variable, [known.index(name)], above, below)
 

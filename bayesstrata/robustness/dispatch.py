@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+from bayesstrata.columns import as_list
 from bayesstrata.errors import DataError
 from bayesstrata.results import Fit, tail_probabilities
 from bayesstrata.robustness import exact, power, reweighting
@@ -62,7 +63,7 @@ def power_scaling(model: Any, names: str | Sequence[str] | None = None) -> Power
     'fine'
     """
     if names is not None:
-        names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+        names = list(dict.fromkeys(map(str, as_list(names))))
         if not names:
             raise DataError("Name at least one variable.")
     if isinstance(normal := model_of(model), NormalModel):

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bayesstrata.arrays import Array
 from bayesstrata.display import Printable, Section, number
-from bayesstrata.errors import DataError
+from bayesstrata.errors import DataError, fraction
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.results import COLUMNS, tail_probabilities
 from bayesstrata.robustness.conditionals import Question, active_range, question
@@ -132,8 +132,7 @@ def sweep(
         raise DataError(
             f"The {prior} prior has no scale to sweep. Give the model one such as half-normal(1)."
         )
-    if not 0 < probability < 1:
-        raise DataError(f"probability must lie between 0 and 1, as 0.95 does, not {probability}.")
+    fraction(probability, "probability", 0.95)
     shown = _default_scales(model) if scales is None else _checked(scales)
 
     def under(scales: ArrayLike) -> Ensemble:

@@ -51,8 +51,9 @@ def estimate(
     (15.908, 8.774, False)
     """
     catalogue = Catalogue(strata, alpha)
-    method = method or ("adaptive" if strata.has_average else "reml")
-    result = _apply(catalogue.classical(method, model), level)
+    if method is None:
+        method = "adaptive" if strata.has_average else "reml"
+    result = _apply(catalogue.classical(str(method), model), level)
     if not result.converged:
         warnings.warn(result.cautions()[0], FitWarning, stacklevel=2)
     return result

@@ -84,6 +84,8 @@ def aligned_rows(values: Any, keys: Keys, what: str) -> pd.DataFrame:
     if isinstance(values, dict):
         table = pd.DataFrame(pd.Series(values))
         table = table.iloc[_by_label(table.index, labels, what)]
+    elif columns.dimensions(values) not in (1, 2):
+        raise DataError(f"{what} must hold numbers, with a row for each stratum.")
     else:
         table = pd.DataFrame(values)
         is_labelled = isinstance(values, pd.Series | pd.DataFrame)
@@ -95,7 +97,7 @@ def aligned_rows(values: Any, keys: Keys, what: str) -> pd.DataFrame:
 
 def aligned_vector(values: Any, keys: Keys, what: str) -> Array:
     """One number for each stratum, aligned as in `aligned_rows`."""
-    if not isinstance(values, dict) and np.ndim(values) != 1:
+    if not isinstance(values, dict) and columns.dimensions(values) != 1:
         raise DataError(f"{what} must be a list of numbers, one for each stratum.")
     return aligned_rows(values, keys, what).to_numpy()[:, 0]
 
@@ -119,7 +121,9 @@ def aligned_covariance(
     )
     needed = np.ones(count, bool) if needed is None else needed
     kept, matrix = labels[needed], columns.as_frame(matrix) if columns.is_frame(matrix) else matrix
-    if np.ndim(matrix) != 2 or len(set(np.shape(matrix))) != 1:
+    if columns.dimensions(matrix) != 2:
+        raise DataError(f"{what} must be a square matrix, with as many numbers in every row.")
+    if len(set(np.shape(matrix))) != 1:
         raise DataError(f"{what} must be a square matrix, not of shape {np.shape(matrix)}.")
     table = pd.DataFrame(matrix)
     keys = keys if isinstance(matrix, pd.DataFrame) else Keys(labels)

@@ -47,7 +47,7 @@ def build(model: "NormalModel", form: str) -> pm.Model:
 
 def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.DataTree:
     """Draws of theta_s, mu, tau, theta and, for Anchored, beta."""
-    form = form.lower().replace("-", "").replace("centered", "centred")
+    form = str(form).lower().replace("-", "").replace("centered", "centred")
     if form == "auto":
         samples_theta = len(model.strata) <= MOST_SAMPLED_STRATA and model.tau_prior != Fixed(0)
         form = "conditional" if samples_theta else "marginal"

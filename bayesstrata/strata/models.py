@@ -141,9 +141,7 @@ class NormalModel(StrataModel):
         The forms are those of `to_pymc`; "auto" is "conditional", but "marginal" for many strata
         and "collapsed" for a posterior with two modes.
         """
-        run = sampling.Settings(
-            **{"target_accept": 0.8 if self.anchor is None else 0.9, **settings}
-        )
+        run = sampling.Settings.of(settings, target_accept=0.8 if self.anchor is None else 0.9)
         run.check_storage(len(self.strata), "Ask for fewer draws, or use the exact method.")
         self.posterior  # noqa: B018
         from bayesstrata.strata import mcmc

@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 
 from bayesstrata.arrays import Array
 from bayesstrata.columns import as_list
-from bayesstrata.errors import DataError, listed, unknown
+from bayesstrata.errors import DataError, fraction, listed, unknown
 from bayesstrata.priors import Flat
 from bayesstrata.results import tail_probabilities
 from bayesstrata.strata import adaptive, heterogeneity
@@ -66,8 +66,7 @@ class Classical:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise unknown("method", self.method, METHODS)
-        if not 0 < self.alpha < 1:
-            raise DataError(f"alpha must lie between 0 and 1, as 0.05 does, not {self.alpha}.")
+        fraction(self.alpha, "alpha", 0.05)
         if isinstance(self.model, Anchored) or not isinstance(self.model.mu, Flat):
             raise DataError(
                 "The classical estimators take Model 1, Model 2 or a GeneralModel with a flat mu. "

@@ -17,7 +17,7 @@ from bayesstrata.results import tail_probabilities
 from bayesstrata.strata.inputs import Inputs, Mask
 from bayesstrata.strata.matrices import aligned_covariance
 
-_ZERO = 1e-10  # of the median standard error; survey software returns 1e-16 for 0
+_ZERO = 1e-13  # of the median standard error; survey software returns 1e-16 for 0
 _SKEWED = 0.02  # of an interval's width, beyond what rounding explains
 _LOPSIDED = 0.2
 _IF_ZERO = (
@@ -65,7 +65,8 @@ class Uncertainty:
         inputs, excused, form = self.inputs, self.excused, self._form()
         n = inputs.positive("n", "remove the row.", excused) if "n" in inputs.given else None
         may_be_missing = excused if n is None else excused | (n == 1)
-        matrix, remarks = None, []
+        matrix = None
+        remarks: list[str] = []
         if form == "covariance":
             matrix = aligned_covariance(
                 self.covariance, inputs.keys, "The covariance", ~self.unsampled
@@ -122,6 +123,7 @@ class Uncertainty:
         roles = ("se", "variance", "sd", "n", "lower", "upper", "margin")
         given = [role for role in roles if role in self.inputs.given]
         given += [] if self.covariance is None else ["covariance"]
+        form: str
         match given:
             case ["se" | "variance" | "margin" | "covariance" as form]:
                 pass
@@ -228,7 +230,7 @@ def _are_ratios(y: Array, lower: Array, upper: Array) -> bool:
         return False
     skew, log_skew = (_skew(y, lower, upper, log) for log in (False, True))
     skewed = (skew > _SKEWED) & (lower > 0) & (lower < y) & (y < upper)
-    return 2 * np.count_nonzero(skewed & (log_skew < skew / 3)) > np.count_nonzero(skewed)
+    return bool(2 * (skewed & (log_skew < skew / 3)).sum() > skewed.sum())
 
 
 def check_scale(frame: pd.DataFrame, estimate: Any, se: Array, log: bool) -> None:
@@ -245,7 +247,7 @@ def check_scale(frame: pd.DataFrame, estimate: Any, se: Array, log: bool) -> Non
     # Stata prints the se of the ratio itself, and RevMan that of its log.
     widths = np.log(upper[used] / lower[used]) / (2 * 1.96 * se[used])
     misfits = np.abs(np.log([widths, widths * y[used]])).sum(1)
-    if misfits.min() >= np.log(2) * used.sum():  # limits of something else, such as income bands
+    if misfits.min() >= np.log(1.5) * used.sum():  # limits of something else, such as a band
         return
     is_se_of_log = misfits[0] <= misfits[1]
     are_proportions = not is_se_of_log and (upper[used] <= 1).all()

@@ -83,7 +83,8 @@ def by_stratum(rows: Any, label: str, names: list[Any], labels: pd.Index) -> pd.
     if not names:
         return pd.DataFrame()
     used = list(dict.fromkeys([label, *names]))
-    table = pd.concat([frame[used].drop_duplicates() for frame in partitions(rows, used)])
+    pieces = ([columns.column(frame, name) for name in used] for frame in partitions(rows, used))
+    table = pd.concat([pd.concat(piece, axis=1).drop_duplicates() for piece in pieces])
     table = table.set_axis(columns.label_text(table[label]))[names]
     for name in names:
         counts = table[name].groupby(level=0).nunique(dropna=False)

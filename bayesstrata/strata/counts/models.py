@@ -168,7 +168,7 @@ class CountsModel(StrataModel):
         `progress`. The forms are those of `to_pymc`.
         """
         target_accept = _TARGET_ACCEPT if len(self.strata) < _MANY_STRATA else 0.8
-        run = sampling.Settings(**{"target_accept": target_accept, **settings})
+        run = sampling.Settings.of(settings, target_accept=target_accept)
         run.check_storage(2 * len(self.strata))
         from bayesstrata.strata.counts import mcmc
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError, listed
+from bayesstrata.errors import DataError, check_keywords, listed
 from bayesstrata.results import tail_probabilities
 from bayesstrata.strata.counts import likelihoods
 from bayesstrata.strata.counts.data import ARM, Counts
@@ -77,6 +78,7 @@ class OddsRatios(CountsModel):
         names = {"events": events, "trials": trials, "non_events": non_events}
         names |= {"control_events": control_events, "control_trials": control_trials}
         names |= {"control_non_events": control_non_events, "weight": weight, "label": label}
+        check_keywords(options, signature(cls).parameters)
         return cls(**from_columns(frame, names, covariates, factors, formula), **options)
 
     def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from scipy import special
 
 from bayesstrata.arrays import Array
+from bayesstrata.errors import check_keywords
 from bayesstrata.results import tail_probabilities
 from bayesstrata.strata.counts.data import ARM, Counts
 from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
@@ -71,6 +73,7 @@ class Proportions(CountsModel):
         """
         names = {"events": events, "trials": trials, "non_events": non_events}
         names |= {"weight": weight, "label": label}
+        check_keywords(options, signature(cls).parameters)
         return cls(**from_columns(frame, names, covariates, factors, formula), **options)
 
     def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:
