@@ -83,5 +83,5 @@ def _repeat_interrupt(report: Callable[[Any], object], unraisable: Any) -> None:
 
 
 caching.IndexDataCacheFile = _CheckedFiles
-dispatcher.FunctionCache = ccallback.FunctionCache = _cache_for
+dispatcher.FunctionCache = ccallback.FunctionCache = _cache_for  # type: ignore[attr-defined]
 sys.unraisablehook = partial(_repeat_interrupt, sys.unraisablehook)

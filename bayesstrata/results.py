@@ -178,9 +178,8 @@ class Fit(Shareable):
         columns = ["mcse_mean", "ess_bulk", "ess_tail", "r_hat"]
         if self.mcmc is None:
             return Diagnostics(pd.DataFrame(columns=columns, dtype=float))
-        diverging = self.mcmc["sample_stats"]["diverging"].to_numpy()
         table = self.summary(self._diagnosed())[columns]
-        return Diagnostics(table, int(diverging.sum()), *diverging.shape)
+        return Diagnostics.of_chains(table, self.mcmc["sample_stats"])
 
     @property
     def passed(self) -> bool:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
+import bayesstrata as bs
 from bayesstrata import diagnostics
 from bayesstrata.validation import Reference, compare, judge
 
@@ -92,3 +95,16 @@ def test_draws_at_the_maximum_depth_are_counted_and_many_fail(name, count, passe
     assert found.passed is passed
     assert found.to_dict()["at_max_depth"] == count
     assert (f"{count:,} at the maximum tree depth" in str(found)) == (count > 0)
+
+
+@pytest.mark.mcmc
+def test_a_fit_whose_trajectories_were_cut_short_says_so(monkeypatch):
+    import nutpie
+
+    model = bs.Anchored(bs.Strata([3, 5, 9, 4], [1, 1, 2, 1], [1, 2, 3, 4]))
+    assert model.sample(seed=1).diagnostics.at_max_depth == 0
+    monkeypatch.setattr(nutpie, "sample", partial(nutpie.sample, maxdepth=2))
+    with pytest.warns(bs.FitWarning, match="maximum tree depth"):
+        fit = model.sample(seed=1)
+    assert fit.diagnostics.at_max_depth > 200
+    assert "at the maximum tree depth" in " ".join(str(fit).split())

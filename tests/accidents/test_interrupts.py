@@ -17,7 +17,7 @@ from tests.accidents import processes
 from tests.accidents.processes import COMMAND, KINDS, MODELS, PLANS, SLEEP, TRIALS
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
-# Tiny steps make every draw take the most that it may, so these runs would last for minutes.
+# Many draws by tiny steps, which would outlast any of these tests.
 ENDLESS = ["--draws", 100_000, "--target-accept", 0.9999999]
 ANNOUNCE = """
 import signal
