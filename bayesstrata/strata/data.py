@@ -226,7 +226,10 @@ class Strata(Printable):
         array([1.73, 3.98])
         """
         if weight is not None and not is_equal(weight):
-            raise DataError('weight can only be "equal" here. Give population sizes as population.')
+            raise DataError(
+                'weight can only be "equal" here. Give population sizes as population, and each '
+                "respondent's weight as sampling_weight."
+            )
         table, remarks = units.summarise(
             rows, response, label, population, sampling_weight, pool, unsampled, census
         )
