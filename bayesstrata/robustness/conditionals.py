@@ -20,8 +20,8 @@ from bayesstrata.strata.posterior import Posterior, condition_at, log_likelihood
 
 
 def variables_of(model: NormalModel) -> list[str]:
-    """What an analysis of the priors follows, the leading variable first. I2 moves as tau does."""
-    return [name for name in model.variables if name != "I2"]
+    """What an analysis of the priors follows, the headline first. I2 moves as tau does."""
+    return [name for name in dict.fromkeys([model.headline, *model.variables]) if name != "I2"]
 
 
 @dataclass(frozen=True)

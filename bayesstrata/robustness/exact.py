@@ -22,7 +22,7 @@ from bayesstrata.priors import (
     UniformShrinkage,
 )
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.priors.text import as_location_prior, as_scale_prior
+from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
 from bayesstrata.robustness.conditionals import variables_of
 from bayesstrata.robustness.ensemble import Ensemble
 from bayesstrata.robustness.prior_sets import around_mu, by_parameter, in_the_prior
@@ -78,7 +78,7 @@ def sensitivity(
     if not rows:
         raise DataError("Every prior of the default set gives an improper posterior. Name others.")
 
-    notes = [model.explain(*dict.fromkeys([model.variables[0], "theta_s", "mu"]))]
+    notes = [model.explain(*dict.fromkeys([model.headline, "theta_s", "mu"]))]
     notes += dict.fromkeys(note for each in variants.values() for note in each.notes())
     if left_out:
         notes.append(f"Left out, because the posterior would be improper: {listed(left_out)}.")
@@ -106,6 +106,8 @@ def read_choices(model: NormalModel, priors: Mapping[str, Any] | None) -> dict[s
     choices, variances, unit = {}, model.reduction.kernel.v, model.tau_unit
     for name, given in (_default_set(model) if priors is None else priors).items():
         with in_the_prior(name):
+            if isinstance(given, str) and is_default(given):
+                given = default_tau_prior(model.strata, unit)
             given, tau = by_parameter(given, Choice._fields), model.tau_prior
             if "tau" in given:
                 tau = as_scale_prior(given["tau"], "tau").for_variances(variances, unit)

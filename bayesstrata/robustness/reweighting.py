@@ -89,8 +89,12 @@ def sensitivity(
     )
     describe = _Rows(fit, [None, *rows.values()], level).describe
     return Sensitivity(
-        fit.names, fit.labels, table, describe, level, [note, *problems], passed=not problems
+        _variables(fit), fit.labels, table, describe, level, [note, *problems], passed=not problems
     )
+
+
+def _variables(fit: Any) -> list[str]:
+    return list(dict.fromkeys([fit.headline, *fit.names]))
 
 
 def importance_weights(fit: Any, variant: Any) -> Weights:
@@ -129,7 +133,7 @@ def power_scaling(fit: Any, names: Sequence[str] | None) -> PowerScaling:
     notes = [f"From the draws. The top-level priors were scaled: {', '.join(scaled) or 'none'}."]
     if names is None:
         long = [name for name in fit.names[1:] if len(fit.labels(name)) > _MOST_ROWS]
-        names = [name for name in fit.names if name not in long]
+        names = [name for name in _variables(fit) if name not in long]
         notes += [f"For {name} too, ask for it by name." for name in long]
     for name in set(names) - set(fit.names):
         raise unknown("variable", name, fit.names)

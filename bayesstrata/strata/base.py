@@ -73,9 +73,15 @@ class StrataModel(Printable):
         return 1.0
 
     @property
+    def typical_delta(self) -> tuple[float, float]:
+        """The mean h, and the variance over tau^2, of a typical stratum's delta."""
+        return 0.0, 1.0
+
+    @property
     def centre(self) -> str:
         """The centre of the population as one number on theta's scale: mu itself where it can."""
-        return "mu" if self.has_one_mean and not self.is_probability else "theta_typical"
+        is_mu = self.has_one_mean and not self.is_probability and not self.typical_delta[0]
+        return "mu" if is_mu else "theta_typical"
 
     @property
     def headline(self) -> str:

@@ -34,8 +34,9 @@ class Strata(Printable):
     the estimates and limits are ratios whose logs are analysed, and an se is that of the log.
 
     Whenever `n` is given, the standard errors count as estimated from n rows, and the models allow
-    for that unless `known_se` is set. With `sd`, a `sampling_fraction` applies the finite
-    population correction.
+    for that unless `known_se` is set. A stratum whose rows show no variation takes its variance
+    from the others: what they predict for it or, with `pool`, their pooled variance. With `sd`, a
+    `sampling_fraction` applies the finite population correction.
 
     Weights are counts or shares, and define the average theta_s. "equal" asks for the plain
     average. Without weights, results are about mu, the mean of the population that the strata come
@@ -58,6 +59,7 @@ class Strata(Printable):
     se: Array  # NaN where unsampled, 0 for a census
     n: Array | None  # the rows behind each estimate, if they were given
     df: Array  # of se; infinite where it is known
+    direct_df: float  # Satterthwaite's, for the direct estimate's standard error
     working_se: Array  # what the models take as known: se, allowing for its having been estimated
     weight: Array  # sums to 1
     size: Array | None  # the weights as given; None if there were none, or they are "equal"
@@ -82,6 +84,7 @@ class Strata(Printable):
         log: bool = False,
         sampling_fraction: ArrayLike | None = None,
         known_se: bool = False,
+        pool: bool = False,
         covariance: ArrayLike | pd.DataFrame | None = None,
         label: Sequence[Any] | pd.Series | pd.Index | None = None,
         covariates: ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | Covariates | None = None,
@@ -115,30 +118,48 @@ class Strata(Printable):
         with_intercept = np.column_stack([np.ones(len(y)), predictors.values])
         check_columns(with_intercept[~is_unsampled], ["Intercept", *predictors.names])
 
-        df, working = np.full(len(y), np.inf), errors.copy()
-        # One row cannot have given a standard error, so one that comes with it is taken as known.
-        if rows is not None and (at := ~stated.excused & ((rows > 1) | (errors == 0))).any():
-            if (silent := at & (errors == 0)).any():
-                remarks.append(
-                    "With one respondent, or respondents who all agree, these strata take their "
-                    f"variance from the others: {listed(inputs.labels[silent])}."
-                )
-            errors[at], df[at], working[at] = variances.of_means(
-                *(each[at] for each in (y, errors, rows, unobserved, shares))
-            )
-        if known_se:
-            df, working = np.full(len(y), np.inf), errors
-
-        self._set(keys=inputs.keys, estimate=y, predictors=predictors)
-        self._set(se=errors, n=rows, df=df, working_se=working, covariance=matrix)
+        self._set(keys=inputs.keys, estimate=y, predictors=predictors, remarks=tuple(remarks))
         self._set(weight=shares / shares.sum(), size=size, has_average=weight is not None)
-        self._set(remarks=tuple(remarks))
+        self._set(se=errors, n=rows, covariance=matrix)
+        self._take_as_known()
+        if rows is not None:
+            self._allow_for_estimation(rows, unobserved, ~stated.excused, pool)
+        if known_se:
+            self._take_as_known()
+
+    def _take_as_known(self) -> None:
+        self._set(df=np.full(len(self), np.inf), direct_df=np.inf, working_se=self.se)
+
+    def _allow_for_estimation(
+        self, n: Array, unobserved: Array, has_error: Mask, pool: bool
+    ) -> None:
+        # One row cannot have given a standard error, so one that comes with it is taken as known.
+        if not (at := has_error & ((n > 1) | (self.se == 0))).any():
+            return
+        parts = self.estimate, self.se, n, unobserved, self.sampled_weight
+        found = variances.of_means(*(each[at] for each in parts), pool=pool)
+        se, df, working = self.se.copy(), self.df.copy(), self.se.copy()
+        se[at], df[at], working[at] = found.se, found.df, found.working_se
+        self._set(se=se, df=df, working_se=working)
+        self._set(direct_df=self.direct()[1] ** 4 / found.direct_variance_error)
+        if found.is_borrowed.any():
+            remark = (
+                "With one respondent, or respondents who all agree, these strata take their "
+                f"variance from the others: {listed(self.labels[at][found.is_borrowed])}."
+            )
+            self._set(remarks=(*self.remarks, remark))
 
     def _set(self, **fields: Any) -> None:
         for name, value in fields.items():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
             object.__setattr__(self, name, value)
+
+    def with_known_se(self) -> Self:
+        """The same strata, with their standard errors taken as known."""
+        other = copy(self)
+        other._take_as_known()
+        return other
 
     def with_estimates(self, estimates: Array) -> Self:
         """The same design with other estimates, as in a simulation."""
@@ -217,8 +238,6 @@ class Strata(Printable):
         that become the weights, unless `weight` is "equal": a column, or a Series or dict by label.
         In its place, a `sampling_weight` that is constant within strata sums to those sizes.
         `covariates` are columns that are constant within strata, or a DataFrame indexed by label.
-        A stratum whose rows show no variation takes its variance from the others: what they predict
-        for it or, with `pool`, their pooled variance.
 
         >>> import bayesstrata as bs
         >>> units = pd.DataFrame({"age": [30, 34, 50, 58], "town": ["a", "a", "b", "b"]})
@@ -231,7 +250,7 @@ class Strata(Printable):
                 "respondent's weight as sampling_weight."
             )
         table, remarks = units.summarise(
-            rows, response, label, population, sampling_weight, pool, unsampled, census
+            rows, response, label, population, sampling_weight, unsampled, census
         )
         if not isinstance(covariates, pd.DataFrame):
             wanted, formula = named_columns(covariates, factors, formula)
@@ -247,6 +266,7 @@ class Strata(Printable):
             factors=factors,
             formula=formula,
             known_se=known_se,
+            pool=pool,
             remarks=remarks,
             unsampled=unsampled,
             census=census,
@@ -260,7 +280,7 @@ class Strata(Printable):
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same strata."""
         errors = {"se": self.se} if self.covariance is None else {"covariance": self.covariance}
-        estimated = {"n": self.n, "df": self.df, "working_se": self.working_se}
+        estimated = {name: getattr(self, name) for name in ("n", "df", "direct_df", "working_se")}
         return errors | {
             "estimate": self.estimate,
             "estimated_se": {} if self.n is None else estimated,
@@ -341,11 +361,6 @@ class Strata(Printable):
             np.nansum((w * self.se) ** 2) if self.covariance is None else w @ self.covariance @ w
         )
         return float(w @ np.nan_to_num(self.estimate)), float(np.sqrt(max(variance, 0)))
-
-    @property
-    def direct_df(self) -> float:
-        """Satterthwaite's degrees of freedom for that standard error; infinite if it is known."""
-        return variances.satterthwaite(np.nan_to_num(self.weight * self.se) ** 2, self.df)
 
     def direct_interval(self, level: float) -> list[float]:
         """The direct estimate and its se, then its lower limit, itself and its upper limit."""

@@ -32,8 +32,9 @@ def targets_of(
     if name == "mu":
         return reduction.coefficients(np.eye(len(model.coefficients))[rows])
     if name in ("theta_typical", "theta_new"):
-        spread = model.new_delta_variance(None) if name == "theta_new" else 0.0
-        return reduction.coefficients(model.design.mean(0)[None], spread)
+        h, T = model.typical_delta
+        target = reduction.coefficients(model.design.mean(0)[None], T if name == "theta_new" else 0)
+        return target._replace(offset=target.offset + h)
     index = range(len(model.strata))[rows] if isinstance(rows, slice) else rows
     return reduction.strata(np.asarray(index))
 

@@ -81,6 +81,10 @@ class NormalModel(StrataModel):
         T = self.delta_covariance
         return float(self.strata.weight @ (T if T.ndim == 1 else T.diagonal())) ** -0.5
 
+    @property
+    def typical_delta(self) -> tuple[float, float]:
+        return float(self.delta_mean.mean()), self.tau_unit**-2
+
     @cached_property
     def tau_prior(self) -> ScalePrior:
         """The prior on tau that is in force."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -155,12 +155,15 @@ def require_degrees_of_freedom(kernel: Kernel) -> None:
 class Catalogue:
     """The estimators for some strata. They share models, so that a matrix is factorised once.
 
-    They estimate their model's headline or, if `of_average` is set, always theta_s.
+    They estimate their model's headline. In a simulation the true values and the standard errors
+    are held fixed, so there they estimate theta_s, and take the standard errors as known.
     """
 
-    def __init__(self, strata: Strata, alpha: float = 0.05, *, of_average: bool = False) -> None:
+    def __init__(self, strata: Strata, alpha: float = 0.05, *, simulated: bool = False) -> None:
         require_strata(strata)
-        self.strata, self.alpha, self.of_average = strata, alpha, of_average
+        self._given, self.alpha, self.simulated = strata, alpha, simulated
+        is_estimated = np.isfinite(strata.df).any()
+        self.strata = strata.with_known_se() if simulated and is_estimated else strata
         self._models: dict[str, NormalModel] = {}
 
     @cached_property
@@ -173,9 +176,9 @@ class Catalogue:
     def model(self, name: str | NormalModel) -> NormalModel:
         """One of POSTERIORS, or the user's own model of these strata."""
         if isinstance(name, NormalModel):
-            if name.strata is not self.strata:
+            if name.strata is not self._given:
                 raise DataError(f"{name.name} was made from other strata. Pass the same Strata.")
-            return name
+            return name if self.strata is self._given else replace(name, strata=self.strata)
         if name not in self._models:
             self._models[name] = POSTERIORS[name](self.strata)
         return self._models[name]
@@ -187,7 +190,7 @@ class Catalogue:
                 raise DataError(f"model must be 1, 2 or a GeneralModel, not {model!r}.")
             model = f"posterior_{model}"
         chosen = self.common_mean if method in STANDARD else self.model(model)
-        quantity = "theta_s" if self.of_average or method in OF_THE_AVERAGE else chosen.headline
+        quantity = "theta_s" if self.simulated or method in OF_THE_AVERAGE else chosen.headline
         return Classical(method, chosen, quantity, self.alpha)
 
     def choose(self, chosen: Any) -> dict[str, Classical | NormalModel]:

@@ -139,8 +139,9 @@ class StrataQuestions(Fit):
         if name == "I2":
             return model.I2(self.values("tau"))
         if name in ("theta_typical", "theta_new"):
-            spread = model.new_delta_variance(None) if name == "theta_new" else 0.0
-            return model.inverse_link(self._draw_new(model.design.mean(0), spread))
+            h, T = model.typical_delta
+            eta = self._draw_new(model.design.mean(0)[None], T if name == "theta_new" else 0)
+            return model.inverse_link(eta + h)
         return super().values(name)
 
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -123,9 +123,8 @@ def simulate(
     >>> study.table["mse"].round(1).tolist()
     [0.3, 18.8]
     """
-    chosen = Catalogue(strata, alpha, of_average=True).choose(
-        DEFAULT if estimators is None else estimators
-    )
+    catalogue = Catalogue(strata, alpha, simulated=True)
+    chosen = catalogue.choose(DEFAULT if estimators is None else estimators)
     tail_probabilities(level)
     replicates = whole_number(replicates, "replicates", 2)
     stored = 4 * replicates * (len(chosen) + 1)
@@ -147,7 +146,7 @@ def simulate(
     # The jobs depend on the data alone, never on the workers, and each draws its own replicates.
     size = min(max(_JOB_VALUES // len(strata), 1), _JOB_REPLICATES)
     sizes = [min(size, replicates - first) for first in range(0, replicates, size)]
-    everything = [Catalogue(strata).classical("direct"), *chosen.values()]
+    everything = [catalogue.classical("direct"), *chosen.values()]
     jobs = [
         _Job(estimator, theta, root, [seed, part], count, level)
         for estimator in everything
@@ -172,8 +171,8 @@ def simulate(
     if not strata.has_average:
         notes.append("The true values are held fixed, so the target is their plain average.")
     if np.isfinite(strata.df).any():
-        notes.append("The standard errors are held at their estimates in every replicate.")
-    notes += scope_notes(strata) + strata.notes()
+        notes.append("The simulation takes the standard errors as known.")
+    notes += scope_notes(strata) + catalogue.strata.notes()
     return Simulation(table, pd.DataFrame(values[1:].T, columns=names), theta_s, level, seed, notes)
 
 

@@ -20,7 +20,6 @@ def summarise(
     label: str,
     population: Any,
     sampling_weight: str | None,
-    pool: bool,
     unsampled: Sequence[Any],
     census: Sequence[Any],
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -72,10 +71,11 @@ def summarise(
         refuse((n == N) & ~is_census, place, "The whole population was observed", remedy)
         remedy = "Correct its population size, or do not declare it a census."
         refuse((n < N) & is_census, place, "Part of a census is unobserved", remedy)
-    variance, remarks = _variances(table, (n > 0) & ~is_census, pool)
+    remarks = []
     if "population" in table:
-        remarks.insert(0, f"From {n.sum():,.0f} respondents in a population of {N.sum():,.0f}.")
-    return table.assign(sd=np.sqrt(variance)), remarks
+        remarks.append(f"From {n.sum():,.0f} respondents in a population of {N.sum():,.0f}.")
+    squares = table["squares"].where(table["least"] < table["most"], 0)
+    return table.assign(sd=np.sqrt(squares / np.maximum(n - 1, 1))), remarks
 
 
 def by_stratum(rows: Any, label: str, names: list[Any], labels: pd.Index) -> pd.DataFrame:
@@ -146,15 +146,3 @@ def _join(table: pd.DataFrame, population: Any, unsampled: Sequence[Any]) -> pd.
     table = table.reindex(table.index.append(labels.difference(table.index, sort=False)))
     counts = pd.Series(columns.numbers(sizes, "The population size", place), labels)
     return table.assign(n=table["n"].fillna(0), population=counts)
-
-
-def _variances(table: pd.DataFrame, needed: np.ndarray, pool: bool) -> tuple[np.ndarray, list[str]]:
-    """Each stratum's s^2. Where its rows all agree that is exactly 0, or the pooled variance."""
-    df = np.maximum(table["n"].to_numpy() - 1, 0)
-    silent = (table["least"] == table["most"]).to_numpy()
-    squares = np.where(silent, 0, np.nan_to_num(table["squares"].to_numpy()))
-    variance = squares / np.maximum(df, 1)
-    if not (pool and squares.any() and (lent := silent & needed).any()):
-        return variance, []
-    remark = f"The pooled variance stands in for that of {listed(table.index[lent], 20)}."
-    return np.where(lent, squares.sum() / df.sum(), variance), [remark]

@@ -9,6 +9,7 @@ The models use the normal with the same 95% interval, and so keep their closed f
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import digamma, gammaln, ndtri, polygamma, softmax, stdtrit
 
 from bayesstrata.arrays import Array
@@ -19,47 +20,65 @@ _PRIOR_DF = np.geomspace(0.25, 8, 9)  # d0: from variances that are unrelated to
 _LOG_STEP = 0.25  # of the grid of s0^2
 _MOST_FITTED = 400  # this many variances pin down d0 and s0
 _DF_TABLE = np.geomspace(1, 1e9, 1000)  # a t with fewer than 1 has no useful interval
+_ROUNDING = 1e-20  # a variance this small beside the largest is that of rows which all agree
+_TIES_BY_CHANCE = 5  # rows that may well agree, however much the variable varies
 
 
 class Errors(NamedTuple):
     """The standard errors of means, as they are reported and as the models use them."""
 
-    se: Array  # where the rows cannot give one, it comes from the other strata
-    df: Array  # of se; infinite if it is known
+    se: Array
+    df: Array  # of se
     working_se: Array
+    is_borrowed: NDArray[np.bool_]  # the rows give no variance, so se uses the pooled one
+    direct_variance_error: float  # Satterthwaite's sum of variance^2 / df for the direct estimate
 
 
-def of_means(mean: Array, se: Array, n: Array, unobserved: Array, weight: Array) -> Errors:
+def of_means(
+    mean: Array, se: Array, n: Array, unobserved: Array, weight: Array, *, pool: bool
+) -> Errors:
     """For se^2 = unobserved s^2 / n, where `unobserved` is 1 less the sampling fraction.
 
-    One row, or rows that all agree, say nothing of a variance, and come with an se of 0.
+    One row, or rows that all agree, come with an se of 0. The models give such a stratum the
+    variance that the others predict for it or, with `pool`, their pooled variance.
     """
-    per_row = unobserved / n
-    s2, own_df = se**2 / per_row, np.where(se > 0, n - 1, 0)
-    if not own_df.any():
+    per_row, rows_df = unobserved / n, np.maximum(n - 1, 0)
+    s2 = se**2 / per_row
+    is_borrowed = s2 <= _ROUNDING * s2.max()
+    if is_borrowed.all():
         raise DataError(
             "No stratum's rows vary, so no standard error can be estimated. Merge strata, or give "
             "standard errors from another source."
         )
+    own_df = np.where(is_borrowed, 0, rows_df)
     variance, df = moderated(s2, own_df)
     working = variance * t_factor(df)
     if (share := _share_when_skewed(mean, s2, own_df, variance)).any():
         common = _common_variance(s2, own_df, weight**2 * per_row)
         working = working ** (1 - share) * common**share
-    se = np.where(own_df > 0, se, np.sqrt(per_row * variance))
-    return Errors(se, np.where(own_df > 0, own_df, df), np.sqrt(per_row * working))
+
+    in_pool = own_df * s2 / (rows_df if pool else own_df).sum()
+    pooled, pooled_df = in_pool.sum(), own_df.sum()
+    if pool:
+        working[is_borrowed] = pooled * t_factor(pooled_df)
+    else:
+        # If n rows agree, only about 1 in n of the population can differ from them.
+        per_row = per_row * np.where(is_borrowed, np.minimum(_TIES_BY_CHANCE / n, 1), 1)
+    # Each s^2 counts for its own stratum, and through the pool for those that borrow.
+    influence = weight**2 * per_row
+    parts = (influence * s2 + influence[is_borrowed].sum() * in_pool)[~is_borrowed]
+    return Errors(
+        np.where(is_borrowed, np.sqrt(per_row * pooled), se),
+        np.where(is_borrowed, pooled_df, own_df),
+        np.sqrt(per_row * working),
+        is_borrowed,
+        float((parts**2 / own_df[~is_borrowed]).sum()),
+    )
 
 
 def t_factor(df: Array | float) -> Array:
     """How much a variance must grow for a normal's 95% interval to be that of a t."""
     return (stdtrit(df, 0.975) / ndtri(0.975)) ** 2
-
-
-def satterthwaite(variances: Array, df: Array) -> float:
-    """The degrees of freedom of a sum of independent estimated variances."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        shares = np.nan_to_num(variances / variances.sum())
-        return float(1 / (shares**2 / df).sum())
 
 
 def moderated(s2: Array, df: Array) -> tuple[Array, Array]:
@@ -118,7 +137,7 @@ def _share_when_skewed(mean: Array, s2: Array, df: Array, variance: Array) -> Ar
 
 
 def _common_variance(s2: Array, df: Array, influence: Array) -> float:
-    """A mean of the s_i^2, by halves that of a typical stratum and that which theta_s feels."""
+    """A mean of the s_i^2, weighted mostly as theta_s feels them, so that its interval holds."""
     s2, df, influence = (each[df > 0] for each in (s2, df, influence))
-    shares = (1 / len(s2) + influence / influence.sum()) / 2
-    return float(shares @ s2 * t_factor(satterthwaite(shares, df)))
+    shares = 0.75 * influence / influence.sum() + 0.25 / len(s2)
+    return float(shares @ s2 * t_factor(1 / (shares**2 / df).sum()))

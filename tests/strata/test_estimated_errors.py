@@ -63,10 +63,45 @@ def test_one_respondent_ties_and_a_lucky_sample_borrow_the_others_variance():
     rng = np.random.default_rng(2)
     sd = [np.nan, 0, 0.05, *np.sqrt(100 * rng.chisquare(9, 60) / 9)]
     strata = bs.Strata(rng.normal(0, 20, 63), sd=sd, n=[1, 4, 3] + [10] * 60)
-    assert strata.se[:2] * [1, 2] == pytest.approx([10, 10], rel=0.15)
+    assert strata.se[:2] * [1, 2] == pytest.approx([10, 10], rel=0.1)
+    assert strata.working_se[:2] * [1, 2] == pytest.approx([11, 11], rel=0.15)
     assert strata.se[2] == pytest.approx(0.05 / 3**0.5)
     assert strata.working_se[2] * 3**0.5 > 8
     assert "take their variance from the others: '1', '2'" in strata.notes()[-1]
+
+
+def test_rows_that_agree_but_for_rounding_are_ties():
+    after, before = [1.3, 4.3, 9.3, 6, 7.5, 5.1, 4, 9], [1, 4, 9, 5, 5, 5, 4.4, 6]
+    rows = pd.DataFrame({"change": np.subtract(after, before), "g": list("aaabbbcc")})
+    raw, rounded = (bs.Strata.from_units(each, "change", "g") for each in (rows, rows.round(6)))
+    np.testing.assert_allclose(raw.working_se, rounded.working_se)
+
+
+def test_many_rows_that_agree_are_about_as_precise_as_the_rule_of_three_says():
+    sizes = [400, 50, 50, 50]
+    y = np.hstack([np.arange(n) < k for k, n in zip([0, 5, 10, 15], sizes, strict=True)])
+    rows = pd.DataFrame({"y": y * 1, "g": np.repeat(list("abcd"), sizes)})
+    assert 3 / 400 < 1.96 * bs.Strata.from_units(rows, "y", "g").working_se[0] < 2 * 3 / 400
+
+
+@pytest.mark.parametrize("pool", [False, True])
+def test_with_many_lone_respondents_the_direct_interval_is_the_pooled_t(pool):
+    rows = pd.DataFrame({"y": np.random.default_rng(1).normal(size=13), "g": [*range(10), 0, 0, 0]})
+    strata = bs.Strata.from_units(rows, "y", "g", weight="equal", pool=pool)
+    se = rows["y"][rows["g"] == 0].std() * (9 + 1 / 4) ** 0.5 / 10
+    expected = stats.t.interval(0.95, 3, strata.estimate.mean(), se)
+    assert strata.direct_interval(0.95)[2::2] == pytest.approx(expected)
+    assert (strata.working_se[1:] > strata.working_se[0]).all()
+
+
+def test_a_simulation_takes_the_standard_errors_as_known_throughout():
+    strata = bs.Strata([10, 12, 15, 11], sd=[2, 3, 2, 4], n=[3] * 4, weight=[1, 2, 3, 4])
+    known = bs.Strata(strata.estimate, strata.se, strata.size)
+    tables = [
+        bs.simulate(each, each.estimate, ["direct", bs.Model1(each)], replicates=500, seed=1).table
+        for each in (strata, known)
+    ]
+    pd.testing.assert_frame_equal(*tables)
 
 
 def test_variances_that_really_differ_are_left_alone():

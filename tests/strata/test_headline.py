@@ -83,6 +83,13 @@ def test_with_covariates_the_one_number_is_the_mean_at_their_average():
     )
     np.testing.assert_allclose(plain.summary(plain.headline), centred.summary("mu[Intercept]"))
     assert plain.summary().index[:3].tolist() == ["mu[Intercept]", "mu[latitude]", "theta_typical"]
+    assert "mean of theta_typical moves" in bs.sensitivity(plain, ["default", 1]).verdict
+
+
+def test_a_general_model_that_is_model_1_in_other_units_has_the_same_headline():
+    general = bs.GeneralModel(stroke(), T=[100] * 9, h=[5] * 9).exact()
+    expected = bs.Model1(stroke()).exact().summary(["mu", "I2", "theta_new"])
+    np.testing.assert_allclose(general.summary([general.headline, "I2", "theta_new"]), expected)
 
 
 def test_every_analysis_follows_the_headline():

@@ -67,7 +67,7 @@ def test_rows_with_no_variation_never_give_a_zero_standard_error(extra):
     assert lent.working_se[2] > lent.se[2] > 0
     assert "take their variance from the others: 'c'" in lent.notes()[-1]
     strata = bs.Strata.from_units(rows, "age", "town", SIZES, pool=True)
-    assert "stands in for that of 'c'" in str(bs.Model1(strata).exact())
+    assert "take their variance from the others: 'c'" in strata.notes()[-1]
     n = 1 + extra
     assert strata.se[2] ** 2 == pytest.approx((1 - n / 10) * (14 + 8) / (3 + extra) / n)
 

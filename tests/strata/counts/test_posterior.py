@@ -154,7 +154,7 @@ def test_without_weights_the_headline_is_the_population():
     fit = bs.Proportions([0, 3, 12], [15, 20, 40]).sample(seed=1)
     assert fit.probability(above=0.2) == np.mean(fit.values("mu") > special.logit(0.2))
     assert fit.summary("theta_new").iloc[0, :5].equals(fit.predict().summary().iloc[0])
-    assert bs.sensitivity(fit, ["half-normal(0.9)"]).chosen().index.tolist() == ["mu"]
+    assert bs.sensitivity(fit, ["half-normal(0.9)"]).chosen().index.tolist() == ["theta_typical"]
 
 
 def test_the_sampled_prior_is_the_printed_one():
