@@ -13,22 +13,13 @@ import bayesstrata as bs
 
 PACKAGE = Path(bs.__file__).parent
 LAYERS = [
-    {"errors", "arrays", "limits", "columns", "numerals", "display", "partitions", "parallel"},
-    {"jit", "pytensor_folder"},
+    {"core", "kinds"},
     {"priors", "inputs"},
-    {
-        "compiling",
-        "sampling",
-        "chain_statistics",
-        "diagnostics",
-        "validation",
-        "results",
-        "quantities",
-    },
-    {"strata", "regression"},
-    {"robustness", "checking"},
+    {"mcmc"},
+    {"fits", "protocol"},
+    {"strata", "regression", "analyses"},
     {"files", "datasets", "plots"},
-    {"report", "saving", "migration"},
+    {"report", "saving"},
     {"cli", "__main__"},
 ]
 LAYER = {name: height for height, names in enumerate(LAYERS) for name in names}
@@ -89,4 +80,4 @@ def test_every_public_name_has_an_example_and_a_place_in_the_docs(name):
 
 def test_cached_machine_code_goes_through_the_one_guarded_cache():
     asking = [name for name, path in MODULES.items() if "cache=True" in path.read_text("utf-8")]
-    assert asking == ["jit"]
+    assert asking == ["core.jit"]

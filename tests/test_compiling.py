@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 
 import bayesstrata as bs
-from bayesstrata.compiling import identify
+from bayesstrata.mcmc.compiling import identify
 
 
 def flat(name, _, **options):
@@ -60,7 +60,7 @@ def proportions():
 
 
 NEWER = "nutpie.__version__", "0.99.0"
-OTHER_FIELDS = "bayesstrata.compiling.CompiledPyMCModel", lambda: None
+OTHER_FIELDS = "bayesstrata.mcmc.compiling.CompiledPyMCModel", lambda: None
 
 
 @pytest.mark.slow

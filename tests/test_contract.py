@@ -13,7 +13,7 @@ import pytest
 
 import bayesstrata as bs
 from bayesstrata.cli import main
-from bayesstrata.plots.fits import kinds
+from bayesstrata.plots.fit_plots import kinds
 from tests.strata.dense import medicaid
 
 pytestmark = pytest.mark.filterwarnings("error::bayesstrata.FitWarning")

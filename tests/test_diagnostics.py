@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import bayesstrata as bs
-from bayesstrata import diagnostics
-from bayesstrata.validation import Reference, compare, judge
+from bayesstrata.mcmc import diagnostics
+from bayesstrata.mcmc.validation import Reference, compare, judge
 
 
 def chains(quantities, correlation, length=1000, seed=0):

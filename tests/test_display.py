@@ -1,7 +1,7 @@
 import pytest
 
 import bayesstrata as bs
-from bayesstrata.display import number
+from bayesstrata.core.display import number
 
 LABELS = ["<script>alert(1)</script>", "[bold]x[/bold]", "$x$", "=cmd()", "a/b", "東京", "\x1b[2J"]
 

@@ -80,7 +80,7 @@ def test_a_mistake_is_refused_in_words_or_does_no_harm(call, right, tmp_path, mo
     def sample(*_, **__):
         raise ReachedTheSamplerError
 
-    monkeypatch.setattr("bayesstrata.sampling.sample", sample)
+    monkeypatch.setattr("bayesstrata.mcmc.sampling.sample", sample)
     monkeypatch.chdir(tmp_path)
     PLANS.to_csv("plans.csv")
     raw, refused = [], 0

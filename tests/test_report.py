@@ -11,14 +11,16 @@ import pytest
 
 import bayesstrata as bs
 from bayesstrata.cli import main
-from bayesstrata.plots.fits import kinds
+from bayesstrata.plots.fit_plots import kinds
 from tests.strata.dense import medicaid
 from tests.test_display import LABELS
 
 SAVED = Path(__file__).parent / "saved" / "format_1"
 CHAPTERS = ["Results", "Data", "Model and priors", "Predictive checks", "Computation"]
 CHAPTERS += ["Sensitivity to the priors", "Methods paragraph", "Versions and seed"]
-pytestmark = pytest.mark.filterwarnings("ignore:Glyph", "ignore::bayesstrata.errors.FitWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Glyph", "ignore::bayesstrata.core.errors.FitWarning"
+)
 
 
 @pytest.fixture(scope="module")

@@ -9,13 +9,14 @@ import xarray as xr
 
 import bayesstrata as bs
 from bayesstrata.cli import main
-from bayesstrata.strata import models, variances
+from bayesstrata.strata import models
+from bayesstrata.strata.data import variances
 from tests.saved.make import FITS
 from tests.strata import dense
 from tests.test_display import LABELS
 
 SAVED = Path(__file__).parent / "saved"
-pytestmark = pytest.mark.filterwarnings("ignore::bayesstrata.errors.FitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesstrata.core.errors.FitWarning")
 
 
 def first_table(fit):

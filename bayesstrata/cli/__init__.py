@@ -9,7 +9,7 @@ from importlib import import_module
 
 from bayesstrata import __version__
 from bayesstrata.cli.outputs import check_outputs, say, write_out
-from bayesstrata.errors import DataError, unknown
+from bayesstrata.core.errors import DataError, unknown
 
 COMMANDS = {
     "fit": "the posterior of a weighted average of strata",
@@ -67,7 +67,7 @@ def _run(argv: list[str]) -> int:
     for name, purpose in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose)
         if name == chosen:
-            module = import_module(f"{__name__}.{name}")
+            module = import_module(f"{__name__}.commands.{name}_command")
             module.add_arguments(command)
     try:
         args = parser.parse_args(argv or ["--help"])

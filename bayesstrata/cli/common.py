@@ -1,6 +1,6 @@
 """What every command shares. Importing it loads neither NumPy nor pandas."""
 
-from bayesstrata.cli.inputs import (
+from bayesstrata.cli.options.roles import (
     COVARIATES,
     ESTIMATE,
     GROUP,

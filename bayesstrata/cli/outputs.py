@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bayesstrata.errors import DataError, listed
+from bayesstrata.core.errors import DataError, listed
 from bayesstrata.files.atomic import atomic_write, check_output, same_file
 
 _FILES = {

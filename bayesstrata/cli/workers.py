@@ -7,7 +7,7 @@ from concurrent.futures import BrokenExecutor, Executor
 from contextlib import contextmanager
 from typing import Any
 
-from bayesstrata.errors import DataError
+from bayesstrata.core.errors import DataError
 
 MOST_WORKERS = 256
 _MOST_ON_WINDOWS = 61  # Python's limit there. The result is the same with fewer.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bayesstrata.errors import DataError
+from bayesstrata.core.errors import DataError
 
 type PathLike = str | os.PathLike[str]
 DRAFTS: set[Path] = set()  # those being written, for a process that has to leave at once

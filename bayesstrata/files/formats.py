@@ -20,12 +20,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from bayesstrata import limits
-from bayesstrata.arrays import Array
-from bayesstrata.columns import as_frame
-from bayesstrata.errors import DataError, listed, unknown
+from bayesstrata.core import limits
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.files.layout import DELIMITERS, header_line
 from bayesstrata.files.names import option
+from bayesstrata.inputs.columns import as_frame
 
 HEAD_ROWS = 200
 """The header is looked for among this many rows."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 
 from bayesstrata.files.names import folded, heading
-from bayesstrata.numerals import looks_numeric
+from bayesstrata.inputs.numerals import looks_numeric
 
 type Row = list[str]
 

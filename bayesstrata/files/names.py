@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from bayesstrata.errors import DataError, listed, unknown
+from bayesstrata.core.errors import DataError, listed, unknown
 
 
 def folded(name: str) -> str:

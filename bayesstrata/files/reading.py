@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from bayesstrata import limits
-from bayesstrata.columns import as_list, widened
-from bayesstrata.errors import DataError, listed
+from bayesstrata.core import limits
+from bayesstrata.core.errors import DataError, listed
 from bayesstrata.files import formats, layout
 from bayesstrata.files.atomic import PathLike
 from bayesstrata.files.formats import HEAD_ROWS, Grid
 from bayesstrata.files.names import distinct, option
 from bayesstrata.files.table import Table
+from bayesstrata.inputs.columns import as_list, widened
 
 type Source = PathLike | IO[Any]
 type Names = str | Sequence[str]

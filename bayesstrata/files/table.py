@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from bayesstrata.columns import label_text, labelled
-from bayesstrata.errors import DataError, listed, unknown
+from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.files.names import find_column, folded, option
 from bayesstrata.files.totals import named_totals, summed_totals
 from bayesstrata.files.values import Reader, as_labels, doubt, holds_numbers, tidy, without
-from bayesstrata.numerals import mostly_numbers
+from bayesstrata.inputs.columns import label_text, labelled
+from bayesstrata.inputs.numerals import mostly_numbers
 
 _MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
 _LABEL_NAMES = {"label", "stratum", "study"}  # text even when they hold 1.1 and 1.10

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bayesstrata.arrays import Array
-from bayesstrata.numerals import PROBE
+from bayesstrata.core.arrays import Array
+from bayesstrata.inputs.numerals import PROBE
 
 _TOTAL = (
     r"(?i)^\s*(grand |sub[- ]?|overall )?(totals?|totale|totaal|totalt|(ins)?gesamt|summe|sum"

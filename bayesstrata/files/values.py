@@ -10,10 +10,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesstrata.columns import cells_of, label_text, refuse
-from bayesstrata.errors import DataError
+from bayesstrata.core.errors import DataError
 from bayesstrata.files.names import option
-from bayesstrata.numerals import CODE, PROBE, Spelling, looks_numeric, mostly_numbers, plain_numbers
+from bayesstrata.inputs.columns import cells_of, label_text, refuse
+from bayesstrata.inputs.numerals import (
+    CODE,
+    PROBE,
+    Spelling,
+    looks_numeric,
+    mostly_numbers,
+    plain_numbers,
+)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from bayesstrata import limits
-from bayesstrata.columns import as_frame, is_frame
-from bayesstrata.errors import DataError, as_path
+from bayesstrata.core import limits
+from bayesstrata.core.errors import DataError, as_path
 from bayesstrata.files.atomic import PathLike, atomic_write
+from bayesstrata.inputs.columns import as_frame, is_frame
 
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_576, 16_384, 32_767
 _FORMULA = re.compile(r"(?![+-][\d.]+$)(\s*[=+\-@＝＋－＠]|[\t\r])")

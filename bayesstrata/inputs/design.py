@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstrata import limits
-from bayesstrata.arrays import Array
-from bayesstrata.columns import refuse, rows_of
-from bayesstrata.errors import DataError, listed, unknown
+from bayesstrata.core import limits
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, listed, unknown
+from bayesstrata.inputs.columns import refuse, rows_of
 from bayesstrata.inputs.variables import Scan, Variable, fix_moments, learn
 
 type Coding = tuple[tuple[int, int | None], ...]

@@ -10,8 +10,8 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Token
 
-from bayesstrata import limits
-from bayesstrata.errors import DataError, listed
+from bayesstrata.core import limits
+from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs.design import NO_RESPONSE, Design
 from bayesstrata.inputs.variables import FUNCTIONS, Tree, Variable
 

@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesstrata import limits
-from bayesstrata.columns import (
+from bayesstrata.core import limits
+from bayesstrata.core.errors import DataError, listed
+from bayesstrata.inputs.columns import (
     column,
     in_order,
     label_codes,
@@ -24,8 +25,7 @@ from bayesstrata.columns import (
     refuse_twins,
     rows_of,
 )
-from bayesstrata.errors import DataError, listed
-from bayesstrata.numerals import mostly_numbers
+from bayesstrata.inputs.numerals import mostly_numbers
 
 type Tree = Sequence[Any]
 type Scan = Callable[[list[Any]], Iterable[pd.DataFrame]]

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError
 
 # The few functions that the densities use, under the names that `pytensor.tensor` gives them.
 _NUMPY = SimpleNamespace(

@@ -4,7 +4,7 @@ import math
 
 from scipy.special import ndtri
 
-from bayesstrata.errors import DataError, unknown
+from bayesstrata.core.errors import DataError, unknown
 from bayesstrata.priors import scale
 from bayesstrata.priors.base import ScalePrior
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError
 from bayesstrata.priors.base import Prior
 
 

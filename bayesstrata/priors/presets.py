@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError, unknown
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, unknown
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.scale import HalfNormal, LogNormal
 

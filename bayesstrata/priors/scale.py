@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError, real_number
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, real_number
 from bayesstrata.priors.base import ScalePrior
 
 

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.polynomial import polynomial
 from scipy.special import ndtr
 
-from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError
 from bayesstrata.priors.base import ScalePrior
 
 _DEGREE = 8

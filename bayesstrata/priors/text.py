@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from bayesstrata.errors import DataError, unknown
+from bayesstrata.core.errors import DataError, unknown
 from bayesstrata.priors import beliefs, presets, scale
 from bayesstrata.priors.base import Prior, ScalePrior
 from bayesstrata.priors.location import Flat, Normal

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesstrata.arrays import Array
+from bayesstrata.core.arrays import Array
 
 
 @dataclass(frozen=True)

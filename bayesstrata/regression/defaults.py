@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesstrata.arrays import Array
+from bayesstrata.core.arrays import Array
 from bayesstrata.inputs.design import Design
-from bayesstrata.regression.data import Groups
-from bayesstrata.regression.modes import AMPLE_ROWS
-from bayesstrata.regression.rank import project_out
+from bayesstrata.regression.data.groups import Groups
+from bayesstrata.regression.data.rank import project_out
+from bayesstrata.regression.ml.modes import AMPLE_ROWS
 
 _ROUNDING = 1e-9  # as a share of the length of a group's scaled columns
 

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesstrata.arrays import Array
-from bayesstrata.display import Printable, Section, number
-from bayesstrata.errors import DataError, listed
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.errors import DataError, listed
 from bayesstrata.priors import Fixed, Flat, HalfNormal, HalfT, Normal
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_scale_prior
-from bayesstrata.regression.data import Groups
-from bayesstrata.regression.rank import EXACT
-from bayesstrata.regression.scatter import Scatter
+from bayesstrata.regression.data.groups import Groups
+from bayesstrata.regression.data.rank import EXACT
+from bayesstrata.regression.data.scatter import Scatter
 
 if TYPE_CHECKING:
-    from bayesstrata.regression.model import RandomCoefficients
+    from bayesstrata.regression.random_coefficients import RandomCoefficients
 
 DEFAULT_DF = 3
 # A default scale is this many times the sd that would explain all of the pooled fit's residuals.

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesstrata import limits
-from bayesstrata.arrays import Array
-from bayesstrata.columns import Place, as_frame, column, is_frame, numbers, refuse, rows_of
-from bayesstrata.errors import DataError, listed, unknown
-from bayesstrata.quantities import Quantities
-from bayesstrata.regression.data import Groups
-from bayesstrata.results import COLUMNS, describe_draws, tail_probabilities
-from bayesstrata.sampling import choose_seed
+from bayesstrata.core import limits
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, listed, unknown
+from bayesstrata.core.quantities import Quantities
+from bayesstrata.fits import COLUMNS, describe_draws, tail_probabilities
+from bayesstrata.inputs.columns import Place, as_frame, column, is_frame, numbers, refuse, rows_of
+from bayesstrata.mcmc.sampling import choose_seed
+from bayesstrata.regression.data.groups import Groups
 
 if TYPE_CHECKING:
-    from bayesstrata.regression.fit import RegressionFit
+    from bayesstrata.regression.regression_fit import RegressionFit
 
 _BLOCK = 2**20  # numbers held at a time
 

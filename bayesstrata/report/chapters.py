@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesstrata.checking.predictive import predictive
-from bayesstrata.display import Section
-from bayesstrata.errors import DataError
-from bayesstrata.plots import fits
-from bayesstrata.regression.fit import RegressionFit
+from bayesstrata.analyses.predictive import predictive
+from bayesstrata.analyses.sensitivity import sensitivity
+from bayesstrata.core.display import Section
+from bayesstrata.core.errors import DataError
+from bayesstrata.fits import COLUMNS
+from bayesstrata.plots import fit_plots
+from bayesstrata.regression.regression_fit import RegressionFit
 from bayesstrata.report import prose
-from bayesstrata.results import COLUMNS
-from bayesstrata.robustness.dispatch import sensitivity
 
 _MOST_ROWS = 100
 _LIBRARIES = ["bayesstrata", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas"]
@@ -81,9 +81,9 @@ def _analysis(result: Any, caption: str) -> Parts:
 
 def _pictures(fit: Any, *wanted: str) -> Parts:
     def one(kind: str) -> Parts:
-        return _unless_undefined(lambda: [Picture(fits.plot(fit, kind), _CAPTIONS[kind])])
+        return _unless_undefined(lambda: [Picture(fit_plots.plot(fit, kind), _CAPTIONS[kind])])
 
-    return [part for kind in wanted if kind in fits.kinds(fit) for part in one(kind)]
+    return [part for kind in wanted if kind in fit_plots.kinds(fit) for part in one(kind)]
 
 
 def _strata(fit: Any) -> dict[str, Parts]:

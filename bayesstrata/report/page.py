@@ -10,11 +10,11 @@ from pathlib import Path
 
 import matplotlib as mpl
 
-from bayesstrata.display import Section, as_html
-from bayesstrata.errors import DataError, as_path
+from bayesstrata.core.display import Section, as_html
+from bayesstrata.core.errors import DataError, as_path
 from bayesstrata.files.atomic import PathLike, atomic_write, check_output
+from bayesstrata.fits import Fit
 from bayesstrata.report.chapters import Picture, chapters, title
-from bayesstrata.results import Fit
 
 # The page loads nothing and runs nothing, whatever a label holds.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from bayesstrata import __version__
-from bayesstrata.display import number
+from bayesstrata.core.display import number
 from bayesstrata.priors import Fixed, Flat, HalfCauchy
-from bayesstrata.regression.fit import RegressionFit
+from bayesstrata.regression.regression_fit import RegressionFit
 from bayesstrata.strata.models import NormalModel
 
 _NORMAL = "Normal takes a mean and a variance, but a prior written normal(m, s) has sd s."

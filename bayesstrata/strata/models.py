@@ -11,23 +11,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesstrata import sampling
-from bayesstrata.arrays import Array
-from bayesstrata.columns import refuse
-from bayesstrata.display import Section
-from bayesstrata.errors import DataError, FitWarning, listed
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Section
+from bayesstrata.core.errors import DataError, FitWarning, listed
+from bayesstrata.inputs import matrices
+from bayesstrata.inputs.columns import refuse
+from bayesstrata.mcmc import sampling
 from bayesstrata.priors import Fixed, Flat, HalfCauchy, Normal, UniformShrinkage
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
-from bayesstrata.strata import anchor as anchoring
-from bayesstrata.strata import existence, heterogeneity, matrices
-from bayesstrata.strata.base import StrataModel
-from bayesstrata.strata.data import Strata
-from bayesstrata.strata.fit import StrataFit
-from bayesstrata.strata.given import Given, closed_forms
-from bayesstrata.strata.inputs import Mask
-from bayesstrata.strata.posterior import Posterior, integrate
-from bayesstrata.strata.reduction import Reduction, reduce
+from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.data.vectors import Mask
+from bayesstrata.strata.estimators import heterogeneity
+from bayesstrata.strata.exact import anchor as anchoring
+from bayesstrata.strata.exact import existence
+from bayesstrata.strata.exact.given_tau import Given, closed_forms
+from bayesstrata.strata.exact.posterior import Posterior, integrate
+from bayesstrata.strata.exact.reduction import Reduction, reduce
+from bayesstrata.strata.normal_fit import StrataFit
+from bayesstrata.strata.strata_model import StrataModel
 
 _UNINFORMATIVE = 20  # a standard error this many times the median has no say in the default prior
 
@@ -148,9 +150,9 @@ class NormalModel(StrataModel):
         run = sampling.Settings.of(settings, target_accept=0.8 if self.anchor is None else 0.9)
         run.check_storage(len(self.strata), "Ask for fewer draws, or use the exact method.")
         self.posterior  # noqa: B018
-        from bayesstrata.strata import mcmc
+        from bayesstrata.strata.sampler import forms
 
-        return StrataFit(self, mcmc.sample(self, form, run)).checked()
+        return StrataFit(self, forms.sample(self, form, run)).checked()
 
     def to_pymc(self, form: str | None = None) -> Any:
         """The model as an ordinary `pm.Model`, to read, sample or extend.
@@ -160,9 +162,9 @@ class NormalModel(StrataModel):
         "marginal" also integrates theta out, and so has no theta or theta_s; "collapsed" leaves
         only tau.
         """
-        from bayesstrata.strata import mcmc
+        from bayesstrata.strata.sampler import forms
 
-        return mcmc.build(self, form or mcmc.readable_form(self))
+        return forms.build(self, form or forms.readable_form(self))
 
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from bayesstrata.errors import DataError
-from bayesstrata.results import Shareable
+from bayesstrata.core.errors import DataError
+from bayesstrata.fits import Shareable
 from bayesstrata.strata.models import NormalModel
 
 

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import bayesstrata as bs
-from bayesstrata.checking.calibration import Calibration
+from bayesstrata.analyses.calibration import Calibration
 from bayesstrata.priors import HalfNormal, Normal
-from bayesstrata.strata import kernel, posterior
+from bayesstrata.strata.exact import kernel, posterior
 from tests.reference import cases
 
 MEDICAID = cases.strata("medicaid")
@@ -80,7 +80,7 @@ def test_workers_and_the_number_of_simulations_do_not_change_the_ranks():
 
 @pytest.mark.mcmc
 def test_nuts_ranks_follow_the_exact_ones_with_one_compiled_model():
-    from bayesstrata import compiling
+    from bayesstrata.mcmc import compiling
 
     model = bs.Model1(MEDICAID)
     model.sample(seed=1)

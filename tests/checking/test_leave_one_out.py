@@ -6,8 +6,8 @@ from scipy import stats
 from scipy.special import voigt_profile
 
 import bayesstrata as bs
-from bayesstrata.checking import deletion
 from bayesstrata.priors import Gamma, HalfCauchy, HalfNormal, Jeffreys, Normal, Uniform
+from bayesstrata.strata.analyses import deletion
 from tests.reference import cases
 
 

@@ -7,8 +7,8 @@ import xarray as xr
 from scipy import stats
 
 import bayesstrata as bs
-from bayesstrata.checking import simulating_groups
 from bayesstrata.priors import HalfNormal, Normal
+from bayesstrata.regression import regression_replicates
 from tests.reference import cases
 
 GROUPS = ["prior", "prior_predictive", "posterior_predictive", "observed_data"]
@@ -159,18 +159,20 @@ def small_model(errors="none", intercept=True):
 def test_replicated_factors_are_distributed_as_those_of_replicated_rows(errors, intercept):
     model, rng = small_model(errors, intercept), np.random.default_rng(2)
     groups, rows = model.groups, model.groups.rows
-    one = simulating_groups.draw_prior(model, 1, rng, np.array([40, 1, 2]))
-    repeated = simulating_groups.as_fit(model, one.isel(draw=[0] * 300))
-    column = simulating_groups.replicate_factors(repeated, rng)[0]
-    name, summary = simulating_groups.group_summary(groups, column)
-    direct = simulating_groups.statistics(groups, column) | {name: summary[:, 0]}
+    one = regression_replicates.draw_prior(model, 1, rng, np.array([40, 1, 2]))
+    repeated = regression_replicates.as_fit(model, one.isel(draw=[0] * 300))
+    column = regression_replicates.replicate_factors(repeated, rng)[0]
+    name, summary = regression_replicates.group_summary(groups, column)
+    direct = regression_replicates.statistics(groups, column) | {name: summary[:, 0]}
 
     known = {"se": rows.se, "covariances": rows.covariances, "intercept": intercept}
     through_rows = []
-    for y in simulating_groups.replicate_rows(repeated, rows, rng)[0]:
+    for y in regression_replicates.replicate_rows(repeated, rows, rng)[0]:
         new = bs.Groups.from_arrays(rows.X[:, intercept:], y, rows.codes, **known)
-        summary = simulating_groups.group_summary(new, new.R[..., -1])[1]
-        through_rows.append(simulating_groups.statistics(new, new.R[..., -1]) | {name: summary[0]})
+        summary = regression_replicates.group_summary(new, new.R[..., -1])[1]
+        through_rows.append(
+            regression_replicates.statistics(new, new.R[..., -1]) | {name: summary[0]}
+        )
     assert len(direct) >= 5
     for statistic, values in pd.DataFrame(through_rows).items():
         assert stats.ks_2samp(values, direct[statistic]).pvalue > 1e-4
@@ -178,7 +180,7 @@ def test_replicated_factors_are_distributed_as_those_of_replicated_rows(errors, 
 
 def test_prior_draws_follow_the_stated_priors():
     model = replace(small_model(), corr=3, sd=HalfNormal(2), centre=False)
-    prior = simulating_groups.draw_prior(model, 4000, np.random.default_rng(3), np.zeros(3))
+    prior = regression_replicates.draw_prior(model, 4000, np.random.default_rng(3), np.zeros(3))
     corr, sd = flat(prior, "corr"), flat(prior, "sd")
     # Each correlation of LKJ(eta) in d dimensions is Beta(eta - 1 + d / 2, the same) on (-1, 1).
     for pair in corr[:, *np.triu_indices(3, 1)].T:

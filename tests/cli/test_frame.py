@@ -33,7 +33,7 @@ def run(args):
 @pytest.fixture
 def echo(monkeypatch, tmp_path, capsys):
     command = SimpleNamespace(add_arguments=add_arguments, run=run)
-    monkeypatch.setitem(sys.modules, "bayesstrata.cli.echo", command)
+    monkeypatch.setitem(sys.modules, "bayesstrata.cli.commands.echo_command", command)
     monkeypatch.setitem(cli.COMMANDS, "echo", "echo")
     monkeypatch.chdir(tmp_path)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import bayesstrata as bs
-from bayesstrata import limits
+from bayesstrata.core import limits
 
 CLEAN = "plan,size,mean,se\n01,2364,16.46,0.84\nNA,22126,-17.33,0.97\nZürich,655,9.75,0.3\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")

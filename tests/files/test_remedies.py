@@ -13,8 +13,8 @@ import pyreadstat
 import pytest
 
 import bayesstrata as bs
-from bayesstrata import limits
 from bayesstrata.cli import main
+from bayesstrata.core import limits
 from tests.files.test_reading import read, saved, workbook
 
 HEAD = "study,estimate,se,size\n"

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bayesstrata as bs
-from bayesstrata.plots.selection import plot_kept
+from bayesstrata.plots.selection_plots import plot_kept
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from scipy.optimize._numdiff import approx_derivative
 
 import bayesstrata as bs
 from bayesstrata.priors import Exponential, Fixed, Flat, HalfNormal, Normal, Uniform
-from bayesstrata.regression import graph, loops, mcmc
+from bayesstrata.regression.sampler import graph, loops, running
 from tests.regression.designs import groups_of, simulate
 
 pytestmark = pytest.mark.mcmc
@@ -116,7 +116,9 @@ def test_the_samplers_graph(name):
     target = graph.build(model)
 
     def translate(recorded):
-        found = mcmc.in_user_terms(model, target, {k: v[None, None] for k, v in recorded.items()})
+        found = running.in_user_terms(
+            model, target, {k: v[None, None] for k, v in recorded.items()}
+        )
         return {name: values[0, 0] for name, (_, values) in found.items()}
 
     assert_describes(model, target.graph, translate)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesstrata as bs
-from bayesstrata import partitions
+from bayesstrata.inputs import partitions
 
 pytest.importorskip("pyarrow")
 FORMULA = "y ~ scale(x) * f + time"

@@ -8,9 +8,9 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 import bayesstrata as bs
-from bayesstrata.regression import newton
 from bayesstrata.regression.closed_form import conditional
-from bayesstrata.regression.deviance import Point, Problem
+from bayesstrata.regression.ml import newton
+from bayesstrata.regression.ml.deviance import Point, Problem
 from tests.reference import cases
 
 SLEEP = cases.expected("sleepstudy")

@@ -8,11 +8,14 @@ import pytest
 from scipy import stats
 
 import bayesstrata as bs
-from bayesstrata.diagnostics import convergence
-from bayesstrata.regression import checks
+from bayesstrata.mcmc.diagnostics import convergence
+from bayesstrata.regression.sampler import regression_checks
 from tests.regression.designs import groups_of, simulate, sleep_groups
 
-pytestmark = [pytest.mark.mcmc, pytest.mark.filterwarnings("error::bayesstrata.errors.FitWarning")]
+pytestmark = [
+    pytest.mark.mcmc,
+    pytest.mark.filterwarnings("error::bayesstrata.core.errors.FitWarning"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -120,8 +123,10 @@ def test_validation_fails_on_wrong_draws(fit, name, factor):
 
 
 def test_validation_fails_on_a_wrong_closed_form(fit, monkeypatch):
-    right = checks.conditional
-    monkeypatch.setattr(checks, "conditional", lambda R, L, s, prior: right(R, L, s**2, prior))
+    right = regression_checks.conditional
+    monkeypatch.setattr(
+        regression_checks, "conditional", lambda R, L, s, prior: right(R, L, s**2, prior)
+    )
     assert fit.validate().passed is False
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bayesstrata as bs
-from bayesstrata.regression.study import PAPER, Layout, Scenario
+from bayesstrata.regression.selection.study import PAPER, Layout, Scenario
 
 SMALL = {"datasets": 2, "groups": 12, "rows": 14, "predictors": 4, "seed": 1}
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bayesstrata as bs
-from bayesstrata.regression.subsets import Criterion, Terms, search
+from bayesstrata.regression.selection.subsets import Criterion, Terms, search
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 

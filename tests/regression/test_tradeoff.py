@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import bayesstrata as bs
-from bayesstrata.regression.continuum import relative_errors
-from bayesstrata.regression.tradeoff import _deal
+from bayesstrata.regression.selection.continuum import relative_errors
+from bayesstrata.regression.selection.tradeoff import _deal
 
 
 def simulate(seed, groups=10, rows=14):

@@ -8,7 +8,7 @@ from scipy.special import expit, logit, ndtr
 
 import bayesstrata as bs
 from bayesstrata.priors import Fixed, Gamma, HalfCauchy, HalfNormal, LogNormal, Uniform
-from bayesstrata.robustness.bounds import _refined
+from bayesstrata.strata.analyses.bounds import _refined
 from tests.strata.dense import SE, SIZE, Y, conditional, medicaid, random_problem
 from tests.strata.test_hard_cases import BIMODAL, with_census
 

@@ -62,7 +62,7 @@ def test_general_models(seed):
     assert_rows_are_fresh_fits(random_problem(seed)[0], VARIED[1::2])
 
 
-@pytest.mark.filterwarnings("ignore::bayesstrata.errors.FitWarning")
+@pytest.mark.filterwarnings("ignore::bayesstrata.core.errors.FitWarning")
 @pytest.mark.parametrize("case", [c for c in hard.CASES if c != "narrow peak"])
 def test_hard_cases_beside_priors_of_other_scales(case):
     kind, strata, prior, *_ = hard.CASES[case]

@@ -60,7 +60,7 @@ def test_it_matches_arviz_closely_without_sampling_noise():
 
 @pytest.mark.mcmc
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesstrata.errors.FitWarning")
+@pytest.mark.filterwarnings("ignore::bayesstrata.core.errors.FitWarning")
 def test_centred_and_noncentred_fits_give_the_same_answer():
     model, tables = MODELS["model 1"], []
     for form in ("centred", "noncentred"):

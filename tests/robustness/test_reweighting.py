@@ -7,8 +7,8 @@ import xarray as xr
 from scipy import stats
 
 import bayesstrata as bs
-from bayesstrata.robustness import reweighting
-from bayesstrata.robustness.reweighting import describe_weighted
+from bayesstrata.analyses import reweighting
+from bayesstrata.analyses.reweighting import describe_weighted
 
 pytestmark = pytest.mark.mcmc
 Y, N = np.array([0, 3, 12, 7, 21]), np.array([15, 20, 40, 35, 60])

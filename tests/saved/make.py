@@ -39,7 +39,7 @@ FITS = {
 }
 
 if __name__ == "__main__":
-    from bayesstrata.saving import FORMAT
+    from bayesstrata.saving.netcdf import FORMAT
 
     folder, expected = Path(__file__).parent / f"format_{FORMAT}", {}
     folder.mkdir()

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesstrata as bs
-from bayesstrata import limits
+from bayesstrata.core import limits
 
 
 def frame(**changes):

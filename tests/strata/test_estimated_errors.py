@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayesstrata as bs
 from bayesstrata.cli import main
-from bayesstrata.strata import variances
+from bayesstrata.strata.data import variances
 
 
 def test_the_direct_interval_is_welchs():

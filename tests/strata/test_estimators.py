@@ -6,8 +6,8 @@ import pytest
 from pytest import approx
 
 import bayesstrata as bs
-from bayesstrata.strata import adaptive
-from bayesstrata.strata.procedures import FITTED, METHODS, NAMES, Catalogue
+from bayesstrata.strata.estimators import adaptive
+from bayesstrata.strata.estimators.procedures import FITTED, METHODS, NAMES, Catalogue
 from tests.reference import cases
 from tests.strata.dense_estimators import Dense, random_strata
 

@@ -192,7 +192,7 @@ def test_a_flat_prior_needs_two_more_strata_than_coefficients(prior):
 
 
 def test_validation_fails_on_a_grid_that_is_too_coarse():
-    from bayesstrata.strata import posterior, quadrature
+    from bayesstrata.strata.exact import posterior, quadrature
 
     model = bs.Model1(medicaid())
     coarse = quadrature.Panels(np.array([-8.0]), np.array([8.0]))
@@ -225,5 +225,5 @@ def test_summing_the_strata_in_pieces_changes_nothing(seed, monkeypatch):
         )
 
     whole = answers()
-    monkeypatch.setattr("bayesstrata.strata.kernel._STRATA", 1 + seed % 3)
+    monkeypatch.setattr("bayesstrata.strata.exact.kernel._STRATA", 1 + seed % 3)
     assert answers() == pytest.approx(whole, rel=1e-8, abs=1e-8)

@@ -74,7 +74,7 @@ CASES = {
 # fmt: on
 
 
-@pytest.mark.filterwarnings("ignore::bayesstrata.errors.FitWarning")
+@pytest.mark.filterwarnings("ignore::bayesstrata.core.errors.FitWarning")
 @pytest.mark.parametrize("case", CASES)
 def test_hard_case(case):
     kind, strata, prior, expected, tau_mean = CASES[case]

@@ -4,12 +4,15 @@ from numpy.testing import assert_allclose
 
 import bayesstrata as bs
 from bayesstrata import priors
-from bayesstrata.strata import coordinates
+from bayesstrata.strata.sampler import coordinates
 from tests.strata import dense
 from tests.strata.dense import SE, SIZE, Y, medicaid
 from tests.strata.test_hard_cases import BIMODAL, CASES, with_census
 
-pytestmark = [pytest.mark.mcmc, pytest.mark.filterwarnings("ignore::bayesstrata.errors.FitWarning")]
+pytestmark = [
+    pytest.mark.mcmc,
+    pytest.mark.filterwarnings("ignore::bayesstrata.core.errors.FitWarning"),
+]
 
 
 @pytest.fixture(scope="module")

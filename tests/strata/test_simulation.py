@@ -7,9 +7,9 @@ import pytest
 from pytest import approx
 
 import bayesstrata as bs
-from bayesstrata.strata import simulation
-from bayesstrata.strata.batch_posterior import mean_and_cdf
-from bayesstrata.strata.posterior import integrate
+from bayesstrata.strata.estimators import simulation
+from bayesstrata.strata.exact.batch_posterior import mean_and_cdf
+from bayesstrata.strata.exact.posterior import integrate
 from tests.strata.dense_estimators import Dense, random_strata
 
 

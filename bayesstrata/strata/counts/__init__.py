@@ -2,6 +2,6 @@
 
 from bayesstrata.strata.counts.odds_ratios import OddsRatios
 from bayesstrata.strata.counts.proportions import Proportions
-from bayesstrata.strata.counts.tables import log_odds_ratios
+from bayesstrata.strata.counts.two_by_two import log_odds_ratios
 
 __all__ = ["OddsRatios", "Proportions", "log_odds_ratios"]

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesstrata.arrays import Array
+from bayesstrata.core.arrays import Array
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.data import Strata
-from bayesstrata.strata.marginals import Marginals
+from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.exact.marginals import Marginals
 from bayesstrata.strata.models import Model1
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.counts.models import CountsModel
+    from bayesstrata.strata.counts.counts_model import CountsModel
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _ROUNDS = 8

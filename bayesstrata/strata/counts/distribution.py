@@ -11,7 +11,7 @@ from pytensor.gradient import grad_undefined
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from bayesstrata.arrays import Array
+from bayesstrata.core.arrays import Array
 from bayesstrata.strata.counts import hypergeometric, interpolation
 from bayesstrata.strata.counts.likelihoods import Hypergeometric
 

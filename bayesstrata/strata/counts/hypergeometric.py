@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from bayesstrata import jit
-from bayesstrata.arrays import Array
+from bayesstrata.core import jit
+from bayesstrata.core.arrays import Array
 
 _NEGLIGIBLE = 1e-12
 _LARGE_CELL = 500.0

@@ -13,8 +13,8 @@ import numba
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from bayesstrata import jit
-from bayesstrata.arrays import Array
+from bayesstrata.core import jit
+from bayesstrata.core.arrays import Array
 from bayesstrata.strata.counts.hypergeometric import evaluate, one_table
 from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln, expit, log_expit
 
-from bayesstrata.arrays import Array
+from bayesstrata.core.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bayesstrata.arrays import Array
-from bayesstrata.errors import DataError, check_keywords, listed
-from bayesstrata.results import tail_probabilities
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, check_keywords, listed
+from bayesstrata.fits import tail_probabilities
 from bayesstrata.strata.counts import likelihoods
-from bayesstrata.strata.counts.data import ARM, Counts
+from bayesstrata.strata.counts.arms import ARM, Counts
+from bayesstrata.strata.counts.counts_model import CountsModel
 from bayesstrata.strata.counts.likelihoods import Hypergeometric, Likelihood
-from bayesstrata.strata.counts.models import CountsModel
-from bayesstrata.strata.counts.tables import corrected_strata, read_tables
-from bayesstrata.strata.data import Strata
-from bayesstrata.strata.inputs import from_columns
+from bayesstrata.strata.counts.two_by_two import corrected_strata, read_tables
+from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.data.vectors import from_columns
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesstrata.arrays import Array
-from bayesstrata.errors import check_keywords
-from bayesstrata.results import tail_probabilities
-from bayesstrata.strata.counts.data import ARM, Counts
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import check_keywords
+from bayesstrata.fits import tail_probabilities
+from bayesstrata.strata.counts.arms import ARM, Counts
+from bayesstrata.strata.counts.counts_model import CountsModel
 from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
-from bayesstrata.strata.counts.models import CountsModel
-from bayesstrata.strata.data import Strata
-from bayesstrata.strata.inputs import from_columns
+from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.data.vectors import from_columns
 
 
 @dataclass(frozen=True, repr=False, eq=False)

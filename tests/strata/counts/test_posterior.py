@@ -5,10 +5,13 @@ import pytest
 from scipy import special, stats
 
 import bayesstrata as bs
-from bayesstrata.diagnostics import effective_size
+from bayesstrata.mcmc.diagnostics import effective_size
 from tests.strata.counts import quadrature
 
-pytestmark = [pytest.mark.mcmc, pytest.mark.filterwarnings("error::bayesstrata.errors.FitWarning")]
+pytestmark = [
+    pytest.mark.mcmc,
+    pytest.mark.filterwarnings("error::bayesstrata.core.errors.FitWarning"),
+]
 RUN = {"seed": 1, "draws": 4000}
 TABLES = [4, 0, 0, 7], [20, 10, 12, 30], [8, 3, 0, 9], [20, 15, 40, 30]
 

@@ -1,0 +1,1 @@
+"""The analyses of any model or fit."""

@@ -1,0 +1,290 @@
+"""Simulation-based calibration (Talts et al., 2018).
+
+Draw parameters from the prior and data from the parameters, and fit. If the computation is right,
+the posterior probability below each true value, its rank, is uniform over the simulations.
+
+A flat mu cannot be drawn, and need not be: shifting mu shifts the data and the posterior alike, so
+the ranks have the same uniform distribution for every true mu.
+"""
+
+import warnings
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core import limits
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.errors import DataError, FitWarning, listed, unknown, whole_number
+from bayesstrata.core.parallel import run_jobs
+from bayesstrata.fits import Fit
+from bayesstrata.mcmc.sampling import Settings, choose_seed
+from bayesstrata.regression import regression_replicates
+from bayesstrata.regression.random_coefficients import RandomCoefficients
+from bayesstrata.strata import strata_replicates
+from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.requirements import checkable_model, require_density
+from bayesstrata.strata.subjects import model_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FALSE_ALARM_RATE = 0.01  # shared among all the tests of one calibration
+MOST_SIMULATIONS = 1_000_000
+_USUAL_SIMULATIONS = {"exact": 1000, "mcmc": 200}
+_THINNED_DRAWS = 200
+_JOB = 10  # simulations sent to a worker at a time
+
+type Model = NormalModel | RandomCoefficients
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Calibration(Printable):
+    """`ranks` has a row for each simulation and a column for each quantity, from 0 to 1."""
+
+    title: str
+    ranks: pd.DataFrame
+    flagged: int  # fits that failed their own diagnostics or validation; their ranks are kept
+    seed: int
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """For each quantity, how often the 50% and 95% intervals held the truth, and two tests.
+
+        They are Kolmogorov-Smirnov tests of the ranks, which a bias upsets, and of the ranks'
+        distances from 1/2, which intervals of the wrong width upset.
+        """
+        from scipy.stats import ks_1samp, uniform
+
+        ranks = self.ranks.to_numpy()
+        distances = np.abs(2 * ranks - 1)
+        p_bias, p_width = (ks_1samp(each, uniform.cdf).pvalue for each in (ranks, distances))
+        columns = {
+            "mean_rank": ranks.mean(0),
+            "coverage_50": (distances < 0.5).mean(0),
+            "coverage_95": (distances < 0.95).mean(0),
+            "p_bias": p_bias,
+            "p_width": p_width,
+            "passed": np.minimum(p_bias, p_width) > self.threshold,
+        }
+        return pd.DataFrame(columns, self.ranks.columns.rename("quantity"))
+
+    @property
+    def threshold(self) -> float:
+        """The p-value at which a test fails."""
+        return FALSE_ALARM_RATE / (2 * self.ranks.shape[1])
+
+    @property
+    def passed(self) -> bool:
+        """Whether every quantity's ranks look uniform. A right computation fails 1% of the time."""
+        return bool(self.table["passed"].all())
+
+    @property
+    def verdict(self) -> str:
+        """The outcome, in words."""
+        failed = self.table.index[~self.table["passed"]]
+        said = (
+            f"FAILED: the ranks of {listed(failed)} are not uniform"
+            if len(failed)
+            else "Passed: the ranks of the true values look uniform"
+        )
+        said += (
+            f". A p-value below {self.threshold:.2g} fails, so a right computation fails at most "
+            f"{FALSE_ALARM_RATE:.0%} of calibrations."
+        )
+        if self.flagged:
+            said += f" {self.flagged:,} of the fits failed their own checks, and are counted too."
+        return said
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tests, and the ranks."""
+        return {"calibration": self.table, "ranks": self.ranks}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result without the ranks, for JSON."""
+        run = {"simulations": len(self.ranks), "flagged": self.flagged, "seed": self.seed}
+        outcome = {"passed": self.passed, "verdict": self.verdict}
+        return outcome | {"quantities": self.table.to_dict("index")} | run
+
+    def plot(self) -> "Figure":
+        """How far each quantity's ranks stray from uniform, with the band that passes."""
+        from bayesstrata.plots.checking_plots import calibration
+
+        return calibration(self)
+
+    def sections(self) -> list[Section]:
+        title = f"Calibration ({self.title}; {len(self.ranks):,} simulations; seed {self.seed})"
+        return [Section(title, self.table, self.verdict)]
+
+
+def calibrate(
+    model: Model | Fit,
+    simulations: int | None = None,
+    *,
+    method: str | None = None,
+    truth: Model | None = None,
+    seed: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Calibration:
+    """Check `exact()` or `sample()` by fitting data simulated from the model's own prior.
+
+    The design and the priors are the model's, and its data are not otherwise used. `method` is
+    "exact" (1,000 simulations; the default for strata) or "mcmc" (200), and `settings` go to
+    `sample`. Give `truth`, another model of the same design, to simulate from that instead and see
+    what a wrong model costs. The result is the same on any `executor`.
+
+    >>> import bayesstrata as bs
+    >>> strata = bs.Strata(estimate=[3, 5, 9, 4], se=[1, 1, 2, 1])
+    >>> calibrate(bs.Model1(strata), 50, seed=1).passed
+    True
+    >>> calibrate(bs.Model1(strata, tau=0.1), 50, truth=bs.Model1(strata, tau=5), seed=1).passed
+    False
+    """
+    model = _checked(model)
+    truth = model if truth is None else _checked(truth)
+    _check_same_design(model, truth)
+    is_regression = isinstance(model, RandomCoefficients)
+    method = method or ("mcmc" if is_regression else "exact")
+    if str(method) not in _USUAL_SIMULATIONS:
+        raise unknown("method", method, _USUAL_SIMULATIONS)
+    if method == "exact" and is_regression:
+        raise DataError('A regression has no exact method. Calibrate it with method="mcmc".')
+    if method == "exact" and settings:
+        raise DataError(f"The exact method runs no sampler. Leave out {listed(settings)}.")
+    Settings.of({name: value for name, value in settings.items() if name != "form"})
+    count = _USUAL_SIMULATIONS[method] if simulations is None else simulations
+    count = whole_number(count, "simulations", 20)
+    limits.check(count, MOST_SIMULATIONS, "simulations", "Ask for fewer.")
+
+    seed = choose_seed(seed)
+    work = partial(_simulate, model, truth, settings if method == "mcmc" else None, seed)
+    jobs = [range(first, min(first + _JOB, count)) for first in range(0, count, _JOB)]
+    # Filters are global, so the workers' changes are undone here in case they are threads.
+    with warnings.catch_warnings():
+        outcomes = run_jobs(work, jobs, executor, "Calibrating", progress)
+    ranks, passed = zip(*(each for job in outcomes for each in job), strict=True)
+    table = pd.DataFrame(list(ranks)).rename_axis("simulation")
+    title = f"{getattr(model, 'name', 'Regression')}; {method}"
+    title += "" if truth is model else "; data from another model"
+    return Calibration(title, table, passed.count(False), seed)
+
+
+def _checked(subject: Any) -> Model:
+    model = model_of(subject)
+    if isinstance(model, RandomCoefficients):
+        return model
+    model = checkable_model(model, "Calibration, other than of a regression,")
+    if not model.tau_prior.proper:
+        raise DataError(
+            f"Calibration draws tau from its prior, and {model.tau_prior} is improper. "
+            "Use a proper prior, such as the default."
+        )
+    require_density(model, "Calibration")
+    if model.strata.census.all():
+        raise DataError("Every stratum is a census, so there is no uncertainty to calibrate.")
+    return model
+
+
+def _check_same_design(model: Model, truth: Model) -> None:
+    def design(each: Model) -> list[np.ndarray]:
+        if isinstance(each, RandomCoefficients):
+            return [each.groups.R[..., :-1], each.groups.scaling.matrix, each.groups.n]
+        return [each.strata.weight, each.strata.sampled, each.strata.census]
+
+    if not all(map(np.array_equal, design(model), design(truth))):
+        raise DataError("`truth` must be a model of the same strata, or of the same groups.")
+
+
+def _simulate(
+    model: Any, truth: Any, settings: dict[str, Any] | None, seed: int, numbers: range
+) -> list[tuple[dict[str, float], bool]]:
+    """For each simulation: the ranks, and whether the fit passed its own checks."""
+    ranks_of = _regression_ranks if isinstance(model, RandomCoefficients) else _strata_ranks
+    outcomes = []
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        for number in numbers:
+            rng = np.random.default_rng([seed, number])
+            run = {"seed": int(rng.integers(2**31)), "progress": False}
+            try:
+                outcomes.append(
+                    ranks_of(model, truth, None if settings is None else settings | run, rng)
+                )
+            except DataError as error:
+                raise DataError(f"Simulation {number + 1} could not be fitted. {error}") from None
+    return outcomes
+
+
+def _rank(draws: Array, value: float, rng: np.random.Generator) -> float:
+    """Among draws thinned to near independence, spread evenly over the rank's own cell."""
+    thinned = draws.ravel()[:: max(1, draws.size // _THINNED_DRAWS)]
+    return float((np.sum(thinned < value) + rng.random()) / (len(thinned) + 1))
+
+
+def _strata_ranks(
+    model: NormalModel,
+    truth: NormalModel,
+    settings: dict[str, Any] | None,
+    rng: np.random.Generator,
+) -> tuple[dict[str, float], bool]:
+    drawn = strata_replicates.draw_prior(truth, 1, rng, {"mu": truth.reduction.origin})
+    estimates = strata_replicates.replicate(truth, drawn, rng).to_numpy().ravel()
+    refitted = strata_replicates.with_estimates(model, estimates)
+    fit = refitted.exact() if settings is None else refitted.sample(**settings)
+
+    strata, true = model.strata, {name: drawn[name].to_numpy().ravel() for name in drawn.data_vars}
+    uncertain = np.flatnonzero(~strata.census)
+    by_weight = uncertain[np.argsort(strata.weight[uncertain], kind="stable")]
+    shares_mu = np.array_equal(model.design, truth.design)
+    rows = {
+        "theta_s": [0],
+        "mu": range(len(model.coefficients) * shares_mu),
+        "tau": range(model.tau_prior.family != "fixed"),
+        "theta": by_weight[[-1, 0]],
+    }
+    ranks = {}
+    for name, chosen in rows.items():
+        for row in chosen:
+            label, value = fit.labels(name)[row], true[name][row]
+            if settings is None:
+                ranks[label] = float(fit.probability(label, below=value))
+            else:
+                ranks[label] = _rank(fit.values(name)[row], value, rng)
+
+    # A posterior that ignored the data would pass on parameters alone (Modrak et al., 2023).
+    direct = refitted.strata.direct()[0]
+    gap = abs(true["theta_s"][0] - direct)
+    ranks["|theta_s - direct|"] = (
+        float(fit.probability("theta_s", above=direct - gap, below=direct + gap))
+        if settings is None
+        else _rank(np.abs(fit.values("theta_s") - direct), gap, rng)
+    )
+    return ranks, settings is None or fit.passed
+
+
+def _regression_ranks(
+    model: RandomCoefficients, truth: RandomCoefficients, settings: Any, rng: np.random.Generator
+) -> tuple[dict[str, float], bool]:
+    drawn = regression_replicates.draw_prior(truth, 1, rng, truth.groups.scaling.offset)
+    column = regression_replicates.replicate_factors(
+        regression_replicates.as_fit(truth, drawn), rng
+    )
+    refitted = regression_replicates.with_factors(model, column[0, 0])
+    fit = refitted.sample(**settings)
+    true = regression_replicates.as_fit(truth, drawn)
+
+    ranks, first_group = {}, {"beta": len(model.varying), "sigma": 1}
+    for name in (name for name in fit.names if name in true.names):
+        values = dict(zip(true.labels(name), true.values(name).ravel(), strict=True))
+        rows = list(zip(fit.labels(name), fit.values(name), strict=True))[: first_group.get(name)]
+        for label, draws in rows:
+            if label in values and draws.std() > 1e-9 * np.abs(draws).mean():  # not held fixed
+                ranks[label] = _rank(draws, values[label], rng)
+    at_truth = regression_replicates.as_fit(refitted, drawn).log_likelihood().sum()
+    ranks["log likelihood"] = _rank(fit.log_likelihood().sum(-1), at_truth, rng)
+    return ranks, fit.passed

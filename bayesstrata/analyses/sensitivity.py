@@ -1,0 +1,85 @@
+"""`sensitivity` and `power_scaling`: exact for the normal strata models, from draws otherwise."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+from bayesstrata.analyses import reweighting
+from bayesstrata.analyses.prior_sets import named
+from bayesstrata.analyses.sensitivity_results import PowerScaling, Sensitivity
+from bayesstrata.core.errors import DataError
+from bayesstrata.fits import Fit, tail_probabilities
+from bayesstrata.inputs.columns import as_list
+from bayesstrata.strata.analyses import exact_power, exact_sensitivity
+from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.subjects import model_of
+
+
+def sensitivity(
+    model: Any,
+    priors: Any = None,
+    *,
+    all_models: bool | None = None,
+    level: float = 0.95,
+    executor: Executor | None = None,
+) -> Sensitivity:
+    """The posterior under each of a set of priors, and how far it moves.
+
+    `model` is a model or its fit; a regression or count model must be fitted first. `priors` is
+    a dict by name, or a list. Each is a prior on tau, a normal prior on mu, or a dict such as
+    `{"tau": ..., "mu": ...}`. Left out, it is a varied set scaled to the data.
+
+    `all_models` repeats the set in Model 1, Model 2 and Anchored, on comparable scales. The
+    default set does so for strata with weights. An `executor` runs any refits by MCMC.
+
+    >>> import bayesstrata as bs
+    >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
+    >>> priors = {"narrow": bs.priors.HalfNormal(1), "wide": "half-cauchy(10)"}
+    >>> bs.sensitivity(bs.Model2(strata), priors).table.round(2)
+             mean    sd  lower  median  upper
+    prior
+    narrow  15.83  0.53  14.80   15.83  16.88
+    wide    15.87  0.53  14.83   15.86  16.92
+    """
+    tail_probabilities(level)
+    priors = None if priors is None else named(priors)
+    if isinstance(normal := model_of(model), NormalModel):
+        if all_models is None:  # the other two models are there to protect a weighted average
+            all_models = priors is None and normal.strata.has_average
+        return exact_sensitivity.sensitivity(normal, priors, all_models, level)
+    if all_models:
+        raise DataError("Only the normal strata models can be compared. Leave all_models out.")
+    return reweighting.sensitivity(_sampled(model), priors, level, executor)
+
+
+def power_scaling(model: Any, names: str | Sequence[str] | None = None) -> PowerScaling:
+    """How much the posterior changes when the top-level priors, or the likelihood, are tempered.
+
+    This is the diagnostic of Kallioinen et al. (2024). `model` is a model or its fit; a regression
+    or count model must be fitted first. `names` are variables, such as "theta".
+
+    >>> import bayesstrata as bs
+    >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
+    >>> bs.power_scaling(bs.Model1(strata)).table.loc["theta_s", "diagnosis"]
+    'fine'
+    """
+    if names is not None:
+        names = list(dict.fromkeys(map(str, as_list(names))))
+        if not names:
+            raise DataError("Name at least one variable.")
+    if isinstance(normal := model_of(model), NormalModel):
+        return exact_power.power_scaling(normal, names)
+    return reweighting.power_scaling(_sampled(model), names)
+
+
+def _sampled(fit: Any) -> Fit:
+    """A fit whose draws depend on priors."""
+    if not isinstance(fit, Fit):
+        remedy = "model.sample()" if hasattr(model_of(fit), "sample") else "bs.Anchored(strata)"
+        raise DataError(
+            f"This needs a normal strata model or a posterior, not a {type(fit).__name__}. "
+            f"Pass {remedy}."
+        )
+    if getattr(fit, "variances_fixed", False):
+        raise DataError("This fit held the variances fixed. Pass model.sample(), which has priors.")
+    return fit

@@ -1,0 +1,65 @@
+"""A regression or count model under other priors: the user's set, or a default one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from bayesstrata.analyses.prior_sets import around_mu, by_parameter, in_the_prior
+from bayesstrata.priors import Fixed, HalfCauchy, HalfNormal, HalfT
+from bayesstrata.priors.base import ScalePrior
+from bayesstrata.strata.counts.counts_model import CountsModel
+
+
+def priors_of(model: Any) -> dict[str, Any]:
+    """The priors in force by the model's keyword, that on the spread first. `sd` is a dict."""
+    if isinstance(model, CountsModel):
+        return {"tau": model.tau_prior, "mu": model.mu_prior}
+    priors = {name: getattr(model.priors, name) for name in ["sd", *model.priors.subjects]}
+    varying = model.groups.coefficients[model.varying]
+    return priors | {"sd": dict(zip(varying, priors["sd"], strict=True))}
+
+
+def changes(model: Any, variant: Any) -> dict[str, tuple[Any, Any]]:
+    """The old and the new prior of each parameter where they differ."""
+    old, new = priors_of(model), priors_of(variant)
+    for priors in (old, new):
+        priors |= {f"sd[{name}]": prior for name, prior in priors.pop("sd", {}).items()}
+    return {name: (old[name], new[name]) for name in old if old[name] != new[name]}
+
+
+def read_variants(model: Any, priors: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The model under each named prior. Whatever a prior does not mention stays as it was."""
+    own, variants = priors_of(model), {}
+    for name, given in (_default_set(own) if priors is None else priors).items():
+        with in_the_prior(name):
+            given = by_parameter(given, own)
+            if isinstance(given.get("sd"), Mapping):
+                given = {**given, "sd": {**own["sd"], **given["sd"]}}
+            variants[name] = replace(model, **given)
+    return variants
+
+
+def _default_set(own: dict[str, Any]) -> dict[str, Any]:
+    """The chosen priors made narrower, wider and heavier in the tail, one at a time."""
+    if "tau" in own:
+        tau = own["tau"] if own["tau"].proper and own["tau"] != Fixed(0) else HalfNormal(1)
+        priors: dict[str, Any] = {"tau / 4": tau.scaled(1 / 4), "tau x 4": tau.scaled(4)}
+        priors["half-Cauchy"] = HalfCauchy(_median(tau))
+    else:
+        sds = own["sd"].items()
+        priors = {
+            "sd / 4": {"sd": {name: prior.scaled(1 / 4) for name, prior in sds}},
+            "sd x 4": {"sd": {name: prior.scaled(4) for name, prior in sds}},
+            # As a half-t, a refit can use the default model's compiled code.
+            "half-Cauchy": {"sd": {name: HalfT(1, _median(prior)) for name, prior in sds}},
+        }
+    if "corr" in own:
+        priors |= {"corr / 2": {"corr": own["corr"] / 2}, "corr x 2": {"corr": own["corr"] * 2}}
+    for name in ("sigma", "sigma_spread"):
+        if name in own and not isinstance(own[name], Fixed):
+            priors[f"{name} x 4"] = {name: own[name].scaled(4)}
+    return {"chosen": {}} | priors | around_mu(own["mu"])
+
+
+def _median(prior: ScalePrior) -> float:
+    return float(prior.quantile(0.5))

@@ -1,0 +1,40 @@
+"""`bayesstrata calibrate`: simulation-based calibration of a model's computation."""
+
+from argparse import ArgumentParser, Namespace
+
+from bayesstrata.cli import common
+from bayesstrata.cli.options.sampler_options import add_sampler_options, sampler_settings
+from bayesstrata.cli.options.subject import add_subject_options, read_subject
+from bayesstrata.cli.workers import add_workers_option, executor_for
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's options."""
+    add_subject_options(parser)
+    group = parser.add_argument_group("calibration")
+    add = group.add_argument
+    add("--method", choices=["exact", "mcmc"], help="default: exact, or mcmc for a regression")
+    add("--simulations", type=int, metavar="N", help="default: 1000 for exact, 200 for mcmc")
+    add("--true-tau", metavar="PRIOR", help="simulate with this prior on tau, and fit with --tau")
+    add("--form", help="the form that mcmc samples, as in `bayesstrata fit`")
+    add_workers_option(group)
+    add_sampler_options(parser)
+    common.add_output_options(parser)
+
+
+def run(args: Namespace) -> int:
+    """Calibrate, print and write."""
+    from dataclasses import replace
+
+    from bayesstrata.analyses.calibration import calibrate
+    from bayesstrata.strata.subjects import normal_model
+
+    model = read_subject(args)
+    truth = args.true_tau and replace(normal_model(model, "--true-tau"), tau=args.true_tau)
+    settings = sampler_settings(args) | ({"form": args.form} if args.form else {})
+    with executor_for(args.workers) as executor:
+        result = calibrate(
+            model, args.simulations, method=args.method, truth=truth, executor=executor, **settings
+        )
+    common.emit(result, args)
+    return 0 if result.passed else common.FAILED_CHECKS

@@ -1,0 +1,104 @@
+"""`bayesstrata counts`: proportions, and odds ratios from 2 x 2 tables."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from typing import Any
+
+from bayesstrata.cli import common
+from bayesstrata.cli.common import Role
+from bayesstrata.cli.options import covariate_options, guesses, questions
+from bayesstrata.cli.options.sampler_options import add_sampler_options
+from bayesstrata.cli.options.strata_input import MODELS, take_equal_weight
+from bayesstrata.core.errors import DataError
+
+
+def _arm(prefix: str, whose: str, usual: tuple[str, str, str]) -> list[Role]:
+    """`usual` are the arm's columns as metafor names them."""
+    events, trials, others = (prefix + role for role in ("events", "trials", "non_events"))
+    return [
+        Role(events, f"the events {whose}", (events, usual[0]), required=not prefix),
+        Role(trials, "out of this many", (trials, usual[1]), required=not prefix, unless=(others,)),
+        Role(others, "or the non-events", (others, usual[2]), unless=(trials,)),
+    ]
+
+
+ROLES = [
+    *_arm("", "in each stratum, or in its treated arm", ("ai", "n1i", "bi")),
+    *_arm("control_", "in the control arm, for odds ratios", ("ci", "n2i", "di")),
+    common.WEIGHT,
+    common.LABEL,
+    *covariate_options.ROLES,
+]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's options."""
+    common.add_input_options(parser, ROLES)
+    covariate_options.add_formula_option(parser)
+    add = parser.add_argument_group("model").add_argument
+    add(
+        "--unsampled",
+        metavar="A,B",
+        type=common.comma_list,
+        action="extend",
+        default=[],
+        help="strata with a weight but no trials",
+    )
+    add("--tau", metavar="PRIOR", help="on the log odds scale (default 'half-normal(1)')")
+    add("--mu", metavar="PRIOR", help="flat or 'normal(MEAN, SD)', on the log odds scale")
+    add(
+        "--anchored",
+        action=BooleanOptionalAction,
+        help="let theta be related to the weights (default: for 6 or more weighted strata)",
+    )
+    add = parser.add_argument_group("log odds ratios in a normal model").add_argument
+    normal = [name for name in MODELS if name != "general"]
+    add("--normal", choices=normal, help="this model, in place of the exact likelihood")
+    add("--correction", metavar="C", type=float, help="added to a table with a zero (default 0.5)")
+    add("--double-zero", choices=["unsampled", "correct"], help="the rule (default: unsampled)")
+    add("--method", choices=["mcmc", "exact"], help="NUTS (default) or quadrature")
+    add_sampler_options(parser)
+    questions.add_question_options(parser)
+    common.add_output_options(parser, report=True, save=True)
+
+
+def run(args: Namespace) -> int:
+    """Fit, print and write."""
+    return questions.fit_and_answer(_read_model(args), args)
+
+
+def _read_model(args: Namespace) -> Any:
+    from bayesstrata.strata import counts, models
+
+    rule = {name: getattr(args, name) for name in ("correction", "double_zero")}
+    rule = {name: value for name, value in rule.items() if value is not None}
+    if not args.normal and (rule or args.method == "exact"):
+        raise DataError(
+            "--correction, --double-zero and --method exact are for log odds ratios in a normal "
+            "model. Add --normal 1, or leave them out: the exact likelihood needs no correction."
+        )
+    if args.normal and args.anchored is not None:
+        raise DataError("--normal names the model itself. Leave out --anchored or --no-anchored.")
+
+    equal = take_equal_weight(args)
+    frame, found = covariate_options.read_input(args, ROLES)
+    given = {role: name for role, name in found.items() if name} | {"unsampled": args.unsampled}
+    given |= equal
+    has_controls = any(role.startswith("control_") for role in given)
+    if (has_controls or args.normal) and not (
+        "control_events" in given and given.keys() & {"control_trials", "control_non_events"}
+    ):
+        raise DataError(
+            "Odds ratios need the control arm: --control-events, with --control-trials or "
+            "--control-non-events."
+        )
+    if not has_controls:
+        guesses.check_controls(args)
+    priors = {name: getattr(args, name) for name in ("tau", "mu") if getattr(args, name)}
+    if args.normal:
+        strata = counts.log_odds_ratios(frame=frame, **given, **rule)
+        model = getattr(models, MODELS[args.normal])(strata, **priors)
+    else:
+        kind = counts.OddsRatios if has_controls else counts.Proportions
+        model = kind.from_frame(frame, **given, **priors, anchored=args.anchored)
+    guesses.check_weight(args, model.strata, are_trials=has_controls)
+    return model

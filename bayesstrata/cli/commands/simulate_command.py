@@ -1,0 +1,49 @@
+"""`bayesstrata simulate`: the bias, MSE and coverage of the estimators, given true values."""
+
+from argparse import ArgumentParser, Namespace
+
+from bayesstrata.cli import common
+from bayesstrata.cli.commands.estimate_command import add_estimator_options, own_models
+from bayesstrata.cli.options import strata_input
+from bayesstrata.cli.workers import add_workers_option, executor_for
+from bayesstrata.core.errors import DataError
+
+_EXTRA = (common.Role("truth", "its true value (default: its estimate)", ("truth",)),)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's options."""
+    strata_input.add_strata_options(parser, _EXTRA)
+    add_estimator_options(parser)
+    group = parser.add_argument_group("simulation")
+    add = group.add_argument
+    add("--replicates", type=int, default=10_000, metavar="N", help="default: 10000")
+    add("--seed", type=int, metavar="N", help="to repeat a run (default: a new one, shown)")
+    add_workers_option(group)
+    common.add_output_options(parser)
+
+
+def run(args: Namespace) -> int:
+    """Simulate, print and write."""
+    from bayesstrata.strata.estimators.simulation import DEFAULT, simulate
+
+    if not (args.estimate or args.units or args.unsampled):
+        args.estimate = args.truth  # a design need not have been sampled yet
+    strata = strata_input.read_strata(args, _EXTRA)
+    if "truth" not in args.values:
+        if not strata.sampled.all():
+            raise DataError("Unsampled strata need true values too. Name their column in --truth.")
+        common.say("No --truth was given, so the estimates stand in for the true values.")
+    with executor_for(args.workers) as executor:
+        study = simulate(
+            strata,
+            args.values.get("truth", strata.estimate),
+            [*(args.estimators or DEFAULT), *own_models(args, strata)],
+            replicates=args.replicates,
+            level=args.level,
+            alpha=args.alpha,
+            seed=args.seed,
+            executor=executor,
+        )
+    common.emit(study, args)
+    return 0

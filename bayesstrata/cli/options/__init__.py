@@ -1,0 +1,1 @@
+"""The options that several commands share, and how they become data and models."""

@@ -1,0 +1,185 @@
+"""Further questions to ask of a strata fit, and the fit printed with its answers."""
+
+import math
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from bayesstrata.cli import common
+from bayesstrata.cli.options.sampler_options import sampler_settings
+from bayesstrata.core.errors import DataError
+
+_QUESTIONS = ["above", "below", "estimated_weights", "subset", "population_total", "contrast"]
+_QUESTIONS += ["ranks", "new_stratum", "quantity"]
+_LIST: dict[str, Any] = {"metavar": "A,B", "type": common.comma_list}
+
+
+def add_question_options(parser: ArgumentParser) -> None:
+    """Add the options that `answer` reads."""
+    add = parser.add_argument_group("further questions").add_argument
+    add("--above", metavar="C", type=float, help="the probability that the headline is above C")
+    add("--below", metavar="C", type=float, help="the probability that it is below C")
+    add("--quantity", metavar="NAME", help="ask --above and --below of this, such as theta_s or mu")
+    add("--estimated-weights", action="store_true", help="the weights are counts in a sample")
+    add("--subset", help="theta_s over these strata", **_LIST)
+    add("--population-total", action="store_true", help="the sum of size times theta")
+    add("--contrast", help="A's theta minus B's; repeatable", action="append", **_LIST)
+    plots = ["forest", "posterior", "tau", "weights", "lines", "chains"]
+    add("--plot-kind", metavar="KIND", choices=plots, help=f"what --plot draws: {', '.join(plots)}")
+    add("--ranks", action="store_true", help="the rank of each stratum")
+    add(
+        "--new-stratum",
+        metavar="NAME=X,...",
+        type=common.comma_list,
+        nargs="?",
+        const=[],
+        help="a new stratum's theta, given its covariates (and weight=X in Model 2)",
+    )
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A fit and the answers, by name."""
+
+    fit: Any
+    answers: dict[str, Any]
+    plot_kind: str | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.fit, name)
+
+    def __str__(self) -> str:
+        from bayesstrata.core.display import as_text
+
+        headline, *rest = self.fit.sections()
+        return as_text([headline, *self.answers.values(), *rest])
+
+    def plot(self) -> Any:
+        """The plot that was asked for."""
+        return self.fit.plot(self.plot_kind) if self.plot_kind else self.fit.plot()
+
+    def report(self, path: Any) -> Any:
+        """The fit's report, with the answers among its results."""
+        from bayesstrata.report.page import write
+
+        return write(getattr(self.fit, "guide", self.fit), path, list(self.answers.values()))
+
+    def tables(self) -> dict[str, Any]:
+        """The fit's tables, then one for each answer."""
+        return self.fit.tables() | {name: each.table for name, each in self.answers.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fit's JSON, with the answers under "answers"."""
+        answers = {name: each.table.to_dict("index") for name, each in self.answers.items()}
+        return common.json_content(self.fit) | ({"answers": answers} if answers else {})
+
+
+def fit_and_answer(model: Any, args: Namespace, **options: Any) -> int:
+    """Fit by --method. A question that cannot be answered is refused before any sampling."""
+    settings = sampler_settings(args) | options
+    if args.method != "exact":
+        rehearsal = _without_sampling(model)
+        _check_options(rehearsal, args)
+        list(_answers(rehearsal, args))
+        return answer(model.sample(**settings), args)
+    if set(settings) - {"seed"}:
+        raise DataError("--method exact runs no sampler. Leave out the sampler's options.")
+    return answer(model.exact(**settings), args)
+
+
+def _without_sampling(model: Any) -> Any:
+    """A fit with two draws of zeros, which refuses whatever the real fit would refuse."""
+    import numpy as np
+    import xarray as xr
+
+    from bayesstrata.strata.counts.counts_fit import CountsFit
+    from bayesstrata.strata.normal_fit import StrataFit
+
+    sizes = {"theta_s": 1, "tau": 1, "mu": len(model.coefficients), "theta": len(model.strata)}
+    draws = {n: (["chain", "draw", f"{n}_row"], np.zeros((1, 2, k))) for n, k in sizes.items()}
+    tree = xr.DataTree.from_dict({"posterior": xr.Dataset(draws, attrs={"seed": 0})})
+    return (StrataFit if hasattr(model, "exact") else CountsFit)(model, tree)
+
+
+def _check_options(fit: Any, args: Namespace) -> None:
+    if not hasattr(fit.model, "strata"):
+        for option in common.given_options(args, _QUESTIONS):
+            raise DataError(f"{option} is for a fit of strata. This fit is a regression.")
+    if args.report and not hasattr(fit, "report"):
+        raise DataError("A report needs a posterior. Fit the regression by MCMC.")
+    if args.plot_kind and not args.plot:
+        raise DataError("--plot-kind needs a file to draw in. Add --plot OUT.png.")
+    if args.plot_kind:
+        from bayesstrata.plots.fit_plots import drawer
+
+        drawer(fit, args.plot_kind)
+
+
+def answer(fit: Any, args: Namespace) -> int:
+    """Emit the fit with the answers that were asked for, and give the exit status."""
+    _check_options(fit, args)
+    common.emit(Answered(fit, dict(_answers(fit, args)), args.plot_kind), args)
+    return 0 if getattr(fit, "passed", True) else common.FAILED_CHECKS
+
+
+def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
+    import pandas as pd
+
+    from bayesstrata.core.display import Section
+
+    estimated = args.estimated_weights
+    asked = {"estimated_weights": fit.average(estimated=True)} if estimated else {}
+    ends = {
+        name: value for name in ("above", "below") if (value := getattr(args, name)) is not None
+    }
+    if ends:
+        if not ends.get("above", -math.inf) <= ends.get("below", math.inf):
+            raise DataError("Give --above a smaller number than --below.")
+        name = args.quantity or fit.headline
+        if estimated and name == "theta_s":
+            chance = asked["estimated_weights"].probability(**ends)
+        else:
+            chance = fit.probability(name, **ends)
+        event = " and ".join(f"{side} {value:.15g}" for side, value in ends.items())
+        rows = chance.index if isinstance(chance, pd.Series) else [name]
+        table = pd.DataFrame({**ends, "probability": chance}, rows)
+        yield "probability", Section(f"{name} {event}", table)
+    elif args.quantity:
+        raise DataError("--quantity needs a threshold. Add --above or --below.")
+    if args.subset is not None:
+        asked["subset"] = fit.average(strata=args.subset, estimated=estimated)
+    if (weight := getattr(args, "values", {}).get("other_weights")) is not None:
+        asked["other_weights"] = fit.average(weight, estimated=estimated)
+    if args.population_total:
+        asked["total"] = fit.total()
+    for number, pair in enumerate(args.contrast or [], 1):
+        if len(pair) != 2:
+            raise DataError("""--contrast takes two labels, as in A,B or '"Li, 2003",B'.""")
+        asked[f"contrast_{number}"] = fit.contrast(*pair)
+    if args.new_stratum is not None:
+        design = fit.model.strata.predictors.design
+        names = design.columns if design else fit.model.coefficients
+        values = _assignments(args.new_stratum, design)
+        weight = None if "weight" in names else values.pop("weight", None)
+        asked["new_stratum"] = fit.predict(values, weight)
+    yield from ((name, quantity.sections()[0]) for name, quantity in asked.items())
+    if args.ranks:
+        yield "ranks", Section("Ranks (1 is the smallest theta)", fit.ranks())
+
+
+def _assignments(items: list[str], design: Any) -> dict[str, Any]:
+    """A factor's level stays as it was typed. Anything else is a number, or true or false."""
+    variables = design.variables if design else ()
+    factors = {each.tree[1] for each in variables if each.tree[0] == "factor"}
+    values = {}
+    for item in items:
+        name, _, text = map(str.strip, item.partition("="))
+        try:
+            as_number = {"true": "1", "false": "0"}.get(text.lower(), text)
+            values[name] = text if name in factors else float(as_number)
+        except ValueError:
+            raise DataError(
+                f"Write --new-stratum as NAME=NUMBER or FACTOR=LEVEL, not {item!r}."
+            ) from None
+    return values

@@ -1,0 +1,235 @@
+"""From a command's options to `Groups` and a `RandomCoefficients` model."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bayesstrata.cli import common
+from bayesstrata.core.errors import DataError, listed
+
+_ROLES = [
+    replace(common.RESPONSE, unless=("formula",)),
+    common.GROUP,
+    common.PREDICTORS,
+    common.Role("factors", "the predictors that are categories", text=True, many=True),
+    common.Role("se", "each row's standard error, if known"),
+    common.Role("group_weight", "each group's weight in an average"),
+]
+
+
+def add_groups_options(parser: ArgumentParser) -> None:
+    """Add the file, its columns and the formula."""
+    common.add_input_options(parser, _ROLES)
+    add = parser.add_argument_group("design").add_argument
+    add("--formula", metavar="'y ~ x * C(f)'", help="in place of --response and --predictors")
+    add("--no-intercept", action="store_true", help="fit no intercept")
+    add(
+        "--known-covariance",
+        metavar="FILE",
+        type=Path,
+        help="the errors' covariances, in columns group, i, j and covariance, where i and j count "
+        "a group's rows from 1; pairs left out are 0",
+    )
+
+
+def add_model_options(parser: ArgumentParser) -> None:
+    """Add the model's structure and priors."""
+    add = parser.add_argument_group("model").add_argument
+    residuals = ["by_group", "common", "known"]
+    add(
+        "--residual",
+        choices=residuals,
+        help="default: known if errors are given, common for ml or reml on small groups, or else "
+        "by_group",
+    )
+    add("--covariance", choices=["full", "diagonal"], help="of the coefficients (default: full)")
+    add("--fixed", metavar="A,B", type=common.comma_list, help="coefficients that do not vary")
+    add(
+        "--vary",
+        metavar="A,B",
+        type=common.comma_list,
+        help="coefficients that vary although they are constant within groups",
+    )
+    add = parser.add_argument_group("priors, such as 'half-normal(5)'").add_argument
+    add("--mu", metavar="PRIOR", help="flat (default), or 'normal(mean, sd; mean, sd; ...)'")
+    add("--sd", metavar="[NAME=]PRIOR", action="append", help="between groups; repeatable")
+    add("--corr", metavar="SHAPE", type=float, help="the LKJ shape (default: 2)")
+    add("--sigma", metavar="PRIOR", help="the common or typical residual sd")
+    add("--sigma-spread", metavar="PRIOR", help="the sd of log sigma between groups")
+    add("--no-centre", action="store_true", help="--sd and --corr mean the intercept at x = 0")
+
+
+def read_groups(args: Namespace) -> tuple[Any, Any]:
+    """The groups in the file or folder, and their weights by label if a column was named."""
+    numeric, text = _design_columns(args)
+    asked = Namespace(**{**vars(args), "predictors": numeric, "factors": text})
+    frame, columns = (None, _open_folder(args, asked)) if args.file.is_dir() else _read_file(asked)
+    args.input, args.se = asked.input, columns["se"]
+    headers = dict(zip(numeric + text, columns["predictors"] + columns["factors"], strict=True))
+    design = {"group": columns["group"], "se": columns["se"]}
+    if args.formula is not None:
+        used = args.input["columns"]
+        used["formula"] = used.pop("predictors", []) + used.pop("factors", [])
+        design["formula"] = args.formula
+    else:
+        order = [*(args.predictors or []), *(f for f in text if f not in (args.predictors or []))]
+        design |= {"response": columns["response"], "predictors": [headers[n] for n in order]}
+        design |= {"factors": columns["factors"], "intercept": not args.no_intercept}
+
+    weight = columns["group_weight"]
+    if frame is None:
+        return _groups_in_folder(args.file, design, weight)
+    groups = _groups_in_frame(args, frame, design, headers)
+    return groups, _group_weights(frame, weight, groups) if weight else None
+
+
+def _read_file(asked: Namespace) -> tuple[Any, dict[str, Any]]:
+    try:
+        return common.read_input(asked, _ROLES)
+    except DataError as error:
+        if any(f"{name!r} is not a number" in str(error) for name in asked.predictors):
+            raise DataError(f"{error} If it holds categories, name it in --factors.") from None
+        raise
+
+
+def _open_folder(args: Namespace, asked: Namespace) -> dict[str, Any]:
+    if args.known_covariance:
+        raise DataError("--known-covariance needs the rows in one file, not a folder.")
+    if args.formula is not None and args.factors:
+        raise DataError("With a folder, mark the formula's factors by C(), in place of --factors.")
+    return common.folder_columns(asked, _ROLES)
+
+
+def _groups_in_frame(
+    args: Namespace, frame: Any, design: dict[str, Any], headers: dict[str, str]
+) -> Any:
+    from bayesstrata.inputs.columns import in_order
+    from bayesstrata.regression.data.groups import Groups
+
+    covariance = args.known_covariance and _read_covariances(args, frame[design["group"]])
+    if args.formula is None:
+        return Groups.from_frame(frame, **design, covariance=covariance)
+    spelt = frame.assign(**{name: frame[header] for name, header in headers.items()})
+    for known in (spelt.attrs.get(key, {}) for key in ("doubts", "codes")):
+        known |= {name: known[header] for name, header in headers.items() if header in known}
+    for name in args.factors or []:
+        if spelt[name].dtype != "category":
+            categories = spelt[name].astype("category").cat
+            spelt[name] = categories.reorder_categories(in_order(categories.categories))
+    return Groups.from_formula(frame=spelt, **design, covariance=covariance)
+
+
+def _groups_in_folder(folder: Path, design: dict[str, Any], weight: str | None) -> tuple[Any, Any]:
+    """The rows are never all in memory, so the weights take a pass of their own."""
+    import pandas as pd
+
+    from bayesstrata.inputs.partitions import partitions
+    from bayesstrata.regression.data.groups import Groups
+
+    groups = Groups.from_parquet(folder, **design)
+    if not weight:
+        return groups, None
+    pieces = partitions(folder, [groups.group, weight])
+    return groups, _group_weights(pd.concat(p.drop_duplicates() for p in pieces), weight, groups)
+
+
+def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> Any:
+    """New rows: the predictors, the group if the file has it, and one more numeric column."""
+    from bayesstrata.files.names import folded
+    from bayesstrata.files.reading import open_table
+
+    design = groups.design
+    text = [each.tree[1] for each in design.variables if each.tree[0] == "factor"]
+    numeric = [name for name in design.columns if name not in text] + ([extra] if extra else [])
+    with common.second_file(path, args) as options:
+        table = open_table(path, [groups.group, *text, *numeric], encoding=args.encoding)
+        if folded(groups.group) in map(folded, table.names):
+            text.insert(0, groups.group)
+        frame = table.to_frame(text, numeric, **options)
+        design.matrix(frame)
+    for note in frame.attrs["notes"]:
+        common.say(f"note: {path}: {common.about_second_file(note)}")
+    return frame
+
+
+def build_model(args: Namespace, groups: Any) -> Any:
+    """The model that the options describe."""
+    from bayesstrata.regression.random_coefficients import RandomCoefficients
+
+    names = ["residual", "covariance", "fixed", "vary", "mu", "corr", "sigma", "sigma_spread"]
+    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    model = RandomCoefficients(groups, **given, centre=not args.no_centre)
+    if not args.sd:
+        return model
+    # A coefficient's name can hold "=", as I(x >= 2) does, and a prior's text cannot.
+    sd = {name.strip(): prior for name, _, prior in (each.rpartition("=") for each in args.sd)}
+    others = dict.fromkeys(groups.coefficients[model.varying], sd.pop("")) if "" in sd else {}
+    return replace(model, sd=others | sd)
+
+
+def _design_columns(args: Namespace) -> tuple[list[str], list[str]]:
+    """The columns to read as numbers and as text, apart from those with a role of their own."""
+    names, text = args.predictors or [], args.factors or []
+    if args.formula is not None:
+        from bayesstrata.inputs.formula import parse
+
+        if args.response or args.predictors or args.no_intercept:
+            raise DataError("--formula replaces --response, --predictors and --no-intercept.")
+        design = parse(args.formula)
+        names = list(dict.fromkeys([*design.target.columns, *design.columns]))
+        if strays := [name for name in text if name not in design.columns]:
+            raise DataError(f"--factors names {listed(strays)}, which is not in the formula.")
+        text = [*text, *(each.tree[1] for each in design.variables if each.tree[0] == "factor")]
+    return [name for name in names if name not in text], list(dict.fromkeys(text))
+
+
+def _group_weights(frame: Any, name: str, groups: Any) -> Any:
+    import pandas as pd
+
+    from bayesstrata.inputs.columns import label_codes, numbers, refuse, rows_of
+
+    values = numbers(frame[name], f"Column {name!r}", rows_of(frame.index))
+    refuse(values < 0, rows_of(frame.index), f"Column {name!r} is negative", "Give 0 or more.")
+    codes, labels = label_codes(frame[groups.group])
+    by_group = pd.Series(values).groupby(labels[codes], sort=False)
+    if (varies := by_group.nunique() > 1).any():
+        raise DataError(
+            f"Column {name!r} changes within group {listed(varies.index[varies])}. Repeat the "
+            "group's one weight in each of its rows."
+        )
+    return by_group.first()
+
+
+def _read_covariances(args: Namespace, group: Any) -> dict[str, Any]:
+    import numpy as np
+
+    from bayesstrata.core import limits
+    from bayesstrata.files.reading import read_table
+    from bayesstrata.inputs.columns import label_text, numbers, refuse
+
+    path, names = args.known_covariance, ["i", "j", "covariance"]
+    with common.second_file(path, args) as options:
+        entries = read_table(path, labels="group", numbers=names, encoding=args.encoding, **options)
+
+    def place(position: int) -> str:
+        return f"row {entries.index[position]} of {path}"
+
+    i, j, values = (numbers(entries[name], f"Column {name!r}", place) for name in names)
+    entries["group"], sizes = label_text(entries["group"]), label_text(group).value_counts()
+    limits.check(int((sizes**2).sum()), limits.STORED_VALUES, "covariances", "Use --se.")
+    size = entries["group"].map(sizes).to_numpy(float)
+    refuse(np.isnan(size), place, "The group is not in the data", "Correct it or remove the row.")
+    low, high = np.minimum(i, j), np.maximum(i, j)
+    outside = (low < 1) | (high > size) | (i % 1 != 0) | (j % 1 != 0)
+    refuse(outside, place, "i or j is not a row of the group", "Count its rows from 1.")
+    pairs = entries.assign(i=low, j=high)
+    clash = pairs.duplicated(["group", "i", "j"]) & ~pairs.duplicated()
+    refuse(clash.to_numpy(), place, "A pair has a second, different covariance", "Give one.")
+
+    matrices = {}
+    for label, rows in entries.groupby("group").indices.items():
+        V = matrices[str(label)] = np.zeros((sizes[label],) * 2)
+        a, b = low[rows].astype(int) - 1, high[rows].astype(int) - 1
+        V[a, b] = V[b, a] = values[rows]
+    return matrices

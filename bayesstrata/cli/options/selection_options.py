@@ -1,0 +1,105 @@
+"""The options of `bayesstrata regress` that choose predictors and weigh the strategies."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bayesstrata.cli import common
+from bayesstrata.cli.workers import add_workers_option, executor_for
+from bayesstrata.core.errors import DataError
+
+
+def add_options(parser: ArgumentParser) -> None:
+    """Add --select, --tradeoff and the options that go with them."""
+    group = parser.add_argument_group("estimates that pool no data across groups")
+    add = group.add_argument
+    add(
+        "--select",
+        metavar="STRATEGY",
+        help="let the fit choose each group's predictors, then estimate from the group's rows "
+        "alone: M1, I1, S1 or D1 (matching, importance, selection, dimension), MAIC or SEG",
+    )
+    add("--search", choices=["stepwise", "exhaustive"], help="default: stepwise")
+    add("--force", type=common.comma_list, metavar="A,B", help="terms that every group keeps")
+    add("--common-set", action="store_true", help="choose one set of predictors for all groups")
+    add("--tradeoff", action="store_true", help="cross-validate every strategy's prediction error")
+    add("--folds", type=int, metavar="N", help="folds for --tradeoff (default: 10)")
+    add("--strategies", type=common.comma_list, metavar="A,B", help="for --tradeoff (default: all)")
+    add_workers_option(group)
+
+
+def wants_selection(args: Namespace, groups: Any) -> bool:
+    """Whether to call `select_and_compare`. Ask before fitting: bad options are refused here."""
+    from bayesstrata.regression.selection.continuum import procedure_codes
+    from bayesstrata.regression.selection.strategies import Rules, strategy_code
+
+    if (args.folds is not None or args.strategies or args.workers != 1) and not args.tradeoff:
+        raise DataError("--folds, --strategies and --workers belong to --tradeoff. Add it.")
+    if args.select is None and not args.tradeoff:
+        if args.search or args.force or args.common_set:
+            raise DataError("--search, --force and --common-set need --select or --tradeoff.")
+        return False
+    chosen = [] if args.select is None else [strategy_code(args.select)]
+    compared = procedure_codes(args.strategies) if args.tradeoff else ()
+    Rules.of(groups.design, [*chosen, *compared], **_rules(args))
+    return True
+
+
+def needs_fit(args: Namespace) -> bool:
+    """MAIC and SEG use no guide, so they need not wait for one or fail with it."""
+    from bayesstrata.regression.selection.strategies import STRATEGIES, strategy_code
+
+    if args.select is None or args.tradeoff or args.save or args.report:
+        return True
+    return STRATEGIES[strategy_code(args.select)].pooling != "none"
+
+
+def select_and_compare(args: Namespace, guide: Any) -> "Results":
+    """What --select and --tradeoff ask for."""
+    from bayesstrata.regression.selection.selecting import select
+    from bayesstrata.regression.selection.tradeoff import tradeoff
+
+    parts: dict[str, Any] = {}
+    if args.select is not None:
+        parts["selection"] = chosen = select(guide, args.select, **_rules(args))
+        if chosen.groups.rows is not None:
+            parts["guarantee"] = chosen.verify()
+    if args.tradeoff:
+        options = _rules(args) | {"strategies": args.strategies}
+        options |= {} if args.folds is None else {"folds": args.folds}
+        seed = getattr(guide, "seed", args.seed)
+        with executor_for(args.workers) as executor:
+            parts["tradeoff"] = tradeoff(guide, **options, seed=seed, executor=executor)
+    return Results(guide, parts)
+
+
+def _rules(args: Namespace) -> dict[str, Any]:
+    search = args.search or "stepwise"
+    return {"search": search, "force": args.force or (), "common": args.common_set}
+
+
+@dataclass(frozen=True)
+class Results:
+    """Several results as one. --save and --report are about the guide."""
+
+    guide: Any
+    parts: dict[str, Any]
+
+    def sections(self) -> list[Any]:
+        return [section for part in self.parts.values() for section in part.sections()]
+
+    def predict(self, rows: Any) -> Any:
+        return self.parts["selection"].predict(rows)
+
+    def tables(self) -> dict[str, Any]:
+        return {name: t for part in self.parts.values() for name, t in part.tables().items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: part.to_dict() for name, part in self.parts.items()}
+
+    def plot(self) -> Any:
+        return self.parts["tradeoff" if "tradeoff" in self.parts else "selection"].plot()
+
+    def save(self, path: Path) -> None:
+        self.guide.save(path)

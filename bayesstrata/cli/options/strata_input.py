@@ -1,0 +1,212 @@
+"""The options that describe strata and their model, for every command that takes them."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bayesstrata.cli import common
+from bayesstrata.cli.common import Role
+from bayesstrata.cli.options import covariate_options, guesses
+from bayesstrata.core.errors import DataError
+from bayesstrata.files.names import folded
+from bayesstrata.inputs.headings import suggests
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bayesstrata.strata.data.strata import Strata
+    from bayesstrata.strata.models import NormalModel
+
+_ERRORS = ("se", "variance", "sd", "covariance", "margin", "lower", "upper")
+_LIMITS = {"lower", "upper"}
+
+
+def _error_role(role: Role) -> Role:
+    own = _LIMITS if role.name in _LIMITS else {role.name}
+    return replace(role, unless=tuple(name for name in _ERRORS if name not in own))
+
+
+ROLES = [
+    common.ESTIMATE,
+    _error_role(common.SE),
+    _error_role(common.VARIANCE),
+    Role("sd", "the sd of its respondents, with --n, in place of --se"),
+    _error_role(Role("margin", "its margin of error, with --confidence", last_resort=True)),
+    _error_role(Role("lower", "its lower confidence limit, in place of --se", last_resort=True)),
+    _error_role(Role("upper", "its upper confidence limit", last_resort=True)),
+    Role("n", "its number of respondents, so that the models allow for an estimated se"),
+    common.WEIGHT,
+    common.LABEL,
+    *covariate_options.ROLES,
+]
+_UNIT_ROLES = [
+    Role("units", "each respondent's answer; --weight is then the stratum's population size"),
+    replace(common.LABEL, required=True),
+    replace(
+        common.WEIGHT,
+        conventional=("population_size", "size"),
+        unless=("population", "sampling_weight"),
+    ),
+    Role("sampling_weight", "with --units: how many people each respondent stands for"),
+    *covariate_options.ROLES,
+]
+_GENERAL_ROLES = [
+    Role("h", "general model: the prior mean of each delta"),
+    Role("t", "general model: the diagonal of T"),
+]
+MODELS = {"anchored": "Anchored", "1": "Model1", "2": "Model2", "general": "GeneralModel"}
+
+
+def add_strata_options(
+    parser: ArgumentParser, extra: tuple[Role, ...] = (), level_is_free: bool = False
+) -> None:
+    """Add FILE, its columns (with any `extra` ones) and the kinds of stratum."""
+    roles = [*ROLES, _UNIT_ROLES[0], _UNIT_ROLES[3], *_GENERAL_ROLES, *extra]
+    common.add_input_options(parser, roles)
+    covariate_options.add_formula_option(parser)
+    add = parser.add_argument_group("strata").add_argument
+    flags = ["--confidence", "--level"] if level_is_free else ["--confidence"]
+    add(*flags, metavar="P", type=float, help="of --margin, or of the limits (default: 0.95)")
+    add("--log", action="store_true", help="the estimates and limits are ratios: take their logs")
+    labels: dict[str, Any] = {"metavar": "A,B", "type": common.comma_list, "action": "extend"}
+    add("--unsampled", default=[], help="strata with a weight but no estimate", **labels)
+    add("--census", default=[], help="strata known without error", **labels)
+    matrix = "a table of labels against labels"
+    add("--covariance", metavar="FILE", type=Path, help=f"Sigma, in place of --se: {matrix}")
+    add("--population", metavar="FILE", type=Path, help="with --units: a table of label and size")
+    add("--known-se", action="store_true", help="with --n or --units: take the se as known")
+    add("--pool", action="store_true", help="with --units: where rows all agree, pool the variance")
+
+
+def add_model_options(parser: ArgumentParser) -> None:
+    """Add --model and the priors."""
+    add = parser.add_argument_group("model").add_argument
+    add(
+        "--model",
+        choices=list(MODELS),
+        type=str.lower,
+        help="default: anchored, or 1 without weights",
+    )
+    add("--not-widened", action="store_true", help="anchored: the same spread whatever x is")
+    add("--tau", metavar="PRIOR", help="such as 'half-normal(5)', or a number to fix it")
+    add("--mu", metavar="PRIOR", default="flat", help="flat (the default) or 'normal(MEAN, SD)'")
+    add("--t-matrix", metavar="FILE", type=Path, help="general model: T, as labels against labels")
+    add("--no-intercept", action="store_true", help="general model: Z is the covariates alone")
+
+
+def read_strata(args: Namespace, extra: tuple[Role, ...] = ()) -> "Strata":
+    """The strata in FILE. The `extra` and general-model columns are left in `args.values`."""
+    from bayesstrata.strata.data.strata import Strata
+
+    declared = {"unsampled": args.unsampled, "census": args.census, "known_se": args.known_se}
+    args.values, equal = {}, take_equal_weight(args)
+    if args.units:
+        return _read_units(args, declared | equal, [*_GENERAL_ROLES, *extra])
+    for option in common.given_options(args, ["population", "pool", "sampling_weight"]):
+        raise DataError(f"{option} is for a row for each respondent. Add --units.")
+    others = [*_GENERAL_ROLES, *extra]
+    frame, columns = covariate_options.read_input(args, [*ROLES, *others])
+    guesses.check_se(args)
+    named = {role.name: columns.pop(role.name) for role in others}
+    args.values = {role: frame[name].to_numpy() for role, name in named.items() if name}
+    covariance = args.covariance and _read_matrix(args.covariance, args)
+    if "" not in (args.lower, args.upper):  # limits that play no part still show the scale
+        for name, cells in args.unused.items():
+            if any(suggests(name, side) for side in _LIMITS):
+                frame[name] = cells
+    declared |= {"covariance": covariance, "level": args.confidence, "log": args.log}
+    strata = Strata.from_frame(frame, **(columns | equal), **declared)
+    guesses.check_weight(args, strata)
+    return strata
+
+
+def take_equal_weight(args: Namespace) -> dict[str, Any]:
+    """`--weight equal` names no column. It is returned as a keyword, and none is looked for."""
+    if args.weight != "equal":
+        return {}
+    args.weight = ""
+    return {"weight": "equal"}
+
+
+def _read_units(args: Namespace, declared: dict[str, Any], others: list[Role]) -> "Strata":
+    from bayesstrata.strata.data.strata import Strata
+
+    shared = {role.name for role in _UNIT_ROLES}
+    names = [role.name for role in [*ROLES, *others] if role.name not in shared]
+    for option in common.given_options(args, [*names, "confidence", "log"]):
+        raise DataError(f"{option} is for a table with a row for each stratum, not --units.")
+    if args.covariance or (args.population and args.weight):
+        raise DataError("With --units, give only one of --weight and --population, and no Sigma.")
+    rows, columns = covariate_options.read_input(args, _UNIT_ROLES)
+    guesses.check_sampling_weights(args)
+    response, label, sizes = map(columns.pop, ["units", "label", "weight"])
+    population = _read_sizes(args, label) if args.population else sizes
+    options = columns | declared | {"pool": args.pool}
+    return Strata.from_units(rows, response, label, population, **options)
+
+
+def _read_sizes(args: Namespace, label: str) -> "pd.Series":
+    """The labels are the column named as in FILE, or else the only one that could be."""
+    path, usual = args.population, {*map(folded, _UNIT_ROLES[2].conventional)}
+    table = _read(path, args)
+    sizes = [name for name in table if folded(name) in usual]
+    others = [name for name in table if name not in sizes]
+    labels = [name for name in others if folded(name) == folded(label)]
+    labels = labels or list(table[others].select_dtypes("str"))[:1] or others[: 2 if sizes else 1]
+    if len(labels) != 1:
+        raise DataError(f"In {path}, name the column of labels {label!r}, as in {args.file}.")
+    sizes = sizes or [name for name in others if name not in labels]
+    if len(sizes) != 1:
+        raise DataError(f"{path} must have the labels and one other column, or one named 'size'.")
+    return _read(path, args, labels[0]).set_index(labels[0])[sizes[0]]
+
+
+def _read_matrix(path: Path, args: Namespace) -> "pd.DataFrame":
+    """The header holds the labels. A column of row labels is optional: the text, or the first."""
+    table = _read(path, args)
+    if table.shape[1] == len(table):
+        return table.reset_index(drop=True)
+    label = next(iter(table.select_dtypes("str")), table.columns[0])
+    return _read(path, args, label).set_index(label)
+
+
+def _read(path: Path, args: Namespace, label: str | None = None) -> "pd.DataFrame":
+    """A second file, read once for its notes and again to keep its labels as typed."""
+    from bayesstrata.files.reading import read_table
+
+    with common.second_file(path, args) as options:
+        table = read_table(path, labels=label or (), encoding=args.encoding, **options)
+    for note in [] if label else table.attrs["notes"]:
+        common.say(f"note: {path}: {common.about_second_file(note)}")
+    return table
+
+
+def build_model(args: Namespace, strata: "Strata") -> "NormalModel":
+    """The model that the options name. Any of the general model's options implies it."""
+    import pandas as pd
+
+    from bayesstrata.strata import models
+
+    general = {"h": args.values.get("h"), "T": args.values.get("t")}
+    if args.t_matrix:
+        if general["T"] is not None:
+            raise DataError("Give T as --t or as --t-matrix, not both.")
+        general["T"] = _read_matrix(args.t_matrix, args)
+    if args.no_intercept:
+        if not strata.covariate_names:
+            raise DataError("With --no-intercept, name the columns of Z in --covariates.")
+        if (design := strata.predictors.design) and any(each.levels for each in design.variables):
+            raise DataError(
+                "Without the intercept, a factor's first level would be held at 0. Leave out "
+                "--no-intercept, and ask for each level's mean with --new-stratum."
+            )
+        general["Z"] = pd.DataFrame(strata.covariates, columns=strata.covariate_names)
+    general = {name: value for name, value in general.items() if value is not None}
+    name = args.model or ("general" if general else "anchored" if strata.has_average else "1")
+    if general and name != "general":
+        raise DataError("--h, --t, --t-matrix and --no-intercept belong to --model general.")
+    if args.not_widened and name != "anchored":
+        raise DataError("--not-widened belongs to --model anchored.")
+    options = {"widened": False} if args.not_widened else general
+    return getattr(models, MODELS[name])(strata, args.tau, args.mu, **options)

@@ -1,0 +1,28 @@
+"""The input of a command that analyses a model: a table of strata, or a saved fit."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import bayesstrata as bs
+from bayesstrata.cli.common import flag
+from bayesstrata.cli.options import strata_input
+from bayesstrata.core.errors import DataError
+
+
+def add_subject_options(parser: ArgumentParser) -> None:
+    """Add FILE, and the options of a model of strata."""
+    parser.epilog = "FILE may also be a fit written by --save (.nc), which brings its own model."
+    strata_input.add_strata_options(parser)
+    strata_input.add_model_options(parser)
+
+
+def read_subject(args: Namespace) -> Any:
+    """The fit in FILE or, if FILE is a table, the model that the options describe."""
+    if args.file.suffix.lower() != ".nc":
+        return strata_input.build_model(args, strata_input.read_strata(args))
+    plain = ArgumentParser()
+    add_subject_options(plain)
+    for name, default in vars(plain.parse_args(["FILE"])).items():
+        if name != "file" and getattr(args, name) != default:
+            raise DataError(f"A saved fit brings its own data and model. Leave out {flag(name)}.")
+    return bs.load(args.file)

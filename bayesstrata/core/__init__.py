@@ -1,0 +1,1 @@
+"""Errors, limits, printing and results: what every other folder uses."""

@@ -1,0 +1,28 @@
+"""Run independent jobs in this process, or on any `concurrent.futures.Executor`."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+
+from bayesstrata.core.display import track
+from bayesstrata.core.errors import DataError
+
+
+def run_jobs[Job, Outcome](
+    work: Callable[[Job], Outcome],
+    jobs: Sequence[Job],
+    executor: Executor | None,
+    label: str,
+    progress: bool | None = None,
+) -> list[Outcome]:
+    """The outcomes in the order of the jobs.
+
+    Each job must carry its own seed, so that it gives the same outcome wherever it runs and
+    however often a scheduler has to start it again.
+    """
+    if not isinstance(executor, Executor | None):
+        raise DataError(
+            f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}. "
+            "Give ProcessPoolExecutor(4), or for a Dask cluster, client.get_executor()."
+        )
+    outcomes = map(work, jobs) if executor is None else executor.map(work, jobs)
+    return list(track(outcomes, label, len(jobs), progress))

@@ -1,0 +1,60 @@
+"""The posterior of quantities derived from a fit: an average, a contrast, a prediction."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section
+from bayesstrata.fits import COLUMNS, check_range, describe_draws, tail_probabilities
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Quantities(Printable):
+    """Labelled posteriors. `describe(p)` gives each mean, sd and quantiles; `between` chances.
+
+    Neither may be a lambda or a local function, which would not pickle.
+    """
+
+    title: str
+    labels: pd.Index
+    describe: Callable[[Array], Array]
+    between: Callable[[float, float], Array]
+    note: str = ""
+
+    @classmethod
+    def from_draws(cls, title: str, labels: pd.Index, draws: Array, note: str = "") -> "Quantities":
+        """For draws shaped (quantity, ...)."""
+        flat = draws.reshape(len(draws), -1)
+        return cls(title, labels, partial(_describe, flat), partial(_share_between, flat), note)
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Means, sds and equal-tailed intervals."""
+        return pd.DataFrame(self.describe(tail_probabilities(level)), self.labels, COLUMNS)
+
+    def probability(
+        self, *, above: float = -math.inf, below: float = math.inf
+    ) -> float | pd.Series:
+        """The posterior probability of lying above and/or below a value."""
+        check_range(above, below)
+        chances = self.between(above, below)
+        return float(chances[0]) if len(chances) == 1 else pd.Series(chances, self.labels)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The summary, by name."""
+        return {"summary": self.summary()}
+
+    def sections(self) -> list[Section]:
+        return [Section(self.title, self.summary(), self.note)]
+
+
+def _describe(draws: Array, p: Array) -> Array:
+    return np.column_stack(list(describe_draws(draws, p[-1] - p[0]).values()))
+
+
+def _share_between(draws: Array, low: float, high: float) -> Array:
+    return ((draws > low) & (draws < high)).mean(1)

@@ -1,0 +1,1 @@
+"""The one call to the sampler, and the checks on its draws."""

@@ -1,0 +1,125 @@
+"""ArviZ's diagnostics for thousands of quantities at once. The tests hold them to its values.
+
+The estimators are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
+Draws are shaped (quantity, chain, draw).
+"""
+
+import numpy as np
+from scipy.special import ndtri
+
+from bayesstrata.core import jit
+from bayesstrata.core.arrays import Array
+
+_BLOCK = 64  # quantities at a time, to stay in the processor's cache
+
+
+def _split(draws: Array) -> Array:
+    """Each half of a chain as a chain of its own."""
+    half = draws.shape[-1] // 2
+    return np.concatenate([draws[..., :half], draws[..., -half:]], axis=1, dtype=float)
+
+
+def effective_size(draws: Array) -> Array:
+    """The effective sample size for each mean."""
+    return _effective_size(_split(draws))
+
+
+def convergence(draws: Array, tails: tuple[float, float]) -> Array:
+    """Rows: the effective size for the mean, the bulk and the tails, and R-hat."""
+    quantities, chains, length = draws.shape
+    size = 2 * chains * (length // 2)
+    scores = ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
+    table = np.empty((4, quantities))
+    for first in range(0, quantities, _BLOCK):
+        block = np.ascontiguousarray(draws[first : first + _BLOCK])
+        halves = _split(block)
+        flat = halves.reshape(len(block), -1)
+        bulk, folded = (z.reshape(halves.shape) for z in _scores(flat, flat.argsort(), scores))
+        ordered = np.sort(block.reshape(len(block), -1))
+        cuts = np.quantile(ordered, tails, axis=1, overwrite_input=True)[..., None, None]
+        table[:, first : first + _BLOCK] = (
+            _effective_size(halves),
+            _effective_size(bulk),
+            np.minimum(*(_effective_size((halves <= cut).astype(float)) for cut in cuts)),
+            np.fmax(_r_hat(bulk), _r_hat(folded)) if chains > 1 else np.full(len(block), np.nan),
+        )
+    return table
+
+
+def _r_hat(z: Array) -> Array:
+    length = z.shape[-1]
+    between, within = z.mean(-1).var(-1, ddof=1), z.var(-1, ddof=1).mean(-1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.sqrt(between / within + (length - 1) / length)
+
+
+@jit.cached
+def _scores(values: Array, order: np.ndarray, scores: Array) -> tuple[Array, Array]:
+    """The normal scores of the values' ranks, and of their distances from the median."""
+    bulk, folded = np.empty_like(values), np.empty_like(values)
+    size = values.shape[1]
+    outwards = np.empty(size, order.dtype)
+    for q in range(len(values)):
+        x, by_size = values[q], order[q]
+        _assign(x, by_size, scores, bulk[q])
+        distance = np.abs(x - (x[by_size[size // 2 - 1]] + x[by_size[size // 2]]) / 2)
+        # The distances are sorted on each side of the median, so merging sorts them all.
+        down, up = size // 2 - 1, size // 2
+        for i in range(size):
+            if up == size or (down >= 0 and distance[by_size[down]] <= distance[by_size[up]]):
+                outwards[i], down = by_size[down], down - 1
+            else:
+                outwards[i], up = by_size[up], up + 1
+        _assign(distance, outwards, scores, folded[q])
+    return bulk, folded
+
+
+@jit.cached
+def _assign(x: Array, order: np.ndarray, scores: Array, out: Array) -> None:
+    """Give each run of ties the score of its average rank."""
+    first = 0
+    for last in range(x.size):
+        if last + 1 == x.size or x[order[last + 1]] != x[order[first]]:
+            for i in range(first, last + 1):
+                out[order[i]] = scores[first + last]
+            first = last + 1
+
+
+@jit.cached(fastmath={"reassoc", "contract"})
+def _autocovariance(centred: Array, lag: int) -> float:
+    total = 0.0
+    for chain in centred:
+        later = chain[lag:]
+        for i in range(later.size):
+            total += chain[i] * later[i]
+    return total / centred.size
+
+
+@jit.cached(error_model="numpy", fastmath={"reassoc", "contract"})
+def _effective_size(draws: Array) -> Array:
+    """Geyer's initial monotone sequence, computing only the lags that it reaches."""
+    quantities, chains, length = draws.shape
+    size = chains * length
+    sizes, means, centred = np.empty(quantities), np.empty(chains), np.empty((chains, length))
+    for q in range(quantities):
+        for c in range(chains):
+            means[c] = draws[q, c].mean()
+            for i in range(length):
+                centred[c, i] = draws[q, c, i] - means[c]
+        lag_zero = _autocovariance(centred, 0)
+        within = lag_zero * length / (length - 1)
+        total = lag_zero + means.var() * chains / (chains - 1)
+        if total == 0:
+            sizes[q] = size
+            continue
+        even, odd = 1.0, 1 - (within - _autocovariance(centred, 1)) / total
+        pair, summed, lag = np.inf, 0.0, 2
+        while lag < length - 2 and even + odd > 0:
+            pair = min(pair, even + odd)
+            summed += pair
+            even = 1 - (within - _autocovariance(centred, lag)) / total
+            odd = 1 - (within - _autocovariance(centred, lag + 1)) / total
+            lag += 2
+        last = even if even > 0 or even + odd >= 0 else 0.0
+        sizes[q] = size / max(2 * summed + last - 1, 1 / np.log10(size))
+    return sizes

@@ -1,0 +1,174 @@
+"""Plots of predictive checks, leave-one-out, model comparison and calibration."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.plots import style
+from bayesstrata.plots.style import DIRECT, FAINT, MUTED, POSTERIOR, PRIOR, shortened, styled
+
+if TYPE_CHECKING:
+    from bayesstrata.analyses.calibration import Calibration
+    from bayesstrata.analyses.predictive import Predictive, Replicates
+    from bayesstrata.strata.analyses.comparison import Comparison
+    from bayesstrata.strata.analyses.leave_one_out import LeaveOneOut
+
+MOST_LABELLED = 40
+MOST_PANELS = 24
+WIDTH = 8
+
+type Canvas = Callable[[float, float], Any]  # a width and a height -> a figure, or part of one
+
+
+@styled()
+def stacked(plots: Sequence[tuple[Callable[[Any, Canvas], Figure], Any]]) -> Figure:
+    """Several of these plots, each with its result, one under another."""
+    figure, heights = style.new_figure(), []
+    grid = figure.add_gridspec(len(plots), 1)
+
+    def next_part(width: float, height: float) -> Any:
+        heights.append(height)
+        return figure.add_subfigure(grid[len(heights) - 1])
+
+    for plot, result in plots:
+        plot(result, next_part)
+    grid.set_height_ratios(heights)
+    figure.set_size_inches(WIDTH, sum(heights))
+    return figure
+
+
+def _height(rows: int) -> float:
+    return 1.3 + 0.22 * min(max(rows, 5), MOST_LABELLED)
+
+
+@styled()
+def predictive(result: "Predictive", canvas: Canvas = style.new_figure) -> Figure:
+    """The data against each kind of replicate, over the statistics' p-values."""
+    from bayesstrata.analyses.predictive import UNUSUAL
+
+    values, table = result.replicates, result.table
+    by_label = values.labels is not None and len(values.labels) <= MOST_LABELLED
+    heights = [_height(len(values.observed)) if by_label else 3.2, _height(len(table)) - 0.3]
+    figure = canvas(WIDTH, sum(heights))
+    top, bottom = figure.subfigures(2, height_ratios=heights)
+    panels = top.subplots(1, 2, sharey=by_label)
+    kinds = [("Prior", values.prior, PRIOR), ("Posterior", values.posterior, POSTERIOR)]
+    for axes, (kind, replicates, colour) in zip(panels, kinds, strict=True):
+        (_by_label if by_label else _by_quantile)(axes, values, replicates, colour)
+        axes.set_title(f"{kind} replicates (50% and 95%)")
+    top.legend(*panels[1].get_legend_handles_labels(), loc="outside upper right")
+
+    axes = bottom.subplots()
+    rows, p = style.label_rows(axes, table.index), table["p_value"].to_numpy()
+    is_unusual = table.index.isin(result.unusual)
+    axes.axvspan(UNUSUAL, 1 - UNUSUAL, color=FAINT, alpha=0.6, linewidth=0)
+    axes.plot(p[~is_unusual], rows[~is_unusual], "o", color=POSTERIOR)
+    axes.plot(p[is_unusual], rows[is_unusual], "X", color=DIRECT, markersize=8)
+    axes.set(xlim=(-0.02, 1.02), xlabel="Share of posterior replicates above the observed value")
+    axes.set_title("Statistics (unusual outside the band)")
+    return figure
+
+
+_BANDS = [0.025, 0.25, 0.75, 0.975]
+
+
+def _by_label(axes: Axes, values: "Replicates", replicates: Array, colour: str) -> None:
+    assert values.labels is not None
+    rows, limits = style.label_rows(axes, values.labels), np.quantile(replicates, _BANDS, axis=0)
+    axes.hlines(rows, limits[0], limits[3], colour, linewidth=1.2)
+    axes.hlines(rows, limits[1], limits[2], colour, linewidth=4.5)
+    axes.plot(values.observed, rows, "D", color=DIRECT, markeredgecolor="white", label="Observed")
+    axes.set_xlabel(values.name.capitalize())
+
+
+def _by_quantile(axes: Axes, values: "Replicates", replicates: Array, colour: str) -> None:
+    share = np.linspace(0, 1, min(len(values.observed), 201))
+    kept = (share * (len(values.observed) - 1)).round().astype(int)
+    limits = np.quantile(np.sort(replicates)[:, kept], _BANDS, axis=0)
+    axes.fill_between(share, limits[0], limits[3], color=colour, alpha=0.25, linewidth=0)
+    axes.fill_between(share, limits[1], limits[2], color=colour, alpha=0.5, linewidth=0)
+    axes.plot(share, np.sort(values.observed)[kept], color=DIRECT, label="Observed")
+    axes.set(xlabel="Share of values below", ylabel=values.name.capitalize())
+
+
+@styled()
+def leave_one_out(result: "LeaveOneOut", canvas: Canvas = style.new_figure) -> Figure:
+    """Each estimate's miss, and the shift in the headline. Of many strata, the most extreme."""
+    # On a normal scale one band serves every stratum, however heavy its prediction's tails.
+    table, count = result.table.assign(z=result.normal_scores), len(result.table)
+    if count > MOST_LABELLED:
+        extremity = table[["z", "shift"]].abs().rank(ascending=False).min(axis=1)
+        table = table.loc[extremity.nsmallest(MOST_LABELLED).index].sort_values("shift")
+    figure = canvas(WIDTH, _height(len(table)))
+    if count > MOST_LABELLED:
+        figure.suptitle(f"The {len(table)} most outlying or influential of {count:,} strata")
+    misses, shifts = figure.subplots(1, 2, sharey=True)
+    rows, limit = style.label_rows(misses, table.index), result.outlying_z
+    misses.axvspan(-limit, limit, color=FAINT, alpha=0.6, linewidth=0)
+    for axes, column, colour in [(misses, "z", DIRECT), (shifts, "shift", POSTERIOR)]:
+        axes.axvline(0, color=MUTED, linewidth=0.8)
+        axes.hlines(rows, 0, table[column], colour, linewidth=1.2)
+        axes.plot(table[column], rows, "o", color=colour)
+        axes.tick_params(axis="y", length=0)
+    misses.set(
+        title="Estimate less the others' prediction",
+        xlabel="Normal score (outlying outside the band)",
+    )
+    shifts.set(
+        title=f"Change in {style.symbol(result.model.headline)} without the estimate",
+        xlabel="Posterior sds",
+    )
+    return figure
+
+
+@styled()
+def comparison(result: "Comparison", canvas: Canvas = style.new_figure) -> Figure:
+    """The models' probabilities, and the headline under each and averaged."""
+    table, summary = result.table, result.summary()
+    summary = summary.reindex([*table.index, summary.index[-1]])
+    figure = canvas(WIDTH, _height(len(summary)) + 0.4)
+    bars, intervals = figure.subplots(1, 2, sharey=True)
+    rows = style.label_rows(bars, summary.index)
+    bars.barh(rows[:-1], table["probability"], 0.6, color=POSTERIOR, label="Posterior")
+    bars.plot(table["prior"], rows[:-1], "D", color=PRIOR, markeredgecolor="white", label="Prior")
+    bars.set(xlim=(0, 1), title="Probability of each model", xlabel="Probability")
+    bars.legend(loc="lower right", ncols=2)
+    colours = [MUTED] * len(table) + [POSTERIOR]
+    intervals.hlines(rows, summary["lower"], summary["upper"], colours, linewidth=2)
+    intervals.scatter(summary["median"], rows, c=colours, zorder=3)
+    intervals.tick_params(axis="y", length=0)
+    intervals.set(title="Median and 95% interval", xlabel=style.symbol(result.headline))
+    return figure
+
+
+@styled()
+def calibration(result: "Calibration") -> Figure:
+    """For each quantity, the share of ranks below each value, less that value."""
+    from scipy.stats import kstwo
+
+    table, count = result.table, len(result.ranks)
+    shown = table.sort_values("passed", kind="stable").index[:MOST_PANELS]
+    across = min(len(shown), 3 if len(shown) <= 9 else 4)
+    down = math.ceil(len(shown) / across)
+    figure = style.new_figure(WIDTH, 0.9 + 1.7 * down)
+    panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
+    grid, limit = np.linspace(0, 1, 401), kstwo.isf(result.threshold, count)
+    for axes, name in zip(panels, shown, strict=False):
+        below = np.searchsorted(np.sort(result.ranks[name]), grid, "right") / count
+        passed = table["passed"][name]
+        axes.axhspan(-limit, limit, color=FAINT, alpha=0.6, linewidth=0)
+        axes.axhline(0, color=MUTED, linewidth=0.8)
+        axes.plot(grid, below - grid, color=POSTERIOR if passed else DIRECT)
+        axes.set_xticks([0, 0.5, 1])
+        axes.set_title(shortened(name, 24) + ("" if passed else ": failed"), fontsize=9)
+    for axes in panels[len(shown) :]:
+        axes.remove()
+    figure.suptitle(f"Calibration ({result.title}; {count:,} simulations)", fontsize=11)
+    figure.supxlabel("Rank of the true value (a curve that leaves the band fails)", fontsize=10)
+    figure.supylabel("Share below, less uniform", fontsize=10)
+    return figure

@@ -1,0 +1,1 @@
+"""Rows in groups, checked and reduced to what a regression needs."""

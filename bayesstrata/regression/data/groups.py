@@ -1,0 +1,370 @@
+"""Rows in groups, checked and reduced to what a regression needs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from bayesstrata.core import limits
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.errors import DataError, listed
+from bayesstrata.inputs.columns import (
+    as_frame,
+    as_list,
+    check_names,
+    column,
+    is_frame,
+    label_codes,
+    refuse,
+    refuse_twins,
+    rows_of,
+)
+from bayesstrata.inputs.design import Design
+from bayesstrata.inputs.partitions import partitions
+from bayesstrata.regression.data.group_labels import extend, refuse_respelt
+from bayesstrata.regression.data.rank import EXACT, project_out, refuse_aliased
+from bayesstrata.regression.data.rows import Rows, checked_rows, read_rows
+from bayesstrata.regression.data.triangular import Reducer, Scaling
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Groups(Printable):
+    """The data of a regression in many groups.
+
+    Each group is held as its number of rows `n` and the triangular factor `R` of its centred,
+    scaled [X y], so the cost of a fit does not depend on the number of rows.
+
+    >>> import bayesstrata as bs
+    >>> sleep = bs.datasets.sleepstudy()
+    >>> groups = bs.Groups.from_frame(sleep, "Reaction", ["Days"], "Subject")
+    >>> list(groups.coefficients), len(groups.labels)
+    (['Intercept', 'Days'], 18)
+    """
+
+    design: Design
+    group: Any
+    labels: pd.Index
+    n: NDArray[np.int64]
+    R: Array
+    scaling: Scaling
+    known: bool
+    log_det: Array
+    rows: Rows | None = None
+
+    def __post_init__(self) -> None:
+        for values in (self.n, self.R, self.log_det):
+            values.flags.writeable = False
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        response: Any,
+        predictors: Sequence[Any],
+        group: Any,
+        *,
+        factors: Sequence[Any] = (),
+        intercept: bool = True,
+        se: Any = None,
+        covariance: Mapping[Any, ArrayLike] | None = None,
+    ) -> "Groups":
+        """Groups from columns named one by one. Any name will do: none is parsed.
+
+        Text and categorical predictors are factors, as are those named in `factors`. Known
+        sampling variances are a column `se`, or `covariance`, a matrix for each group's label.
+
+        >>> import bayesstrata as bs
+        >>> sleep = bs.datasets.sleepstudy()
+        >>> groups = bs.Groups.from_frame(sleep, "Reaction", ["Days"], "Subject")
+        >>> int(groups.n.sum())
+        180
+        """
+        design = _design(None, response, predictors, factors, intercept)
+        return cls._of_frame(design, frame, group, se, covariance)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        frame: pd.DataFrame,
+        group: Any,
+        *,
+        se: Any = None,
+        covariance: Mapping[Any, ArrayLike] | None = None,
+    ) -> "Groups":
+        """Groups from a formula with factors, interactions and arithmetic.
+
+        >>> import bayesstrata as bs
+        >>> sleep = bs.datasets.sleepstudy()
+        >>> groups = bs.Groups.from_formula("log(Reaction) ~ Days + I(Days**2)", sleep, "Subject")
+        >>> list(groups.coefficients)
+        ['Intercept', 'Days', 'I(Days ** 2)']
+        """
+        return cls._of_frame(_parse(formula), frame, group, se, covariance)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: ArrayLike,
+        y: ArrayLike,
+        codes: ArrayLike,
+        *,
+        names: Sequence[str] | None = None,
+        intercept: bool = True,
+        se: ArrayLike | None = None,
+        covariances: Sequence[ArrayLike] | None = None,
+    ) -> "Groups":
+        """Groups from predictors without a column of ones, a response, and group numbers.
+
+        >>> import bayesstrata as bs
+        >>> groups = bs.Groups.from_arrays([[0], [1], [0], [2]], [1, 3, 2, 5], [0, 0, 1, 1])
+        >>> list(groups.coefficients)
+        ['Intercept', 'x1']
+        """
+        try:
+            X, y, codes = np.asarray(X, float), np.array(y, float), np.asarray(codes)
+            se = None if se is None else np.array(se, float)
+        except (TypeError, ValueError):
+            raise DataError("X, y and se must be numbers. For factors, use from_frame.") from None
+        if X.ndim != 2 or any(v.shape != X.shape[:1] for v in (y, codes, se) if v is not None):
+            raise DataError("X must be a matrix with a row for each of y, codes and se.")
+        names = [f"x{j + 1}" for j in range(X.shape[1])] if names is None else list(names)
+        if len(names) != X.shape[1]:
+            raise DataError(f"X has {X.shape[1]} columns. Give a name for each.")
+        place = rows_of(pd.RangeIndex(len(y)))
+        finite = np.isfinite(X).all(1) & np.isfinite(y)
+        refuse(~finite, place, "X or y is not a finite number", "Fill it in or remove the row.")
+        design = Design.of_columns("y", names, (), intercept)
+        design.check()
+        refuse(pd.isna(codes), place, "The group is missing", "Give every row a group.")
+        ranks, found = pd.factorize(codes, sort=True)
+        positions, labels = label_codes(pd.Series(found, name="codes"))
+        codes = positions[ranks]
+        if covariances is not None and len(covariances) != len(labels):
+            raise DataError(f"Give a covariance matrix for each of the {len(labels)} groups.")
+        by_label = None if covariances is None else dict(zip(labels, covariances, strict=True))
+        X = np.column_stack([np.ones((len(y), int(intercept))), X])
+        return cls._of_rows(
+            design, "group", labels, checked_rows(X, y, codes, labels, se, by_label, place)
+        )
+
+    @classmethod
+    def from_parquet(
+        cls,
+        paths: str | PathLike[str] | Sequence[str | PathLike[str]],
+        response: Any = None,
+        predictors: Sequence[Any] = (),
+        group: Any = None,
+        *,
+        formula: str | None = None,
+        factors: Sequence[Any] = (),
+        intercept: bool = True,
+        se: Any = None,
+    ) -> "Groups":
+        """Groups from Parquet files, folders or patterns, never holding all the rows.
+
+        Give `response` and `predictors`, or a `formula`. The result equals that of `from_frame`.
+
+        >>> import tempfile
+        >>> import bayesstrata as bs
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     bs.datasets.sleepstudy().to_parquet(f"{folder}/sleep.parquet")
+        ...     groups = bs.Groups.from_parquet(folder, "Reaction", ["Days"], "Subject")
+        >>> int(groups.n.sum())
+        180
+        """
+        design = _design(formula, response, predictors, factors, intercept)
+        return cls._of_partitions(design, paths, group, se)
+
+    @classmethod
+    def from_dask(
+        cls,
+        frame: Any,
+        response: Any = None,
+        predictors: Sequence[Any] = (),
+        group: Any = None,
+        *,
+        formula: str | None = None,
+        factors: Sequence[Any] = (),
+        intercept: bool = True,
+        se: Any = None,
+    ) -> "Groups":
+        """Groups from a Dask DataFrame, a partition at a time. Otherwise like `from_parquet`.
+
+        >>> import dask.dataframe as dd
+        >>> import bayesstrata as bs
+        >>> sleep = dd.from_pandas(bs.datasets.sleepstudy(), npartitions=3)
+        >>> len(bs.Groups.from_dask(sleep, formula="Reaction ~ Days", group="Subject").labels)
+        18
+        """
+        design = _design(formula, response, predictors, factors, intercept)
+        return cls._of_partitions(design, frame, group, se)
+
+    @classmethod
+    def _of_partitions(cls, design: Design, source: Any, group: Any, se: Any) -> "Groups":
+        if group is None:
+            raise DataError("Name the column that says which group a row is in, with `group`.")
+        check_names(group=group, se=se)
+        columns = [*design.target.columns, *design.columns, group, *([] if se is None else [se])]
+        labels = pd.Index([], dtype="str")
+        scan = partial(partitions, source)
+        design = design.learn(scan, next(scan(columns), pd.DataFrame()))
+        reducer = Reducer(len(design.names) + 1, design.intercept)
+        for piece in scan(columns):
+            rows, found = read_rows(design, piece, group, se)
+            positions, labels = extend(labels, found)
+            _check_size(design, labels)
+            reducer.add(rows, positions)
+        return cls._of_reducer(design, group, labels, reducer, se is not None, None)
+
+    @classmethod
+    def _of_frame(
+        cls,
+        design: Design,
+        frame: pd.DataFrame,
+        group: Any,
+        se: Any,
+        covariance: Mapping[Any, ArrayLike] | None,
+    ) -> "Groups":
+        frame = as_frame(frame, "Convert it, or use Groups.from_parquet or Groups.from_dask.")
+        check_names(group=group, se=se)
+        design = design.learn(lambda _: [frame], frame)
+        rows, labels = read_rows(design, frame, group, se, covariance)
+        return cls._of_rows(design, group, labels, rows)
+
+    @classmethod
+    def _of_rows(cls, design: Design, group: Any, labels: pd.Index, rows: Rows) -> "Groups":
+        if not len(labels):
+            raise DataError("The data have no rows.")
+        _check_size(design, labels)
+        reducer = Reducer(len(design.names) + 1, design.intercept)
+        reducer.add(rows, np.arange(len(labels)))
+        return cls._of_reducer(design, group, labels, reducer, rows.known, rows)
+
+    @classmethod
+    def _of_reducer(
+        cls,
+        design: Design,
+        group: Any,
+        labels: pd.Index,
+        reducer: Reducer,
+        known: bool,
+        rows: Rows | None,
+    ) -> "Groups":
+        if len(labels) == 1:
+            raise DataError(
+                f"Column {group!r} has a single group, {listed(labels)}. Pooling needs at least "
+                "two: name another column, or use ordinary least squares."
+            )
+        refuse_twins(labels.tolist(), f"Column {group!r}")
+        R, scaling = reducer.finish()
+        refuse_aliased(design, R, known)
+        labels = labels.rename("group")
+        return cls(design, group, labels, reducer.n, R, scaling, known, reducer.log_det, rows)
+
+    @cached_property
+    def coefficients(self) -> pd.Index:
+        """The names of the design's columns."""
+        return pd.Index(self.design.names, name="coefficient")
+
+    def take(self, rows: ArrayLike) -> "Groups":
+        """The same design on some of the rows, given as a mask or as positions."""
+        if self.rows is None:
+            raise DataError("These groups do not hold their rows. Build them from a DataFrame.")
+        keep = np.zeros(len(self.rows.y), bool)
+        keep[np.asarray(rows)] = True
+        kept, old = self.rows.take(keep)
+        return self._of_rows(self.design, self.group, self.labels[old], kept)
+
+    def locate(self, frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.Index]:
+        """Each row's position in a list of labels: these groups, and then any new ones."""
+        if not is_frame(frame):
+            raise DataError(f"Give the new rows as a pandas DataFrame, not {type(frame).__name__}.")
+        codes, found = label_codes(column(frame, self.group), self.labels)
+        positions, labels = extend(self.labels, found)
+        refuse_respelt(self.labels, labels[len(self.labels) :])
+        return positions[codes], labels.rename("group")
+
+    def varying(self, fixed: Iterable[str]) -> NDArray[np.bool_]:
+        """Which coefficients differ between groups, if the named coefficients or terms do not."""
+        varying = np.ones(len(self.design.names), bool)
+        for name in as_list(fixed):
+            varying[list(self.design.columns_named(name))] = False
+        return varying
+
+    def own_fits(self) -> tuple[NDArray[np.intp], Array]:
+        """The rank and scaled residual sum of squares of each group's own least squares."""
+        rank, residuals = project_out(self.R[:, :, :-1], self.R[:, :, -1:])
+        rss = (residuals**2).sum((1, 2))
+        return rank, np.where(rss > EXACT**2 * (self.R[:, :, -1] ** 2).sum(1), rss, 0.0)
+
+    def to_state(self) -> dict[str, Any]:
+        """Arrays and JSON values from which `from_state` rebuilds all but the rows."""
+        return {
+            "design": self.design.to_state(),
+            "group": self.group,
+            "labels": self.labels.tolist(),
+            "known": self.known,
+            "n": self.n,
+            "R": self.R,
+            "log_det": self.log_det,
+            "centre": self.scaling.centre,
+            "scale": self.scaling.scale,
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Groups":
+        """The groups that `to_state` described."""
+        return cls(
+            design=Design.from_state(state["design"]),
+            group=state["group"],
+            labels=pd.Index(state["labels"], dtype="str", name="group"),
+            n=np.array(state["n"], np.int64),
+            R=np.array(state["R"], float),
+            scaling=Scaling(np.array(state["centre"], float), np.array(state["scale"], float)),
+            known=bool(state["known"]),
+            log_det=np.array(state["log_det"], float),
+        )
+
+    def sections(self) -> list[Section]:
+        fewest, most = self.n.min(), self.n.max()
+        sizes = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
+        text = (
+            f"{self.n.sum():,} rows in {len(self.n):,} groups of {self.group!r}, {sizes} in each"
+            f"{', with known variances' if self.known else ''}.\n"
+            f"Response: {self.design.response}\nCoefficients: {', '.join(self.design.names)}"
+        )
+        return [Section("Groups", text="\n".join([text, *self.design.notes]))]
+
+
+def _parse(formula: str) -> Design:
+    from bayesstrata.inputs.formula import parse
+
+    return parse(formula)
+
+
+def _design(
+    formula: str | None,
+    response: Any,
+    predictors: Sequence[Any],
+    factors: Sequence[Any],
+    intercept: bool,
+) -> Design:
+    if formula is None and response is not None:
+        check_names(response=response)
+        return Design.of_columns(response, as_list(predictors), as_list(factors), intercept)
+    if formula is None or response is not None or len(predictors) or len(factors) or not intercept:
+        raise DataError("Give either a `formula`, or a `response` and `predictors`.")
+    return _parse(formula)
+
+
+def _check_size(design: Design, labels: pd.Index) -> None:
+    limits.check(len(labels), limits.GROUPS, "groups", "Merge groups or fit them in parts.")
+    stored = len(labels) * (len(design.names) + 1) ** 2
+    limits.check(stored, limits.STORED_VALUES, "stored values", "Use fewer groups or predictors.")

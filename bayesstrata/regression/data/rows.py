@@ -1,0 +1,125 @@
+"""The rows of a regression as checked arrays, with any known variances."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, listed
+from bayesstrata.inputs.columns import Place, column, label_codes, numbers, refuse, rows_of
+from bayesstrata.inputs.design import Design
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Design rows, responses and group numbers, in the user's units.
+
+    Known variances are a standard error a row, or a matrix for each group's rows in their order.
+    """
+
+    X: Array
+    y: Array
+    codes: NDArray[np.intp]
+    se: Array | None = None
+    covariances: tuple[Array, ...] | None = None
+
+    @property
+    def known(self) -> bool:
+        return self.se is not None or self.covariances is not None
+
+    @cached_property
+    def members(self) -> list[NDArray[np.intp]]:
+        """The positions of each group's rows."""
+        return np.split(
+            np.argsort(self.codes, kind="stable"), np.bincount(self.codes).cumsum()[:-1]
+        )
+
+    def whitened(self) -> Array:
+        """[X y], transformed so that the known covariance becomes the identity."""
+        return self.whiten(np.column_stack([self.X, self.y]))[0]
+
+    def whiten(self, table: Array) -> tuple[Array, Array]:
+        """V^(-1/2) table, overwriting the table, and log|V| for each group."""
+        log_det = np.zeros(self.codes.max() + 1)
+        if self.se is not None:
+            table /= self.se[:, None]
+            log_det += np.bincount(self.codes, 2 * np.log(self.se))
+        for i, V in enumerate(self.covariances or ()):
+            root = np.linalg.cholesky(V)
+            table[self.members[i]] = np.linalg.solve(root, table[self.members[i]])
+            log_det[i] = 2 * np.log(root.diagonal()).sum()
+        return table, log_det
+
+    def take(self, keep: NDArray[np.bool_]) -> tuple["Rows", NDArray[np.intp]]:
+        """The kept rows with their groups numbered afresh, and those groups' old numbers."""
+        old, codes = np.unique(self.codes[keep], return_inverse=True)
+        se = None if self.se is None else self.se[keep]
+        covariances = self.covariances and tuple(
+            self.covariances[i][np.ix_(keep[self.members[i]], keep[self.members[i]])] for i in old
+        )
+        return Rows(self.X[keep], self.y[keep], codes, se, covariances), old
+
+
+def read_rows(
+    design: Design,
+    frame: pd.DataFrame,
+    group: Any,
+    se: Any,
+    covariance: Mapping[Any, ArrayLike] | None = None,
+) -> tuple[Rows, pd.Index]:
+    """A frame's rows, and the labels that their codes stand for."""
+    codes, labels = label_codes(column(frame, group))
+    place = rows_of(frame.index)
+    errors = None if se is None else numbers(column(frame, se), f"Column {se!r}", place)
+    y = design.outcome(frame)
+    return checked_rows(design.matrix(frame), y, codes, labels, errors, covariance, place), labels
+
+
+def checked_rows(
+    X: Array,
+    y: Array,
+    codes: NDArray[np.intp],
+    labels: pd.Index,
+    se: Array | None,
+    covariance: Mapping[Any, ArrayLike] | None,
+    place: Place,
+) -> Rows:
+    """Rows whose known variances have been checked and put in the order of the labels."""
+    if se is not None:
+        bad = ~(np.isfinite(se) & (se > 0))
+        refuse(bad, place, "The standard error is not positive", "Correct it or remove the row.")
+    if covariance is None:
+        return Rows(X, y, codes, se)
+    if se is not None:
+        raise DataError("Give standard errors or covariance matrices, not both.")
+    if not isinstance(covariance, Mapping):
+        raise DataError("`covariance` must be a dict from each group's label to its matrix.")
+    keys, found = label_codes(pd.Series(list(covariance), name="covariance"))
+    by_label = dict(zip(found[keys], covariance.values(), strict=True))
+    if absent := [label for label in labels if label not in by_label]:
+        raise DataError(f"There is no covariance matrix for group {listed(absent)}. Give one.")
+    sizes = zip(labels, np.bincount(codes).tolist(), strict=True)
+    return Rows(X, y, codes, None, tuple(_covariance(by_label[k], k, n) for k, n in sizes))
+
+
+def _covariance(values: ArrayLike, label: str, n: int) -> Array:
+    what = f"The covariance matrix of group {label!r}"
+    try:
+        V = np.array(values, float, ndmin=2)
+    except (TypeError, ValueError):
+        raise DataError(f"{what} must hold only numbers.") from None
+    if V.shape != (n, n):
+        raise DataError(f"{what} has shape {V.shape}. Give {n} by {n}, in the order of its rows.")
+    if not np.isfinite(V).all():
+        raise DataError(f"{what} has missing or infinite values. Fill them in.")
+    sd = np.sqrt(np.abs(V.diagonal()))
+    if (np.abs(V - V.T) > 1e-8 * np.outer(sd, sd)).any():
+        raise DataError(f"{what} is not symmetric. Fill in both triangles alike.")
+    if (sd == 0).any() or np.linalg.eigvalsh(V / np.outer(sd, sd))[0] < 1e-12:
+        raise DataError(f"{what} is not positive definite. Correct it, or drop a redundant row.")
+    return (V + V.T) / 2

@@ -1,0 +1,169 @@
+"""The posterior of a random-coefficients regression."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Section
+from bayesstrata.core.quantities import Quantities
+from bayesstrata.fits import Fit
+from bayesstrata.mcmc.validation import Validation
+from bayesstrata.regression import prediction
+from bayesstrata.regression.sampler import regression_checks
+
+if TYPE_CHECKING:
+    from bayesstrata.regression.random_coefficients import RandomCoefficients
+
+_ORDER = ["mu", "sd", "corr", "sigma_typical", "sigma_spread", "sigma", "beta"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegressionFit(Fit):
+    """Draws of mu, sd, corr, sigma and beta, in the units of the data.
+
+    >>> import bayesstrata as bs
+    >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
+    >>> fit = bs.RandomCoefficients(groups).sample(seed=1)
+    >>> fit.summary(["sd", "corr"]).index.tolist()
+    ['sd[Intercept]', 'sd[Days]', 'corr[Intercept, Days]']
+    """
+
+    model: "RandomCoefficients"
+
+    @property
+    def variances_fixed(self) -> bool:
+        """Whether this came from `sample_given`."""
+        return self.idata["posterior"].attrs.get("variances") == "fixed"
+
+    @property
+    def names(self) -> list[str]:
+        if self.variances_fixed:
+            return ["mu", "beta"]
+        present = set(self.idata["posterior"].data_vars)
+        if self.model.priors.corr is None:
+            present -= {"corr"}
+        return [name for name in _ORDER if name in present]
+
+    def labels(self, name: str) -> list[str]:
+        return np.array(super().labels(name), object)[self._rows(name)].tolist()
+
+    def values(self, name: str) -> Array:
+        return super().values(name)[self._rows(name)]
+
+    @cached_property
+    def roots(self) -> Array:
+        """Roots of Sigma at each draw, shaped (chain, draw, coefficient, varying)."""
+        posterior, varying = self.idata["posterior"], self.model.varying
+        # An uncentred intercept can be so correlated with a slope that the root loses its digits.
+        centred = "sd_centred" in posterior
+        suffix = "_centred" * centred
+        loading = self.model.priors.loading if centred else np.eye(len(varying))[:, varying]
+        sd, corr = (posterior[name + suffix].to_numpy() for name in ("sd", "corr"))
+        values, axes = np.linalg.eigh(corr)  # a given Sigma may be singular
+        return loading @ (sd[..., None] * axes * np.sqrt(np.maximum(values, 0))[..., None, :])
+
+    @property
+    def sigmas(self) -> Array:
+        """Each group's sigma at each draw, shaped (chain, draw, group); 1 for known errors."""
+        posterior = self.idata["posterior"]
+        shape = posterior["beta"].shape[:3]
+        sigma = posterior["sigma"].to_numpy() if "sigma" in posterior else np.ones(shape[:2])
+        return np.broadcast_to(sigma.reshape(*shape[:2], -1), shape)
+
+    def validate(self) -> Validation:
+        """Compare the draws of mu and beta with their closed form given the variances.
+
+        >>> import bayesstrata as bs
+        >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
+        >>> bs.RandomCoefficients(groups).sample(seed=1).validate().table["quantity"].nunique()
+        38
+        """
+        return regression_checks.validate(self)
+
+    def log_prior(self) -> dict[str, Array]:
+        """Each top-level prior's log density at the draws, up to a constant."""
+        return self.model.priors.log_density(self.idata["posterior"])
+
+    def log_likelihood(self) -> Array:
+        """log p(y_i | beta_i, sigma_i), shaped (chain, draw, group)."""
+        groups, sigma = self.model.groups, self.sigmas
+        beta = groups.scaling.to_scaled(self.idata["posterior"]["beta"].to_numpy())
+        residuals = np.einsum("grk,cdgk->cdgr", groups.R[..., :-1], beta) - groups.R[..., -1]
+        rss = (residuals**2).sum(-1) * groups.scaling.y_scale**2
+        return -(groups.n * np.log(2 * np.pi * sigma**2) + groups.log_det + rss / sigma**2) / 2
+
+    def predict(
+        self,
+        frame: pd.DataFrame,
+        *,
+        noise: bool = True,
+        se: Any = None,
+        level: float = 0.95,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """A new response for each row, or without `noise` its expected value, with an interval.
+
+        A group that was not fitted is drawn from the hierarchy, and marked in `new_group`. Known
+        variances need the new rows' standard errors, in the column `se`. The seed is the fit's
+        unless one is given.
+
+        >>> import bayesstrata as bs, pandas as pd
+        >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
+        >>> fit = bs.RandomCoefficients(groups).sample(seed=1)
+        >>> fit.predict(pd.DataFrame({"Subject": [308, 999], "Days": 10}))["new_group"].tolist()
+        [False, True]
+        """
+        return prediction.predict(self, frame, noise, se, level, seed)
+
+    def average(
+        self, of: Any = None, weights: Any = None, *, seed: int | None = None
+    ) -> Quantities:
+        """The posterior of a weighted average over the groups: theta_s for regression.
+
+        `of` is a coefficient, a list of them (by default all), or a frame of predictor values at
+        which each group's expected response is averaged. `weights` is by group label, or "size"
+        for the numbers of rows; by default they are equal. If the frame has the group column, its
+        rows are averaged instead, and `weights` names the column that weights them.
+
+        >>> import bayesstrata as bs
+        >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
+        >>> bs.RandomCoefficients(groups).sample(seed=1).average("Days").probability(above=0)
+        1.0
+        """
+        return prediction.average(self, of, weights, seed)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        groups = self.model.groups
+        index = pd.MultiIndex.from_product([groups.labels, groups.coefficients])
+        return {**super().tables(), "coefficients": self.summary("beta").set_axis(index)}
+
+    def to_dict(self) -> dict[str, Any]:
+        model = self.model
+        content = {**super().to_dict(), "model": model.to_dict()}
+        if self.variances_fixed:
+            return content
+        priors = model.priors
+        return {**content, "priors": priors.table()["prior"].to_dict(), "notes": priors.notes}
+
+    def sections(self) -> list[Section]:
+        by_group = ["beta", "sigma"] if "sigma_typical" in self.names else ["beta"]
+        shown = self.summary([name for name in self.names if name not in by_group])
+        rest = (
+            f"Each group's {' and '.join(by_group)}: see summary() or tables(). Seed {self.seed}."
+        )
+        held = Section("Variances", text="Held fixed at the values given.")
+        return [
+            *self.model.structure(),
+            *([held] if self.variances_fixed else self.model.priors.sections()),
+            Section("Posterior, with 95% intervals", shown, rest),
+            *self._verdict_sections(),
+        ]
+
+    def _rows(self, name: str) -> Any:
+        """A correlation matrix is listed by its entries above the diagonal."""
+        q = int(self.model.varying.sum())
+        return np.flatnonzero(np.tri(q, k=-1).T) if name.startswith("corr") else slice(None)

@@ -1,0 +1,167 @@
+"""Simulate from a random-coefficients regression, with or without its rows.
+
+Rotated by the Q of its own X = QR, a group's response is R beta + sigma z, and then a remainder
+whose squared length is sigma^2 chi^2(n - p). So the factors alone give exact replicates.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.priors import Flat
+from bayesstrata.regression.data.groups import Groups
+from bayesstrata.regression.data.rank import ALIASED
+from bayesstrata.regression.data.rows import Rows
+from bayesstrata.regression.random_coefficients import RandomCoefficients
+from bayesstrata.regression.regression_fit import RegressionFit
+
+_PAIR = ("varying", "varying_other")
+
+
+def draw_prior(
+    model: RandomCoefficients,
+    size: int,
+    rng: np.random.Generator,
+    mu: Array,
+    variances_of: RegressionFit | None = None,
+) -> xr.Dataset:
+    """Draws named as in the posterior. A flat mu stays at `mu`; the variances may be a fit's."""
+    groups, priors, p = model.groups, model.priors, len(model.varying)
+    G, q = len(groups.n), len(priors.sd)
+    mean, sd = (mu, np.zeros(p)) if isinstance(model.mu, Flat) else model.mu.arrays(p)
+    mu = rng.normal(mean, sd, (size, p))
+    found: dict[str, tuple[tuple[str, ...], Array]] = {"mu": (("coefficient",), mu)}
+    if variances_of is not None:
+        root = variances_of.roots[0, 0]
+        found["sigma"] = ("group",), np.tile(variances_of.sigmas[0, 0], (size, 1))
+    else:
+        sd = np.column_stack([prior.quantile(rng.random(size)) for prior in priors.sd])
+        own_root = sd[..., None] * _lkj_root(priors.corr, size, q, rng)
+        root = priors.loading @ own_root
+        for suffix, each in [("", root[:, model.varying]), ("_centred", own_root)][
+            : 1 + priors.centred
+        ]:
+            sd = np.linalg.norm(each, axis=-1)
+            unit = each / sd[..., None]
+            found |= {f"sd{suffix}": (_PAIR[:1], sd), f"corr{suffix}": (_PAIR, unit @ unit.mT)}
+        if priors.sigma is not None:
+            found[priors.subjects["sigma"]] = (), priors.sigma.quantile(rng.random(size))
+        if priors.sigma_spread is not None:
+            spread = priors.sigma_spread.quantile(rng.random(size))
+            ratios = np.exp(spread[:, None] * rng.standard_normal((size, G)))
+            found["sigma"] = ("group",), found["sigma_typical"][1][:, None] * ratios
+            found["sigma_spread"] = (), spread
+    beta = mu[:, None] + rng.standard_normal((size, G, q)) @ root.mT
+    found["beta"] = ("group", "coefficient"), beta
+
+    coords = {"chain": [0], "draw": range(size), "group": groups.labels.tolist()}
+    coords |= {"coefficient": groups.coefficients.tolist()}
+    coords |= dict.fromkeys(_PAIR, groups.coefficients[model.varying].tolist())
+    variables = {
+        name: (("chain", "draw", *dims), each[None]) for name, (dims, each) in found.items()
+    }
+    return xr.Dataset(variables, coords, {"sample_dims": ["chain", "draw"]})
+
+
+def _lkj_root(shape: float | None, size: int, q: int, rng: np.random.Generator) -> Array:
+    """Bartlett's factor of a Wishart(2 shape + q - 1, I), whose correlations are LKJ(shape)."""
+    if shape is None:
+        return np.eye(q)
+    diagonal = np.sqrt(rng.chisquare(2 * shape + q - 1 - np.arange(q), (size, q)))
+    factor = np.tril(rng.standard_normal((size, q, q)), -1) + diagonal[..., None] * np.eye(q)
+    return factor / np.linalg.norm(factor, axis=-1, keepdims=True)
+
+
+def as_fit(model: RandomCoefficients, parameters: xr.Dataset) -> RegressionFit:
+    """Any draws of the parameters, to be read as a fit's are."""
+    return RegressionFit(model, xr.DataTree.from_dict({"posterior": parameters}))
+
+
+def replicate_factors(draws: RegressionFit, rng: np.random.Generator) -> Array:
+    """The last column of each group's R for a new response: (chain, draw, group, p + 1)."""
+    groups = draws.model.groups
+    beta = groups.scaling.to_scaled(draws.idata["posterior"]["beta"].to_numpy())
+    p = beta.shape[-1]
+    noise = rng.standard_normal((*beta.shape[:-1], p + 1)) * (np.arange(p + 1) < groups.n[:, None])
+    noise[..., p] = np.sqrt(rng.gamma(np.maximum(groups.n - p, 0) / 2, 2, beta.shape[:-1]))
+    return (
+        np.matvec(groups.R[..., :p], beta)
+        + noise * draws.sigmas[..., None] / groups.scaling.y_scale
+    )
+
+
+def with_factors(model: RandomCoefficients, column: Array) -> RandomCoefficients:
+    """The same design and priors on another response. Default priors are not scaled afresh."""
+    R = model.groups.R.copy()
+    R[..., -1] = column
+    groups, priors = replace(model.groups, R=R, rows=None), model.priors
+    return replace(model, groups=groups, sd=list(priors.sd), sigma=priors.sigma)
+
+
+def replicate_rows(draws: RegressionFit, rows: Rows, rng: np.random.Generator) -> Array:
+    """A new response for each row: (chain, draw, row)."""
+    noise = draws.sigmas[..., rows.codes]
+    noise = noise * rng.standard_normal(noise.shape) * (1 if rows.se is None else rows.se)
+    for i, V in enumerate(rows.covariances or ()):
+        noise[..., rows.members[i]] = noise[..., rows.members[i]] @ np.linalg.cholesky(V).T
+    return _expected(draws, rows.X, rows) + noise
+
+
+def _expected(draws: RegressionFit, X: Array, rows: Rows) -> Array:
+    beta = draws.idata["posterior"]["beta"].to_numpy()
+    total = np.zeros((*beta.shape[:2], len(X)))
+    for j, column in enumerate(X.T):
+        total += beta[..., rows.codes, j] * column
+    return total
+
+
+def group_summary(groups: Groups, column: Array) -> tuple[str, Array]:
+    """Each group's mean response, or without an intercept its root mean square.
+
+    Known variances weight the rows.
+    """
+    scaling = groups.scaling
+    if groups.design.intercept:
+        scaled = column[..., 0] / groups.R[:, 0, 0]
+        return "group_mean", scaling.centre[-1] + scaling.y_scale * scaled
+    return "group_rms", scaling.y_scale * np.sqrt(np.vecdot(column, column) / groups.n)
+
+
+def statistics(groups: Groups, column: Array) -> dict[str, Array]:
+    """Features of the groups' own least-squares fits, for each response in `column`."""
+    name, summary = group_summary(groups, column)
+    found = {f"sd of {name.replace('_', ' ')}": summary.std(-1)}
+    X, p = groups.R[:, :-1, :-1], len(groups.coefficients)
+    is_full = (np.abs(X.diagonal(0, 1, 2)) > ALIASED * np.linalg.norm(X, axis=1)).all(1)
+    if is_full.sum() > 1:
+        own = groups.scaling.to_user(np.matvec(np.linalg.inv(X[is_full]), column[..., is_full, :p]))
+        slopes = list(enumerate(groups.coefficients))[groups.design.intercept :]
+        found |= {f"sd of own {name} slope": own[..., j].std(-1) for j, name in slopes}
+    # A group with an aliased column may hold part of its residual above the last row.
+    if (has_scatter := is_full & (groups.n > p)).any():
+        df = groups.n[has_scatter] - p
+        squares = (column[..., has_scatter, p] * groups.scaling.y_scale) ** 2
+        found["residual sd"] = np.sqrt(squares.sum(-1) / df.sum())
+        if len(df) > 1:
+            own_sd = np.sqrt(squares / df)
+            found["sd of own residual sd"] = own_sd.std(-1)
+    return found
+
+
+def residual_shapes(
+    draws: RegressionFit, rows: Rows, rng: np.random.Generator
+) -> dict[str, tuple[Array, Array]]:
+    """The shape of the standardised residuals at each draw, and of as many standard normals."""
+    table = rows.whitened()
+    residuals = table[:, -1] - _expected(draws, table[:, :-1], rows)
+    observed = residuals / draws.sigmas[..., rows.codes]
+
+    def shape(z: Array) -> list[Array]:
+        square = z * z
+        variance = square.mean(-1)
+        return [(square * z).mean(-1) / variance**1.5, (square * square).mean(-1) / variance**2]
+
+    pairs = zip(shape(observed), shape(rng.standard_normal(observed.shape)), strict=True)
+    return dict(zip(["residual skewness", "residual kurtosis"], pairs, strict=True))

@@ -1,0 +1,1 @@
+"""Reiter's procedures, for when data may not be pooled."""

@@ -1,0 +1,319 @@
+"""Medial information pooling: `select`, and its result."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.errors import DataError, FitWarning, listed
+from bayesstrata.fits import Fit
+from bayesstrata.inputs.columns import as_frame
+from bayesstrata.regression.data.groups import Groups
+from bayesstrata.regression.data.rows import Rows
+from bayesstrata.regression.random_coefficients import RandomCoefficients
+from bayesstrata.regression.selection.guarantee import Guarantee, verify
+from bayesstrata.regression.selection.strategies import (
+    STRATEGIES,
+    Chooser,
+    Rules,
+    residual_squares,
+    restricted,
+    strategy_code,
+)
+from bayesstrata.regression.selection.subsets import Mask
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def select(
+    guide: Any,
+    strategy: str = "M1",
+    search: str = "stepwise",
+    *,
+    force: str | Iterable[str] = (),
+    common: bool = False,
+) -> "Selection":
+    """Let a hierarchical fit choose each group's predictors, then estimate from its rows alone.
+
+    `guide` is `model.ml()` or `model.sample()`. `strategy` is "M1" (Matching), "I1" (Importance),
+    "S1" (Selection) or "D1" (Dimension); or a baseline, "MAIC" (minimum AIC) or "SEG" (the full
+    model), for which plain `Groups` will do. `search` is "stepwise" or "exhaustive". `force` names
+    terms that every group keeps, and `common=True` chooses one set for all groups.
+
+    >>> import bayesstrata as bs
+    >>> sleep = bs.datasets.sleepstudy()
+    >>> groups = bs.Groups.from_formula("Reaction ~ Days + I(Days**2)", sleep, "Subject")
+    >>> chosen = bs.select(bs.RandomCoefficients(groups, "by_group").ml(), "M1")
+    >>> chosen.included.sum().to_dict()
+    {'Intercept': 18, 'Days': 14, 'I(Days ** 2)': 14}
+    >>> chosen.verify().passed
+    True
+    """
+    code, groups = strategy_code(strategy), groups_of(guide)
+    rules = Rules.of(groups.design, [code], search, force, common)
+    is_guided = STRATEGIES[code].pooling != "none"
+    beta = guide_coefficients(guide) if is_guided else None
+    chooser = Chooser(groups, beta, rules, variances_known(guide))
+    notes = guide_notes(guide.model) if is_guided and hasattr(guide, "model") else ()
+    chosen = Selection(code, chooser, chooser.coefficients(code), notes)
+    if shortfall := chosen._shortfall:
+        warnings.warn(shortfall, FitWarning, stacklevel=2)
+    return chosen
+
+
+def groups_of(source: Any) -> Groups:
+    """The data behind a fit or a model."""
+    model = getattr(source, "model", source)
+    groups = model if isinstance(model, Groups) else getattr(model, "groups", None)
+    if not isinstance(groups, Groups):
+        raise DataError(
+            f"Expected a fit of RandomCoefficients, not {type(source).__name__}. Pass "
+            "bs.RandomCoefficients(groups).ml(), or its .sample()."
+        )
+    return groups
+
+
+def guide_notes(model: RandomCoefficients) -> tuple[str, ...]:
+    """Which model guided the choice."""
+    residual = {
+        "by_group": "a residual variance for each group, as in Reiter's paper",
+        "common": "one residual variance for all groups",
+        "known": "known variances",
+    }[model.residual]
+    return (f"The guide has {residual}.", *model.notes)
+
+
+def variances_known(source: Any) -> bool:
+    """A model may take the data's standard errors as weights only, and estimate their scale."""
+    model = getattr(source, "model", source)
+    return model.residual == "known" if hasattr(model, "residual") else groups_of(source).known
+
+
+def guide_coefficients(guide: Any) -> Array | None:
+    """A fit's group coefficients, or their posterior means, in scaled units."""
+    if isinstance(guide, Fit):
+        beta = guide.idata["posterior"]["beta"].to_numpy().mean(axis=(0, 1))
+    elif hasattr(guide, "beta"):
+        beta = guide.beta.to_numpy()
+    else:
+        return None
+    return groups_of(guide).scaling.to_scaled(beta)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Printable):
+    """What each group kept, and its least-squares estimates from its own rows.
+
+    >>> import bayesstrata as bs
+    >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
+    >>> chosen = bs.select(groups, "SEG")
+    >>> chosen.coefficients.loc["308"].round(2).to_dict()
+    {'Intercept': 244.19, 'Days': 21.76}
+    """
+
+    strategy: str
+    _chooser: Chooser
+    _scaled: Array
+    guide_notes: tuple[str, ...]
+
+    @property
+    def groups(self) -> Groups:
+        """The data."""
+        return self._chooser.groups
+
+    @property
+    def included(self) -> pd.DataFrame:
+        """Whether each group kept each coefficient."""
+        return self._wide(self._chooser.kept(self.strategy))
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Groups by coefficients. A dropped predictor has coefficient 0."""
+        return self._wide(self._beta)
+
+    @property
+    def se_ignoring_selection(self) -> pd.DataFrame:
+        """The usual standard errors, as if the predictors had been chosen in advance.
+
+        They leave out the uncertainty of the choice. A dropped predictor has 0.
+        """
+        kept = self._chooser.kept(self.strategy)
+        root = np.linalg.inv(restricted(self.groups.R[:, :, :-1], kept)) * kept[:, :, None]
+        se = np.linalg.norm(self.groups.scaling.matrix @ root, axis=2)
+        se *= self.sigma.to_numpy()[:, None] / self.groups.scaling.y_scale
+        return self._wide(np.where(kept, se, 0.0))
+
+    @property
+    def sigma(self) -> pd.Series:
+        """Each group's residual SD under its chosen model; 1 if the variances are known."""
+        groups = self.groups
+        df = groups.n - self._chooser.kept(self.strategy).sum(axis=1)
+        variance = residual_squares(groups.R, self._scaled) / np.where(df > 0, df, np.nan)
+        sigma = 1.0 if self._chooser.known else np.sqrt(variance) * groups.scaling.y_scale
+        return pd.Series(sigma, groups.labels, name="sigma")
+
+    @property
+    def criterion(self) -> pd.Series:
+        """What the strategy minimised, at each group's choice."""
+        values = self._chooser.criterion(self.strategy)
+        return pd.Series(values, self.groups.labels, name="criterion")
+
+    @property
+    def fitted(self) -> Array:
+        """The fitted value of each row, in the order of the data."""
+        rows = self._rows("Use predict() on the rows that you want.")
+        return np.vecdot(rows.X, self._beta[rows.codes])
+
+    def predict(self, frame: pd.DataFrame) -> pd.Series:
+        """Predictions for new rows of the same groups."""
+        codes, labels = self.groups.locate(frame)
+        if len(new := labels[len(self.groups.labels) :]):
+            raise DataError(
+                f"Group {listed(new)} has no rows in the fitted data, so it has no estimates of "
+                "its own. Remove its rows, or predict from the hierarchical fit."
+            )
+        frame = as_frame(frame)
+        values = np.vecdot(self.groups.design.matrix(frame), self._beta[codes])
+        return pd.Series(values, frame.index, name="prediction")
+
+    def verify(self) -> Guarantee:
+        """Check that each group's estimates equal least squares on its own rows alone."""
+        rows = self._rows("Build the groups from a DataFrame.")
+        return verify(rows, self.groups.design.intercept, self.included, self._beta)
+
+    @property
+    def notes(self) -> pd.DataFrame:
+        """The groups that cannot support the full model, and what was done about each."""
+        groups, (aliased, surplus) = self.groups, self._chooser.support.beyond_those
+        notes = []
+        for i in np.flatnonzero(self._is_short):
+            parts = []
+            if aliased[i].any():
+                names = listed(groups.coefficients[aliased[i]], most=aliased.shape[1])
+                parts.append(f"Left out {names}: constant or aliased in this group.")
+            if surplus[i].any():
+                names = listed(groups.coefficients[surplus[i]], most=surplus.shape[1])
+                parts.append(f"Left out {names}: too few rows ({groups.n[i]}).")
+            if groups.n[i] == 1 and not self._chooser.known:
+                parts.append("One row gives no standard error.")
+            notes.append(" ".join(parts))
+        return pd.DataFrame({"note": notes}, groups.labels[self._is_short], dtype="str")
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Tidy tables: coefficients, groups and, where the rows are held, fitted values."""
+        tables = self._estimates()
+        if (rows := self.groups.rows) is not None:
+            fitted = self.fitted
+            columns = {"observed": rows.y, "fitted": fitted, "residual": rows.y - fitted}
+            tables["fitted"] = pd.DataFrame({"group": self.groups.labels[rows.codes], **columns})
+        return tables
+
+    def to_dict(self) -> dict[str, Any]:
+        """The settings and estimates, for JSON."""
+        rules = self._chooser.rules
+        settings = {"search": rules.search, "common": rules.common, "forced": list(rules.forced)}
+        settings["guide_notes"] = list(self.guide_notes)
+        return {"strategy": self.strategy, **settings, **self._estimates()}
+
+    def plot(self) -> "Figure":
+        """A groups-by-predictors chart of what was kept."""
+        from bayesstrata.plots.selection_plots import plot_kept
+
+        return plot_kept(self.included, self.title)
+
+    @property
+    def title(self) -> str:
+        """The strategy's name and code."""
+        return f"{STRATEGIES[self.strategy].name} ({self.strategy})"
+
+    def sections(self) -> list[Section]:
+        included, rules = self.included, self._chooser.rules
+        how = "Every group keeps every predictor that it can estimate."
+        if self.strategy != "SEG":
+            whose = "One set of predictors for all groups" if rules.common else "Each group's set"
+            guided = STRATEGIES[self.strategy].pooling != "none"
+            basis = "guided by the hierarchical fit" if guided else "without a hierarchical fit"
+            how = f"{whose} was chosen by {rules.search} search, {basis}."
+            if self.strategy == "D1":
+                how = f"{whose} is the best subset of the size that {rules.search} I1 chose."
+        method = "generalised least squares" if self.groups.known else "least squares"
+        how += f" Each group's estimates are {method} on its own rows alone."
+        how += f" Forced in: {listed(rules.forced)}." if rules.forced else ""
+        if len(absorbed := self.groups.coefficients[self._chooser.support.aliased_everywhere]):
+            how += (
+                f" No group keeps {listed(absorbed)}: within a group each is constant or repeats "
+                "other predictors, whose coefficients take in its effect."
+            )
+        counts = {"groups": included.sum(), "percent": (100 * included.mean()).round().astype(int)}
+        caution = (
+            "A dash is a dropped predictor, whose coefficient is 0. The standard errors, in the "
+            "coefficients table, ignore the selection."
+        )
+        sections = [
+            Section(self.title, text="\n".join([how, *self.guide_notes])),
+            Section(f"Kept, of {len(included):,} groups", pd.DataFrame(counts)),
+            Section("Coefficients", self.coefficients.where(included), caution, most_rows=20),
+        ]
+        if len(notes := self.notes):
+            sections.append(Section("Groups that cannot support the full model", notes))
+        return sections
+
+    @cached_property
+    def _beta(self) -> Array:
+        return self.groups.scaling.to_user(self._scaled) + 0.0  # turns -0.0 into 0.0
+
+    @property
+    def _is_short(self) -> Mask:
+        lone = (self.groups.n == 1) & (not self._chooser.known)
+        return lone | ~self._chooser.support.beyond_those.usable.all(axis=1)
+
+    @property
+    def _shortfall(self) -> str:
+        """One message for all the groups that cannot support the full model."""
+        if not self._is_short.any():
+            return ""
+        labels, (aliased, surplus) = self.groups.labels, self._chooser.support.beyond_those
+        parts = []
+        if aliased.any():
+            parts.append(
+                f"In group {listed(labels[aliased.any(axis=1)])}, columns that are constant or "
+                f"aliased there were left out: {listed(self.groups.coefficients[aliased.any(0)])}."
+            )
+        if (few := surplus.any(axis=1) | (self._is_short & (self.groups.n == 1))).any():
+            parts.append(
+                f"Group {listed(labels[few])} has too few rows for the full model, and was offered "
+                "only the first predictors that its rows can estimate. List the predictors that "
+                "matter most first, or merge such groups."
+            )
+        return " ".join([*parts, "The result's notes give the details."])
+
+    def _estimates(self) -> dict[str, pd.DataFrame]:
+        included = self.included
+        coefficients = {
+            "included": included.stack(),
+            "estimate": self.coefficients.stack(),
+            "se_ignoring_selection": self.se_ignoring_selection.stack(),
+        }
+        groups = {
+            "rows": self.groups.n,
+            "coefficients": included.sum(axis=1),
+            "sigma": self.sigma,
+            "criterion": self.criterion,
+            "note": self.notes["note"].reindex(included.index, fill_value=""),
+        }
+        return {"coefficients": pd.DataFrame(coefficients), "groups": pd.DataFrame(groups)}
+
+    def _wide(self, values: Any) -> pd.DataFrame:
+        return pd.DataFrame(values, self.groups.labels, self.groups.coefficients, copy=True)
+
+    def _rows(self, remedy: str) -> Rows:
+        if self.groups.rows is None:
+            raise DataError(f"These groups do not hold their rows. {remedy}")
+        return self.groups.rows

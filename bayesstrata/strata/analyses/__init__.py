@@ -1,0 +1,1 @@
+"""The analyses that need the closed form of a normal strata model."""

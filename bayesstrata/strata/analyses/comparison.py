@@ -1,0 +1,264 @@
+"""Bayes factors between normal strata models, and a posterior averaged over them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.errors import DataError, listed, unknown
+from bayesstrata.fits import COLUMNS, check_range, tail_probabilities
+from bayesstrata.priors import Fixed, Flat
+from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.exact import existence, marginals
+from bayesstrata.strata.exact.mixture import NormalMixture
+from bayesstrata.strata.exact.posterior import normalise
+from bayesstrata.strata.models import GeneralModel, Model1, Model2, NormalModel
+from bayesstrata.strata.requirements import checkable_model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+NO_SPREAD = "tau = 0"
+AVERAGED = "averaged"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Printable):
+    """Models of the same estimates, with their prior probabilities."""
+
+    models: dict[str, NormalModel]
+    prior: Array
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each model. `bayes_factor` is against the model that predicted best."""
+        evidence = np.array([_log_evidence(model) for model in self.models.values()])
+        columns = {
+            "prior": self.prior,
+            "log_marginal_likelihood": evidence,
+            "bayes_factor": np.exp(evidence - evidence.max()),
+            "probability": normalise(evidence + np.log(self.prior))[0],
+        }
+        return pd.DataFrame(columns, pd.Index(list(self.models), name="model"))
+
+    def bayes_factor(self, model: str, against: str) -> float:
+        """How many times more likely the estimates are under one model than under another."""
+        evidence = self.table["log_marginal_likelihood"]
+        for name in (model, against):
+            if name not in self.models:
+                raise unknown("model", name, self.models)
+        with np.errstate(over="ignore"):
+            return float(np.exp(evidence[model] - evidence[against]))
+
+    @property
+    def headline(self) -> str:
+        """theta_s if the strata have weights, or else the mean of their population."""
+        headlines = {model.headline for model in self.models.values()}
+        if len(headlines) == 1:
+            return headlines.pop()
+        return "theta_s" if "theta_s" in headlines else "theta_typical"
+
+    def mixtures(self, quantity: str) -> dict[str, NormalMixture]:
+        """A quantity's posterior under each model that the data allow, and their average."""
+        has_mu = all(model.has_one_mean for model in self.models.values())
+        if str(quantity) not in (
+            shared := ["theta_s", "theta_typical", *(["mu"] if has_mu else [])]
+        ):
+            raise unknown("quantity that the models share", quantity, shared)
+        each = {
+            name: model.posterior.mixture(marginals.targets_of(model, quantity))
+            for name, model in self.models.items()
+            if _is_possible(model)
+        }
+        offset, probability = next(iter(each.values())).offset, self.table["probability"]
+        parts = [
+            (probability[name] * part.weights, part.means + (part.offset - offset), part.variances)
+            for name, part in each.items()
+        ]
+        weights, means, variances = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
+        return each | {AVERAGED: NormalMixture(weights, means, variances, offset)}
+
+    def summary(self, name: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """The headline, or another quantity, under each model and "averaged" over all of them."""
+        name = self.headline if name is None else name
+        p, mixtures = tail_probabilities(level), self.mixtures(name)
+        rows = np.concatenate([marginals.describe(each, p) for each in mixtures.values()])
+        models = [self.models[each] for each in mixtures if each != AVERAGED]
+        if name == "theta_s" and models[0].strata.census.all():  # they differ by rounding alone
+            rows[-1] = rows[0]
+        limits = np.concatenate([marginals.moment_limits(m, name, m.tau_prior) for m in models])
+        rows = marginals.without_false_moments(rows, np.append(limits, limits.min()))
+        return pd.DataFrame(rows, pd.Index(list(mixtures), name="model"), COLUMNS)
+
+    def probability(
+        self, name: str | None = None, *, above: float = -math.inf, below: float = math.inf
+    ) -> float:
+        """The averaged probability of lying above and/or below a value."""
+        check_range(above, below)
+        return self.mixtures(name or self.headline)[AVERAGED].between(above, below).item()
+
+    @property
+    def verdict(self) -> str:
+        """The main findings, in words."""
+        probability, average = self.table["probability"], self.summary().loc[AVERAGED]
+        spread = (average["upper"] - average["lower"]) / 4
+        median, lower, upper = (number(average[at], spread) for at in ("median", "lower", "upper"))
+        return (
+            f"The most probable model is {probability.idxmax()!r} ({probability.max():.0%}). "
+            f"Averaged over the models, {self.headline} has median {median} and 95% interval "
+            f"({lower}, {upper})."
+        )
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The models' probabilities, and the headline under each."""
+        return {"models": self.table, "averaging": self.summary()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result, for JSON."""
+        return {
+            "models": self.table.to_dict("index"),
+            "priors": {name: model.priors() for name, model in self.models.items()},
+            self.headline: self.summary().to_dict("index"),
+            "verdict": self.verdict,
+        }
+
+    def plot(self) -> "Figure":
+        """The models' probabilities, beside the headline under each and averaged."""
+        from bayesstrata.plots.checking_plots import comparison
+
+        return comparison(self)
+
+    def sections(self) -> list[Section]:
+        priors = [str(model.tau_prior) for model in self.models.values()]
+        name, model = self.headline, next(iter(self.models.values()))
+        caution = (
+            f"Bayes factors depend on the scale of the prior on tau far more than {name} does."
+        )
+        words = f"{model.explain(name)} {self.verdict}"
+        return [
+            Section("Models", self.table.assign(tau=priors), caution),
+            Section(f"{name} under each model, and averaged", self.summary(), words),
+        ]
+
+
+def compare_models(
+    *models: Any, prior: Sequence[float] | Mapping[str, float] | None = None
+) -> Comparison:
+    """Bayes factors, posterior probabilities of the models, and the headline averaged over them.
+
+    Given strata or one model, it compares Model 1, Model 2 and tau = 0 (and that model), with the
+    priors on tau on one scale. With equal weights Model 2 is Model 1, and counts once. Or give
+    several models or fits, or a dict of them by name. `prior` holds the models' relative prior
+    probabilities, which are otherwise equal.
+
+    >>> import bayesstrata as bs
+    >>> strata = bs.Strata(estimate=[16.5, 17.3, 15.5], se=[0.8, 1.0, 0.8], weight=[1, 9, 10])
+    >>> compare_models(strata).table["probability"].round(2).to_dict()
+    {'Model 1': 0.27, 'Model 2': 0.16, 'tau = 0': 0.57}
+    """
+    named = _named(models[0] if len(models) == 1 else models)
+    if len(named) < 2 or AVERAGED in named:
+        raise DataError(f"Give strata, one model, or at least two models not named {AVERAGED!r}.")
+    _check_comparable(named)
+    if not any(map(_is_possible, named.values())):
+        raise DataError("tau = 0 is impossible: the census strata differ. Give tau a prior.")
+    return Comparison(named, _probabilities(prior, list(named)))
+
+
+def _named(given: Any) -> dict[str, NormalModel]:
+    job = "Comparing models"
+    if isinstance(given, Mapping):
+        return {str(name): checkable_model(model, job) for name, model in given.items()}
+    if not isinstance(given, list | tuple):
+        return _usual(Model1(given) if isinstance(given, Strata) else checkable_model(given, job))
+    models = [checkable_model(model, job) for model in given]
+    names = [NO_SPREAD if model.tau_prior == Fixed(0) else model.name for model in models]
+    return {
+        name if names.count(name) == 1 else f"{name} ({position})": model
+        for position, (name, model) in enumerate(zip(names, models, strict=True), 1)
+    }
+
+
+def _usual(model: NormalModel) -> dict[str, NormalModel]:
+    """Model 1, Model 2 and tau = 0, sharing the model's Z, h and priors, and the model itself."""
+    first: NormalModel
+    second: NormalModel
+    if isinstance(model, GeneralModel):
+        first, second = replace(model, T=None), replace(model, T=1 / model.strata.weight)
+    else:
+        first, second = Model1(model.strata, mu=model.mu), Model2(model.strata, mu=model.mu)
+    has_spread = model.tau != Fixed(0)
+
+    def on_its_scale(other: NormalModel) -> NormalModel:
+        tau = model.tau_prior if has_spread and model.tau is not None else None
+        return replace(other, tau=tau and tau.scaled(other.tau_unit / model.tau_unit))
+
+    usual = {"Model 1": on_its_scale(first), "Model 2": on_its_scale(second)}
+    if model.strata.has_equal_weights:
+        del usual["Model 1" if model.name == "Model 2" else "Model 2"]
+    usual[NO_SPREAD] = replace(first, tau=0)
+    is_new = model.anchor is not None or (isinstance(model, GeneralModel) and model.T is not None)
+    return {model.name: model, **usual} if is_new and has_spread else usual
+
+
+def _check_comparable(models: dict[str, NormalModel]) -> None:
+    """An improper prior has an arbitrary constant, which cancels only if the models share it."""
+    first_name, first = next(iter(models.items()))
+    for name, model in models.items():
+        pair = f"{first_name!r} and {name!r}"
+        if not model.tau_prior.proper:
+            raise DataError(
+                f"The Bayes factor of {name!r} is undefined: its {model.tau_prior} prior on tau "
+                "is improper. Use a proper prior, such as the default."
+            )
+        misfit, surplus = existence.census_misfit(model.reduction.kernel)
+        if model.tau_prior == Fixed(0) and surplus and not misfit:
+            raise DataError(
+                f"The Bayes factor of {name!r} is infinite: the census strata agree exactly, which "
+                "only tau = 0 can produce. If they are rounded, give them a small standard error."
+            )
+        ours, theirs = first.strata, model.strata
+        is_same = np.array_equal(ours.estimate, theirs.estimate, equal_nan=True)
+        if not (is_same and np.allclose(ours.weight, theirs.weight, rtol=1e-12, atol=0)):
+            raise DataError(
+                f"{pair} have different estimates or weights. Compare models of the same strata."
+            )
+        flat = [isinstance(each.mu, Flat) for each in (first, model)]
+        if any(flat) and not (all(flat) and _columns(first) == _columns(model)):
+            cause = "they have different covariates" if all(flat) else "only one of them has it"
+            raise DataError(
+                f"The Bayes factor between {pair} is undefined: the flat prior on mu is improper, "
+                f"and {cause}. Give every model a normal prior on mu, or compare their "
+                "leave-one-out scores."
+            )
+
+
+def _columns(model: NormalModel) -> set[bytes]:
+    return {column.tobytes() for column in model.design.T}
+
+
+def _probabilities(prior: Any, names: list[str]) -> Array:
+    if isinstance(prior, Mapping | pd.Series):
+        prior = [prior[name] for name in names] if set(prior.keys()) == set(names) else []
+    try:
+        values = np.ones(len(names)) if prior is None else np.asarray(prior, float)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.shape != (len(names),) or not (np.isfinite(values) & (values > 0)).all():
+        raise DataError(f"Give a positive prior probability for each of {listed(names)}.")
+    return values / values.sum()
+
+
+def _is_possible(model: NormalModel) -> bool:
+    """Census strata that differ rule out tau = 0."""
+    return model.tau_prior != Fixed(0) or not existence.census_misfit(model.reduction.kernel)[0]
+
+
+def _log_evidence(model: NormalModel) -> float:
+    return float(model.posterior.log_marginal_likelihood) if _is_possible(model) else -math.inf

@@ -1,0 +1,170 @@
+"""The exact posterior of a normal strata model under a set of priors."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.analyses.prior_sets import around_mu, by_parameter, in_the_prior
+from bayesstrata.analyses.sensitivity_results import Sensitivity
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, FitWarning, listed
+from bayesstrata.priors import (
+    DuMouchel,
+    Flat,
+    HalfCauchy,
+    HalfNormal,
+    Jeffreys,
+    Normal,
+    Uniform,
+    UniformShrinkage,
+)
+from bayesstrata.priors.base import ScalePrior
+from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
+from bayesstrata.strata.analyses.conditionals import variables_of
+from bayesstrata.strata.analyses.ensemble import Ensemble
+from bayesstrata.strata.exact import existence
+from bayesstrata.strata.exact.marginals import labels
+from bayesstrata.strata.models import Anchored, Model1, Model2, NormalModel, default_tau_prior
+
+_MODELS = (Model1, Model2, Anchored)
+
+
+class Choice(NamedTuple):
+    """One row of the table, with tau in the units of the user's model."""
+
+    tau: ScalePrior
+    mu: Flat | Normal
+
+
+def sensitivity(
+    model: NormalModel, priors: Mapping[str, Any] | None, all_models: bool, level: float
+) -> Sensitivity:
+    """Sort the rows by model and prior on mu, and integrate each such group once."""
+    choices = read_choices(model, priors)
+    kinds: list[type[NormalModel]] = [type(model)]
+    if all_models and type(model) in _MODELS:
+        repeats = {type(model)}
+        if model.strata.has_equal_weights:  # Models 1 and 2 are then one model
+            repeats.add(Model1 if type(model) is Model2 else Model2)
+        kinds += [kind for kind in _MODELS if kind not in repeats]
+    elif all_models and priors is not None:
+        raise DataError("A general model has no Model 1 or Model 2 form. Leave all_models out.")
+
+    variants: dict[tuple[type, Any], NormalModel] = {(type(model), model.mu): model}
+    rows, left_out = {}, []
+    for kind in kinds:
+        for name, (tau, mu) in choices.items():
+            if (kind, mu) not in variants:
+                variants[kind, mu] = _variant(model, kind, mu)
+            variant = variants[kind, mu]
+            label = f"{variant.name}: {name}" if len(kinds) > 1 else name
+            if kind is not type(model):
+                tau = tau.scaled(variant.tau_unit / model.tau_unit)
+                if isinstance(tau, Jeffreys):
+                    tau = tau.for_variances(variant.reduction.kernel.v)
+            try:
+                existence.check_proper(variant.reduction.kernel, tau)
+                rows[label] = variant, tau
+            except DataError as error:
+                if priors is not None:
+                    raise DataError(f"Under the prior {label!r}: {error}") from None
+                left_out.append(label)
+
+    if not rows:
+        raise DataError("Every prior of the default set gives an improper posterior. Name others.")
+
+    notes = [model.explain(*dict.fromkeys([model.headline, "theta_s", "mu"]))]
+    notes += dict.fromkeys(note for each in variants.values() for note in each.notes())
+    if left_out:
+        notes.append(f"Left out, because the posterior would be improper: {listed(left_out)}.")
+    if len(kinds) > 1:
+        notes.append(
+            "Each prior is rescaled to spread the strata equally in every model, and results for "
+            f"tau are in the units of {model.name}. Model 2's mu is a weighted mean of the thetas "
+            "and the others' a plain one, so mu may differ between models for that reason alone."
+        )
+    mu_texts = {variant: str(variant.mu) for variant in variants.values()}
+    about = [(variant.name, str(tau), mu_texts[variant]) for variant, tau in rows.values()]
+    return Sensitivity(
+        variables_of(model),
+        partial(labels, model),
+        pd.DataFrame(about, pd.Index(list(rows), name="prior"), ["model", "tau", "mu"], object),
+        _Groups.of([(model, model.tau_prior), *rows.values()]).describe,
+        level,
+        notes,
+        other_model=[type(variant) is not type(model) for variant, _ in rows.values()],
+    )
+
+
+def read_choices(model: NormalModel, priors: Mapping[str, Any] | None) -> dict[str, Choice]:
+    """The priors that a user's set stands for, or the default set."""
+    choices, variances, unit = {}, model.reduction.kernel.v, model.tau_unit
+    for name, given in (_default_set(model) if priors is None else priors).items():
+        with in_the_prior(name):
+            if isinstance(given, str) and is_default(given):
+                given = default_tau_prior(model.strata, unit)
+            given, tau = by_parameter(given, Choice._fields), model.tau_prior
+            if "tau" in given:
+                tau = as_scale_prior(given["tau"], "tau").for_variances(variances, unit)
+            mu = as_location_prior(given["mu"], "mu") if "mu" in given else model.mu_prior
+            choices[name] = Choice(tau, mu)
+    return choices
+
+
+def _default_set(model: NormalModel) -> dict[str, Any]:
+    """Heavy tails are scaled to the standard errors, and a light one to the estimates."""
+    # A census whose values all agree has a default of tau = 0, and no scale to offer.
+    default = default_tau_prior(model.strata, model.tau_unit)
+    default = default if default.tau_scale else UniformShrinkage(model.tau_unit)
+    scale = default.tau_scale
+    spread = max(float(np.nanstd(model.strata.estimate, ddof=1)) * model.tau_unit, scale / 2)
+    heavy_tails = {"half-Cauchy": HalfCauchy(scale), "uniform shrinkage": UniformShrinkage(scale)}
+    priors: dict[str, Any] = {"chosen": {}} if model.tau is not None else {}
+    priors |= {
+        "default": default,
+        "default / 4": default.scaled(1 / 4),
+        "default x 4": default.scaled(4),
+        "half-normal": HalfNormal(spread),
+        **{name: prior for name, prior in heavy_tails.items() if prior != default},
+        "DuMouchel": DuMouchel() if model.reduction.kernel.v.any() else DuMouchel(scale),
+        "Jeffreys": Jeffreys(),
+        "flat": Uniform(),
+    }
+    if isinstance(model.mu, Normal):
+        priors |= around_mu(model.mu) | {"mu flat": {"mu": Flat()}}
+    return priors
+
+
+def _variant(model: NormalModel, kind: type[NormalModel], mu: Flat | Normal) -> NormalModel:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)  # the same words reach the result's notes
+        return replace(model, mu=mu) if kind is type(model) else kind(model.strata, mu=mu)
+
+
+@dataclass(frozen=True)
+class _Groups:
+    """An ensemble for each distinct model, and where its priors stand among all the rows."""
+
+    ensembles: list[Ensemble]
+    order: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[tuple[NormalModel, ScalePrior]]) -> "_Groups":
+        members: dict[NormalModel, list[int]] = {}
+        for position, (model, _) in enumerate(rows):
+            members.setdefault(model, []).append(position)
+        ensembles = [Ensemble.of(model, [rows[i][1] for i in at]) for model, at in members.items()]
+        return cls(ensembles, np.concatenate(list(members.values())).argsort())
+
+    def describe(self, variable: str, p: Array) -> Array:
+        unit = self.ensembles[0].model.tau_unit
+        tables = [
+            each.describe(variable, p) * (unit / each.model.tau_unit if variable == "tau" else 1)
+            for each in self.ensembles
+        ]
+        return np.concatenate(tables)[self.order]

@@ -1,0 +1,180 @@
+"""Exact leave-one-stratum-out predictions, and each stratum's influence on the headline."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.errors import DataError, listed
+from bayesstrata.fits import Fit
+from bayesstrata.strata.analyses import deletion
+from bayesstrata.strata.exact import existence, marginals
+from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.requirements import checkable_model, require_density
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_COLUMNS = pd.Index(
+    ["estimate", "predicted", "predicted_sd", "z", "p_value", "log_score", "mean", "sd", "shift"]
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LeaveOneOut(Printable):
+    """`table` has a row for each sampled stratum.
+
+    `predicted` and `predicted_sd` describe its estimate given the others, `z` is the miss in those
+    sds, `p_value` is the two-sided chance of such a miss, and `log_score` is the log predictive
+    density. `mean` and `sd` describe the model's headline without the estimate, and `shift` is the
+    change in the mean, in posterior sds given all the data.
+    """
+
+    model: NormalModel
+    table: pd.DataFrame
+    mean: float  # of the headline, given all the data
+    sd: float
+    notes: tuple[str, ...]
+
+    @property
+    def elpd(self) -> float:
+        """The sum of the log scores. Larger is better, among models of the same estimates."""
+        return float(self.table["log_score"].to_numpy().sum())
+
+    @property
+    def elpd_se(self) -> float:
+        """Its standard error, from the spread of the scores."""
+        scores = self.table["log_score"].to_numpy()
+        return float(scores.std(ddof=1) * math.sqrt(len(scores)))
+
+    @property
+    def outlying_z(self) -> float:
+        """The |z| that one of this many normal estimates would pass by chance 5% of the time."""
+        return float(-ndtri(0.025 / len(self.table)))
+
+    @property
+    def normal_scores(self) -> pd.Series:
+        """The z that a normal prediction would need for each p-value."""
+        table = self.table
+        side = np.where(table["estimate"] < table["predicted"], -1, 1)
+        return side * -ndtri(table["p_value"].clip(1e-300) / 2)
+
+    @property
+    def outlying(self) -> list[str]:
+        """The strata whose p-value is below 0.05 divided by their number."""
+        return self.table.index[self.normal_scores.abs() > self.outlying_z].tolist()
+
+    @property
+    def verdict(self) -> str:
+        """The main findings, in words."""
+        shift, said = self.table["shift"].dropna(), []
+        if len(shift):
+            most = shift.abs().idxmax()
+            said.append(
+                f"Leaving out {most!r} moves {self.model.headline} most: "
+                f"from {number(self.mean, self.sd)} to "
+                f"{number(self.table['mean'][most], self.sd)}, or {abs(shift[most]):.2f} "
+                "posterior sds."
+            )
+        limit = f"a p-value below 0.05 / {len(self.table):,}"
+        if self.outlying:
+            said.append(f"Outlying, with {limit}: {listed(self.outlying)}.")
+        elif self.table["p_value"].notna().any():
+            said.append(f"No estimate is outlying: none has {limit}.")
+        if not math.isnan(self.elpd):
+            se = self.elpd_se
+            said.append(f"The log scores sum to {number(self.elpd, se)} (se {number(se, se)}).")
+        return " ".join(said)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The table, by name."""
+        return {"leave_one_out": self.table}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result, for JSON."""
+        totals = {"elpd": self.elpd, "elpd_se": self.elpd_se, "verdict": self.verdict}
+        totals |= {"quantity": self.model.headline, "outlying": self.outlying}
+        return totals | {"strata": self.table.to_dict("index"), "notes": list(self.notes)}
+
+    def plot(self) -> "Figure":
+        """Each estimate's miss, beside the headline without it."""
+        from bayesstrata.plots.checking_plots import leave_one_out
+
+        return leave_one_out(self)
+
+    def sections(self) -> list[Section]:
+        table, name = self.table, self.model.headline
+        text = f"mean and sd: {name} without the stratum's estimate. {self.model.explain(name)}"
+        if len(table) > Section.most_rows:
+            table = table.sort_values("shift", key=abs, ascending=False)
+            text += " The most influential come first."
+        title = f"Leaving out one stratum at a time ({self.model.name})"
+        return [Section(title, table, "\n".join([text, self.verdict, *self.notes]))]
+
+
+def leave_one_out(model: NormalModel | Fit) -> LeaveOneOut:
+    """Predict each stratum from the others, and find the headline without its estimate. Exact.
+
+    A stratum that is left out becomes unsampled: it keeps its weight, so theta_s keeps its meaning.
+    The priors, Z, h, T and Anchored's x stay as they are with all the strata.
+
+    >>> import bayesstrata as bs
+    >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size", label="plan")
+    >>> leave_one_out(bs.Model1(strata)).table["shift"].round(1).tolist()
+    [-0.2, -2.4, 0.1, 0.2, -1.0]
+    """
+    model = checkable_model(model, "Leaving one out")
+    require_density(model, "Leaving one out")
+    strata, kernel, prior = model.strata, model.reduction.kernel, model.tau_prior
+    positions = np.flatnonzero(strata.sampled)
+    limit = existence.moment_limit(kernel, prior) - 1
+    if len(positions) < 3:
+        raise DataError("Leaving one out needs at least 3 sampled strata, so that 2 remain.")
+    if limit <= 0:
+        raise DataError(
+            f"With one stratum left out, the {prior} prior on tau gives an improper posterior. "
+            "Use a proper prior, such as the default."
+        )
+
+    values = np.array(deletion.downdate(model))
+    notes = []
+    for at in np.flatnonzero(~(values[-1] <= deletion.TOLERANCE)):
+        try:
+            values[:, at] = deletion.refit(model, positions[at])
+        except DataError as error:
+            values[:, at], label = np.nan, strata.labels[positions[at]]
+            reason = str(error).removesuffix(" Leave it out.")
+            notes.append(f"The model cannot be fitted without {label!r}. {reason}")
+    without = deletion.Without(*values)
+    # Without a stratum, theta_s has an unsampled part, which is as wide as tau.
+    own_limit = marginals.row_limits(model, model.headline, limit)[0]
+    own_limit = limit if strata.has_average else own_limit
+    for order, means, sds in [
+        (limit, without.predicted, without.predicted_sd),
+        (own_limit, without.mean, without.sd),
+    ]:
+        means[:] = means if order > 1 else np.nan
+        sds[:] = sds if order > 2 else np.inf
+    if np.isinf(without.sd).any():
+        notes.append("An infinite sd means that too few strata remain for that sd to exist.")
+
+    full = model.posterior.mixture(marginals.targets_of(model, model.headline))
+    mean, sd, estimate = full.mean.item(), full.sd.item(), strata.estimate[positions]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        miss, shift = estimate - without.predicted, (without.mean - mean) / (sd or np.nan)
+        z = np.where(np.isinf(without.predicted_sd), np.nan, miss / without.predicted_sd)
+    columns = [
+        estimate,
+        without.predicted,
+        without.predicted_sd,
+        z,
+        without.p_value,
+        without.log_score,
+    ]
+    rows = np.column_stack([*columns, without.mean, without.sd, shift])
+    table = pd.DataFrame(rows, strata.labels[positions].rename("stratum"), _COLUMNS)
+    return LeaveOneOut(model, table, mean, sd, tuple(notes))

@@ -1,0 +1,179 @@
+"""Sweep the scale of the prior on tau, and find where a conclusion tips."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.errors import DataError, fraction
+from bayesstrata.fits import COLUMNS, tail_probabilities
+from bayesstrata.priors.base import ScalePrior
+from bayesstrata.strata.analyses.conditionals import Question, active_range, question
+from bayesstrata.strata.analyses.ensemble import Ensemble
+from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.subjects import normal_model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_STEPS = np.array([1, 1.5, 2, 3, 5, 7])  # round numbers, evenly spread over a decade
+_MOST_PRINTED = 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Sweep(Printable):
+    """One quantity's posterior at each scale of the prior, and the scales at which a claim tips."""
+
+    table: pd.DataFrame  # by scale: the columns of a summary, then the probability if one was asked
+    prior: ScalePrior
+    asked: Question
+    level: float
+    threshold: float
+    tipping_points: tuple[float, ...]
+    holds: bool | None  # under the prior's own scale; None if no conclusion was stated
+
+    @property
+    def tipping_point(self) -> float | None:
+        """The scale nearest the prior's own at which the conclusion changes, or None."""
+        own = self.prior.tau_scale
+        return min(self.tipping_points, key=lambda at: abs(math.log(at / own)), default=None)
+
+    @property
+    def verdict(self) -> str:
+        """Where the conclusion changes or, if none was stated, how far the median moves."""
+        span = f"from {self.table.index[0]:g} to {self.table.index[-1]:g}"
+        if self.holds is None:
+            medians, sd = self.table["median"], self.table["sd"].min()
+            return (
+                f"As the scale goes {span}, the posterior median of {self.asked.label} stays "
+                f"between {number(medians.min(), sd)} and {number(medians.max(), sd)}."
+            )
+        claim = f"{self.asked.event} >= {self.threshold:g}"
+        state = ("holds", "fails") if self.table["probability"].iloc[0] >= self.threshold else (
+            "fails", "holds")  # fmt: skip
+        if not self.tipping_points:
+            return f"{claim} never changes: it {state[0]} at every scale {span}."
+        changes = [
+            f"{state[(i + 1) % 2]} above {at:.4g}" for i, at in enumerate(self.tipping_points)
+        ]
+        return (
+            f"{claim} {state[0]} at small scales and {', then '.join(changes)}; the prior's own "
+            f"scale is {self.prior.tau_scale:.4g}, where it {'holds' if self.holds else 'fails'}."
+        )
+
+    def sections(self) -> list[Section]:
+        step = math.ceil(len(self.table) / _MOST_PRINTED)
+        shown = self.table.iloc[::step].rename(index="{:g}".format)
+        if self.holds is not None:
+            shown["probability"] = shown["probability"].map("{:.4f}".format)
+        return [
+            Section(
+                f"{self.asked.label} against the scale of tau ~ {self.prior}",
+                shown.rename(columns={"probability": self.asked.event}),
+                f"One row in {step} is shown." * (step > 1),
+            ),
+            Section(text=self.verdict),
+        ]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The table, by name."""
+        return {"sweep": self.table}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result for JSON."""
+        return {
+            "sweep": self.table,
+            "quantity": self.asked.label,
+            "prior": str(self.prior),
+            "conclusion": f"{self.asked.event} >= {self.threshold:g}" if self.asked.event else None,
+            "holds": self.holds,
+            "tipping_points": self.tipping_points,
+            "verdict": self.verdict,
+        }
+
+    def plot(self) -> "Figure":
+        """The interval against the scale, over the probability and its tipping points."""
+        from bayesstrata.plots.sensitivity_plots import sweep
+
+        return sweep(self)
+
+
+def sweep(
+    model: Any,
+    name: str | None = None,
+    *,
+    above: float = -math.inf,
+    below: float = math.inf,
+    probability: float = 0.95,
+    scales: ArrayLike | None = None,
+    level: float = 0.95,
+) -> Sweep:
+    """The posterior of one quantity as the model's prior on tau is stretched and shrunk.
+
+    The quantity is the headline, unless `name` gives another.
+    With `above` or `below`, the conclusion is P(above < quantity < below) >= `probability`, and
+    `.tipping_point` is the scale at which it changes. By default the scales reach three decades
+    past both the data's and the prior's own.
+
+    >>> import bayesstrata as bs
+    >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
+    >>> model = bs.Model1(strata, tau=bs.priors.HalfNormal(5))
+    >>> round(bs.sweep(model, above=14.5).tipping_point, 2)
+    0.31
+    """
+    model = normal_model(model, "A sweep")
+    asked, prior = question(model, name, above, below), model.tau_prior
+    if not prior.proper or not 0 < prior.tau_scale < math.inf:
+        raise DataError(
+            f"The {prior} prior has no scale to sweep. Give the model one such as half-normal(1)."
+        )
+    fraction(probability, "probability", 0.95)
+    shown = _default_scales(model) if scales is None else _checked(scales)
+
+    def under(scales: ArrayLike) -> Ensemble:
+        factors = np.ravel(scales) / prior.tau_scale
+        return Ensemble.of(model, [prior.scaled(factor) for factor in factors.tolist()])
+
+    ensemble = under(shown)
+    values = ensemble.describe(asked.variable, tail_probabilities(level), asked.rows)[:, 0]
+    table = pd.DataFrame(values, pd.Index(shown, name="scale"), COLUMNS)
+    if not asked.event:
+        return Sweep(table, prior, asked, level, probability, (), None)
+
+    from scipy.optimize import brentq
+
+    def margin(log_scale: ArrayLike) -> Array:
+        return under(np.exp(log_scale)).probability(asked) - probability
+
+    table["probability"] = ensemble.probability(asked)
+    # A conclusion can tip and tip back between two rows of the table, so the search is finer.
+    first, last = np.log(shown[[0, -1]])
+    grid = np.linspace(first, last, 2 + math.ceil(6 * (last - first)))
+    holds = margin(np.append(grid, math.log(prior.tau_scale))) >= 0
+    crossings = np.flatnonzero(np.diff(holds[:-1]))
+    tips = [brentq(lambda at: margin(at)[0], *grid[i : i + 2], xtol=1e-9) for i in crossings]
+    return Sweep(
+        table, prior, asked, level, probability, tuple(map(math.exp, tips)), bool(holds[-1])
+    )
+
+
+def _default_scales(model: NormalModel) -> Array:
+    ends = [*active_range(model.reduction.kernel), math.log(model.tau_prior.tau_scale)]
+    first, last = round(min(ends) / math.log(10)) - 3, round(max(ends) / math.log(10)) + 3
+    scales = [float(f"{step}e{decade}") for decade in range(first, last) for step in _STEPS]
+    return np.array([*scales, float(f"1e{last}")])
+
+
+def _checked(scales: ArrayLike) -> Array:
+    try:
+        values = np.unique(np.asarray(scales, float))
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if not values.size or not (np.isfinite(values) & (values > 0)).all():
+        raise DataError(f"scales must be a list of positive, finite numbers, not {scales!r}.")
+    return values

@@ -1,0 +1,141 @@
+"""The tau trace: what would be concluded at each value of tau, beside how likely that value is."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.fits import Rows
+from bayesstrata.priors.base import log_densities
+from bayesstrata.strata.analyses.conditionals import Conditionals, active_range
+from bayesstrata.strata.exact import existence
+from bayesstrata.strata.exact.marginals import labels, row_limits, target_blocks, targets_of
+from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.subjects import normal_model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_POINTS = 121
+_LANDMARKS = {"2.5% point": 0.025, "median": 0.5, "97.5% point": 0.975}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Trace(Printable):
+    """Conditional posterior means against tau, from complete pooling to none."""
+
+    model: NormalModel
+    tau: Array  # increasing, from 0 (if census strata allow it) to infinity
+    landmarks: dict[str, float]  # the values that are printed
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """By tau: the headline with its sd, the other means, and the densities of log tau."""
+        model, headline = self.model, self.model.headline
+        sd = np.sqrt(self._conditionals.moments(targets_of(model, headline))[1][:, 0])
+        if self.widens_for_ever:
+            sd[-1] = math.inf
+        others = [self._means(name) for name in ("mu", "theta_s") if name != headline]
+        table = self._means(headline).assign(sd=sd).join(others)
+        if model.posterior.panels is None:
+            return table
+        inside = (self.tau > 0) & (self.tau < math.inf)
+        (log_prior,) = log_densities([model.tau_prior], np.log(self.tau[inside]))
+        log_ratio = self._conditionals.log_likelihood - model.posterior.log_marginal_likelihood
+        densities = np.zeros((len(table), 2))
+        densities[inside] = np.exp([log_prior, log_prior + log_ratio[inside]]).T
+        prior = densities[:, 0] if model.tau_prior.proper else math.nan
+        return table.assign(prior_density=prior, posterior_density=densities[:, 1])
+
+    @property
+    def widens_for_ever(self) -> bool:
+        """Whether the headline's sd grows without bound as tau does."""
+        return bool(row_limits(self.model, self.model.headline, 0)[0] == 0)
+
+    def strata(self, rows: Rows = slice(None)) -> pd.DataFrame:
+        """By tau: the conditional mean of each stratum, or of those at some positions."""
+        return self._means("theta", rows).set_axis(self.model.strata.labels[rows], axis=1)
+
+    @property
+    def verdict(self) -> str:
+        """The whole path of the headline, and the part of it that the posterior of tau supports."""
+        name = self.model.headline
+        means, sd = self.table[name], self.table["sd"].iloc[:-1].median()
+        start, end = number(means.iloc[0], sd), number(means.iloc[-1], sd)
+        text = f"As tau grows, {name} goes from {start} with full pooling to {end} with none"
+        if self.model.posterior.panels is None:
+            return text + "."
+        low, _, high = (self.landmarks[name] for name in _LANDMARKS)
+        likely = means.loc[low:high]
+        return (
+            f"{text}; over tau's 95% interval, {low:.3g} to {high:.3g}, it stays between "
+            f"{number(likely.min(), sd)} and {number(likely.max(), sd)}."
+        )
+
+    def sections(self) -> list[Section]:
+        table = self.table.filter(regex="^(?!.*_density$)").loc[list(self.landmarks.values())]
+        shown = table.reset_index().set_axis(list(self.landmarks))
+        title = f"Posterior means given tau ({self.model.name}; tau ~ {self.model.tau_prior})"
+        return [Section(title, shown), Section(text=self.verdict)]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The trace, and that of the strata with a row for each tau and stratum."""
+        strata = self.strata().rename_axis(columns="stratum").stack().to_frame("theta")
+        return {"trace": self.table, "strata": strata}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result for JSON, in which the last tau, infinity, is null."""
+        return {"trace": self.table, "verdict": self.verdict}
+
+    def plot(self) -> "Figure":
+        """The strata and the headline against tau, over tau's prior and posterior."""
+        from bayesstrata.plots.sensitivity_plots import trace
+
+        return trace(self)
+
+    @cached_property
+    def _conditionals(self) -> Conditionals:
+        with np.errstate(divide="ignore"):
+            return Conditionals.at(self.model.reduction.kernel, np.log(self.tau))
+
+    def _means(self, variable: str, rows: Rows = slice(None)) -> pd.DataFrame:
+        parts = target_blocks(self.model, variable, rows, len(self.tau))
+        means = np.hstack([each.offset + self._conditionals.moments(each)[0] for each in parts])
+        names = pd.Index(labels(self.model, variable))[rows]
+        return pd.DataFrame(means, pd.Index(self.tau, name="tau"), names)
+
+
+def tau_trace(model: Any) -> Trace:
+    """The conditional means of theta_s, mu and each stratum against tau.
+
+    In Models 1 and 2, theta_s runs from the inverse-variance estimate to the direct one.
+
+    >>> import bayesstrata as bs
+    >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
+    >>> bs.tau_trace(bs.Model1(strata)).table["theta_s"].iloc[[0, -1]].round(2).tolist()
+    [11.8, 16.05]
+    """
+    model = normal_model(model, "The tau trace")
+    kernel, posterior = model.reduction.kernel, model.posterior
+    marks = posterior.tau_quantile(np.array(list(_LANDMARKS.values()))).tolist()
+    landmarks = dict(zip(_LANDMARKS, marks, strict=True))
+    if posterior.panels is None:
+        landmarks = {"fixed": float(model.tau_prior.quantile(0.5))}
+    landmarks = {"full pooling": 0.0, **landmarks, "no pooling": math.inf}
+    if existence.census_misfit(kernel)[0]:
+        del landmarks["full pooling"]
+
+    # The posterior's own quantiles draw its density however narrow it is.
+    low, high = np.add(active_range(kernel), [-2.5, 2.5])
+    likely = posterior.tau_quantile(ndtr(np.linspace(-3.5, 3.5, 40)))
+    likely = likely[(np.log(likely + 1e-300) > low - 3) & (np.log(likely + 1e-300) < high + 3)]
+    ends = [low, high, *np.log(likely)]
+    even = np.exp(np.linspace(min(ends), max(ends), _POINTS))
+    tau = np.unique([*even[1:-1], *np.exp([low, high]), *likely, *landmarks.values()])
+    return Trace(model, tau, landmarks)

@@ -1,0 +1,103 @@
+"""2 x 2 tables as log odds ratios with standard errors, for the normal models."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core.errors import DataError, listed, unknown
+from bayesstrata.strata.counts.arms import Counts
+from bayesstrata.strata.counts.likelihoods import Hypergeometric, informative, log_odds_ratio
+from bayesstrata.strata.data.strata import Chosen, Strata
+from bayesstrata.strata.data.vectors import from_columns
+
+DOUBLE_ZERO_RULES = ["unsampled", "correct"]
+
+
+def read_tables(counts: Counts) -> Hypergeometric:
+    """The checked tables."""
+    (y, n1), (control_events, n0) = counts.arm(), counts.arm("control_")
+    return Hypergeometric(y, n1, n0, y + control_events)
+
+
+def log_odds_ratios(
+    events: Any,
+    trials: Any = None,
+    control_events: Any = None,
+    control_trials: Any = None,
+    weight: Any = None,
+    *,
+    non_events: Any = None,
+    control_non_events: Any = None,
+    label: Any = None,
+    covariates: Any = None,
+    factors: Any = (),
+    formula: str | None = None,
+    unsampled: Chosen = (),
+    frame: pd.DataFrame | None = None,
+    correction: float = 0.5,
+    double_zero: str = "unsampled",
+) -> Strata:
+    """Each table's log odds ratio, treated over control, with Woolf's standard error.
+
+    Give vectors, or the names of columns in `frame`. A table with a zero cell has `correction`
+    added to all four cells; the other tables are left alone. A double-zero table (no events, or
+    only events, in both arms) says nothing of an odds ratio, so it counts as unsampled, unless
+    `double_zero` is "correct". The result's notes, and its fits', name every such table.
+
+    >>> strata = log_odds_ratios([4, 0], [20, 20], [8, 3], [20, 20])
+    >>> strata.estimate.round(2)
+    array([-0.98, -2.1 ])
+    >>> strata.notes()[-1]
+    "0.5 was added to each cell of the tables with a zero cell: '2'."
+    """
+    if not isinstance(correction, Real) or not 0 < correction < math.inf:
+        raise DataError(f"The correction must be a positive number, such as 0.5, not {correction}.")
+    if double_zero not in DOUBLE_ZERO_RULES:
+        raise unknown("rule for double-zero tables", double_zero, DOUBLE_ZERO_RULES)
+    given = {"events": events, "trials": trials, "non_events": non_events}
+    given |= {"control_events": control_events, "control_trials": control_trials}
+    given |= {"control_non_events": control_non_events, "weight": weight, "label": label}
+    if frame is not None:
+        given = from_columns(frame, given, covariates, factors, formula)
+        covariates, factors, formula = map(given.pop, ["covariates", "factors", "formula"])
+    counts = Counts(given, unsampled, covariates, factors, formula)
+    tables = read_tables(counts)
+    blank = ~informative(tables) & ~counts.unsampled
+    left_out = counts.unsampled | (blank & (double_zero == "unsampled"))
+    if (~left_out).sum() < 2 <= (~counts.unsampled).sum():
+        raise DataError(
+            "At least 2 tables need an event and a non-event, but these are double-zero: "
+            f"{listed(counts.labels[blank])}. Use the exact likelihood, bs.OddsRatios."
+        )
+
+    remarks = []
+    if (corrected := (tables.cells == 0).any(0) & ~left_out).any():
+        remarks.append(
+            f"{correction:g} was added to each cell of the tables with a zero cell: "
+            f"{listed(counts.labels[corrected])}."
+        )
+    if blank.any():
+        fate = {
+            "correct": "are kept, though their estimates reflect only the sizes of their arms",
+            "unsampled": "say nothing of an odds ratio, and so count as unsampled",
+        }[double_zero]
+        remarks.append(f"The double-zero tables {fate}: {listed(counts.labels[blank])}.")
+    return corrected_strata(counts, tables, left_out, correction, remarks)
+
+
+def corrected_strata(
+    counts: Counts,
+    tables: Hypergeometric,
+    unsampled: np.ndarray,
+    correction: float = 0.5,
+    remarks: Sequence[str] = (),
+) -> Strata:
+    """The log odds ratios, with the correction added to every cell of a table with a zero."""
+    cells = tables.cells
+    estimate, se = log_odds_ratio(cells + correction * (cells == 0).any(0))
+    arguments = counts.strata_arguments(estimate, se, unsampled)
+    return Strata(**arguments, remarks=remarks)

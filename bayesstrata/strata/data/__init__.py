@@ -1,0 +1,1 @@
+"""The table of strata, from the forms in which users have it."""

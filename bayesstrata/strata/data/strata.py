@@ -1,0 +1,412 @@
+"""`Strata`: the estimates, their uncertainty and their weights."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.errors import DataError, listed
+from bayesstrata.fits import tail_probabilities
+from bayesstrata.inputs.columns import Saved, as_frame, as_list, refuse
+from bayesstrata.inputs.matrices import Keys, check_columns, chosen
+from bayesstrata.strata.data import units, variances
+from bayesstrata.strata.data.covariates import Covariates, coded, named_columns
+from bayesstrata.strata.data.uncertainty import Uncertainty, check_scale
+from bayesstrata.strata.data.vectors import Inputs, Mask, from_columns, is_equal
+
+type Chosen = Sequence[Any] | Mask
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Strata(Printable):
+    """An estimate for each stratum, with its uncertainty and its weight.
+
+    Give the uncertainty as exactly one of `se`, `variance`, `sd` with `n`, confidence limits
+    `lower` and `upper`, a `margin` of error, or a full `covariance` matrix (a DataFrame is aligned
+    by label). `level` is that of the margin, or of the limits if they are not 95% ones. With `log`,
+    the estimates and limits are ratios whose logs are analysed, and an se is that of the log.
+
+    Whenever `n` is given, the standard errors count as estimated from n rows, and the models allow
+    for that unless `known_se` is set. A stratum whose rows show no variation takes its variance
+    from the others: what they predict for it or, with `pool`, their pooled variance. With `sd`, a
+    `sampling_fraction` applies the finite population correction.
+
+    Weights are counts or shares, and define the average theta_s. "equal" asks for the plain
+    average. Without weights, results are about mu, the mean of the population that the strata come
+    from.
+
+    `covariates` is a DataFrame, a dict of columns or a matrix. Text and categorical columns are
+    factors, as are those named in `factors`. A `formula` such as "~ design * log(dose)" says how
+    they enter.
+
+    An empty cell or a zero is usually a mistake, so two kinds of stratum must be declared, by
+    label: `unsampled` ones have a weight but no estimate, and `census` ones have no sampling error.
+
+    >>> strata = Strata(estimate=[16.5, 17.3], se=[0.8, 1.0], weight=[100, 300])
+    >>> strata.weight
+    array([0.25, 0.75])
+    """
+
+    keys: Keys
+    estimate: Array  # NaN where unsampled
+    se: Array  # NaN where unsampled, 0 for a census
+    n: Array | None  # the rows behind each estimate, if they were given
+    df: Array  # of se; infinite where it is known
+    direct_df: float  # Satterthwaite's, for the direct estimate's standard error
+    working_se: Array  # what the models take as known: se, allowing for its having been estimated
+    weight: Array  # sums to 1
+    size: Array | None  # the weights as given; None if there were none, or they are "equal"
+    has_average: bool  # whether the user defined one, by giving weights
+    predictors: Covariates
+    covariance: Array | None  # None if the sampling errors are independent
+    remarks: tuple[str, ...]  # how the estimates were made, printed with every result
+
+    def __init__(
+        self,
+        estimate: ArrayLike,
+        se: ArrayLike | None = None,
+        weight: ArrayLike | None = None,
+        *,
+        variance: ArrayLike | None = None,
+        sd: ArrayLike | None = None,
+        n: ArrayLike | None = None,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        margin: ArrayLike | None = None,
+        level: float | None = None,
+        log: bool = False,
+        sampling_fraction: ArrayLike | None = None,
+        known_se: bool = False,
+        pool: bool = False,
+        covariance: ArrayLike | pd.DataFrame | None = None,
+        label: Sequence[Any] | pd.Series | pd.Index | None = None,
+        covariates: ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | Covariates | None = None,
+        factors: Sequence[Any] = (),
+        formula: str | None = None,
+        unsampled: Chosen = (),
+        census: Chosen = (),
+        remarks: Sequence[str] = (),
+    ) -> None:
+        given = {"estimate": estimate, "se": se, "variance": variance, "sd": sd, "n": n}
+        given |= {"weight": None if is_equal(weight) else weight, "label": label}
+        given |= {"lower": lower, "upper": upper, "margin": margin}
+        given |= {"sampling_fraction": sampling_fraction}
+        inputs = Inputs({k: v for k, v in given.items() if v is not None or k == "estimate"})
+        is_unsampled, is_census = chosen(unsampled, inputs.keys), chosen(census, inputs.keys)
+        place = inputs.place
+        refuse(is_unsampled & is_census, place, "Unsampled and census are both declared", "Choose.")
+        if (count := int((~is_unsampled).sum())) < 2:
+            raise DataError(
+                f"At least 2 strata need an estimate, but {count} has one. "
+                "With one stratum, its own estimate and standard error are the answer."
+            )
+
+        stated = Uncertainty(inputs, is_unsampled, is_census, covariance, level, log, known_se)
+        y, (errors, rows, matrix, how) = stated.estimates(), stated.errors()
+        unobserved, remarks = stated.unobserved_share(), [*as_list(remarks), *how]
+        errors = errors * np.sqrt(unobserved)
+        size = inputs.positive("weight", "Remove the row.") if "weight" in inputs.given else None
+        shares = np.ones(len(y)) if size is None else size / size.max()
+        predictors = coded(covariates, factors, formula, inputs, ~is_unsampled)
+        with_intercept = np.column_stack([np.ones(len(y)), predictors.values])
+        check_columns(with_intercept[~is_unsampled], ["Intercept", *predictors.names])
+
+        self._set(keys=inputs.keys, estimate=y, predictors=predictors, remarks=tuple(remarks))
+        self._set(weight=shares / shares.sum(), size=size, has_average=weight is not None)
+        self._set(se=errors, n=rows, covariance=matrix)
+        self._take_as_known()
+        if rows is not None:
+            self._allow_for_estimation(rows, unobserved, ~stated.excused, pool)
+        if known_se:
+            self._take_as_known()
+
+    def _take_as_known(self) -> None:
+        self._set(df=np.full(len(self), np.inf), direct_df=np.inf, working_se=self.se)
+
+    def _allow_for_estimation(
+        self, n: Array, unobserved: Array, has_error: Mask, pool: bool
+    ) -> None:
+        # One row cannot have given a standard error, so one that comes with it is taken as known.
+        if not (at := has_error & ((n > 1) | (self.se == 0))).any():
+            return
+        parts = self.estimate, self.se, n, unobserved, self.sampled_weight
+        found = variances.of_means(*(each[at] for each in parts), pool=pool)
+        se, df, working = self.se.copy(), self.df.copy(), self.se.copy()
+        se[at], df[at], working[at] = found.se, found.df, found.working_se
+        self._set(se=se, df=df, working_se=working)
+        self._set(direct_df=self.direct()[1] ** 4 / found.direct_variance_error)
+        if found.is_borrowed.any():
+            remark = (
+                "With one respondent, or respondents who all agree, these strata take their "
+                f"variance from the others: {listed(self.labels[at][found.is_borrowed])}."
+            )
+            self._set(remarks=(*self.remarks, remark))
+
+    def _set(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+            object.__setattr__(self, name, value)
+
+    def with_known_se(self) -> Self:
+        """The same strata, with their standard errors taken as known."""
+        other = copy(self)
+        other._take_as_known()
+        return other
+
+    def with_estimates(self, estimates: Array) -> Self:
+        """The same design with other estimates, as in a simulation."""
+        other = copy(self)
+        other._set(estimate=np.where(self.sampled, estimates, np.nan))
+        return other
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        estimate: str,
+        se: str | None = None,
+        weight: str | None = None,
+        *,
+        variance: str | None = None,
+        sd: str | None = None,
+        n: str | None = None,
+        lower: str | None = None,
+        upper: str | None = None,
+        margin: str | None = None,
+        level: float | None = None,
+        log: bool = False,
+        known_se: bool = False,
+        covariance: ArrayLike | pd.DataFrame | None = None,
+        label: str | None = None,
+        covariates: Sequence[str] = (),
+        factors: Sequence[str] = (),
+        formula: str | None = None,
+        unsampled: Chosen = (),
+        census: Chosen = (),
+    ) -> Self:
+        """Strata from a table with a row for each, by column names.
+
+        >>> import bayesstrata as bs
+        >>> len(Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size", label="plan"))
+        5
+        """
+        names = {"estimate": estimate, "se": se, "weight": weight, "variance": variance}
+        names |= {"sd": sd, "n": n, "lower": lower, "upper": upper, "margin": margin}
+        frame = as_frame(frame)
+        strata = cls(
+            **from_columns(frame, names | {"label": label}, covariates, factors, formula),
+            level=level,
+            log=log,
+            known_se=known_se,
+            covariance=covariance,
+            unsampled=unsampled,
+            census=census,
+        )
+        if lower is None:
+            check_scale(frame, estimate, strata.se, log)
+        return strata
+
+    @classmethod
+    def from_units(
+        cls,
+        rows: Any,
+        response: str,
+        label: str,
+        population: str | Mapping[Any, float] | pd.Series | None = None,
+        *,
+        weight: Literal["equal"] | None = None,
+        sampling_weight: str | None = None,
+        covariates: Sequence[str] | pd.DataFrame = (),
+        factors: Sequence[str] = (),
+        formula: str | None = None,
+        known_se: bool = False,
+        pool: bool = False,
+        unsampled: Sequence[Any] = (),
+        census: Sequence[Any] = (),
+    ) -> Self:
+        """Strata from a simple random sample in each, with the finite population correction.
+
+        `rows` is a DataFrame, Parquet files or a Dask DataFrame. `population` holds the sizes
+        that become the weights, unless `weight` is "equal": a column, or a Series or dict by label.
+        In its place, a `sampling_weight` that is constant within strata sums to those sizes.
+        `covariates` are columns that are constant within strata, or a DataFrame indexed by label.
+
+        >>> import bayesstrata as bs
+        >>> units = pd.DataFrame({"age": [30, 34, 50, 58], "town": ["a", "a", "b", "b"]})
+        >>> Strata.from_units(units, "age", "town", {"a": 8, "b": 200}).se.round(2)
+        array([1.73, 3.98])
+        """
+        if weight is not None and not is_equal(weight):
+            raise DataError(
+                'weight can only be "equal" here. Give population sizes as population, and each '
+                "respondent's weight as sampling_weight."
+            )
+        table, remarks = units.summarise(
+            rows, response, label, population, sampling_weight, unsampled, census
+        )
+        if not isinstance(covariates, pd.DataFrame):
+            wanted, formula = named_columns(covariates, factors, formula)
+            covariates = units.by_stratum(rows, label, wanted, table.index)
+        sizes = table.get("population")
+        return cls(
+            table["mean"],
+            weight=weight or sizes,
+            sd=table["sd"],
+            n=table["n"],
+            sampling_fraction=None if sizes is None else table["n"] / sizes,
+            covariates=covariates,
+            factors=factors,
+            formula=formula,
+            known_se=known_se,
+            pool=pool,
+            remarks=remarks,
+            unsampled=unsampled,
+            census=census,
+        )
+
+    @property
+    def given_weight(self) -> Array | str | None:
+        """The `weight` argument that makes these weights."""
+        return "equal" if self.has_average and self.size is None else self.size
+
+    def to_state(self) -> dict[str, Any]:
+        """Arrays and plain values from which `from_state` makes the same strata."""
+        errors = {"se": self.se} if self.covariance is None else {"covariance": self.covariance}
+        estimated = {name: getattr(self, name) for name in ("n", "df", "direct_df", "working_se")}
+        return errors | {
+            "estimate": self.estimate,
+            "estimated_se": {} if self.n is None else estimated,
+            "weight": self.given_weight,
+            "label": self.labels.tolist(),
+            "remarks": list(self.remarks),
+            "covariates": self.predictors.to_state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        """The strata that `to_state` described."""
+        given = {**state, "label": Saved(state["label"])}
+        given["covariates"] = Covariates.from_state(given["covariates"])
+        unsampled, saved = np.isnan(given["estimate"]), dict(given.pop("estimated_se"))
+        if "se" in given:  # kept as saved, however small
+            saved = {"se": given["se"], "working_se": given["se"]} | saved
+            given["se"] = np.sign(given["se"])
+        errors = given["se"] if "se" in given else np.diag(given["covariance"])
+        strata = cls(**given, unsampled=unsampled, census=(errors == 0) & ~unsampled)
+        strata._set(**saved)
+        return strata
+
+    def __len__(self) -> int:
+        return len(self.estimate)
+
+    @property
+    def labels(self) -> pd.Index:
+        """Each stratum's name, as text."""
+        return self.keys.labels
+
+    @property
+    def covariates(self) -> Array:
+        """The columns of Z after the intercept, shaped (stratum, covariate)."""
+        return self.predictors.values
+
+    @property
+    def covariate_names(self) -> tuple[str, ...]:
+        """Their names, such as "dose" and "design[trial]"."""
+        return self.predictors.names
+
+    @property
+    def sampled(self) -> Mask:
+        """Which strata have an estimate."""
+        return ~np.isnan(self.estimate)
+
+    @property
+    def census(self) -> Mask:
+        """Which strata have no sampling error."""
+        return self.se == 0
+
+    @property
+    def variance(self) -> Array:
+        """The sampling variances that the models use, with 0 for the unsampled strata."""
+        return np.where(self.sampled, self.working_se**2, 0)
+
+    @property
+    def has_equal_weights(self) -> bool:
+        """Whether every stratum counts the same, by choice or for want of weights."""
+        return not np.ptp(self.weight)
+
+    @property
+    def sampled_weight(self) -> Array:
+        """The weights rescaled to sum to 1 over the sampled strata, and 0 for the rest."""
+        weight = self.weight * self.sampled
+        return weight / weight.sum()
+
+    def times_covariance(self, vector: Array) -> Array:
+        """Sigma times a vector, with 0 for the unsampled strata."""
+        if self.covariance is None:
+            return self.variance * vector
+        return self.covariance @ vector
+
+    def direct(self) -> tuple[float, float]:
+        """The weighted mean of the estimates and its standard error, over the sampled strata."""
+        w = self.sampled_weight
+        variance = (
+            np.nansum((w * self.se) ** 2) if self.covariance is None else w @ self.covariance @ w
+        )
+        return float(w @ np.nan_to_num(self.estimate)), float(np.sqrt(max(variance, 0)))
+
+    def direct_interval(self, level: float) -> list[float]:
+        """The direct estimate and its se, then its lower limit, itself and its upper limit."""
+        value, se = self.direct()
+        lower, _, upper = value + se * stdtrit(self.direct_df, tail_probabilities(level))
+        return [value, se, lower, value, upper]
+
+    def own_intervals(self, level: float = 0.95) -> Array:
+        """The lower and upper confidence limits of each stratum from its own estimate alone."""
+        return self.estimate + self.se * stdtrit(self.df, tail_probabilities(level)[::2, None])
+
+    def data_table(self) -> pd.DataFrame:
+        """A row for each stratum: its weight, its rows if they are known, its estimate and se."""
+        table = {"weight": self.weight, "estimate": self.estimate, "se": self.se}
+        frame = pd.DataFrame(table, self.labels.rename("stratum"))
+        if self.n is not None:
+            n = np.nan_to_num(self.n)
+            frame.insert(1, "n", n if (n % 1).any() else n.astype(int))
+        return frame
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each stratum: estimate, se, weight, n if it is known, and covariates."""
+        data = self.data_table()
+        data = data[["estimate", "se", *data.columns[:-2]]]
+        names = [f"{name} (covariate)" if name in data else name for name in self.covariate_names]
+        return data.join(pd.DataFrame(self.covariates, data.index, names))
+
+    def notes(self) -> list[str]:
+        """What a reader of any result should know about these strata."""
+        notes = ["The strata count equally."] if is_equal(self.given_weight) else []
+        if not self.sampled.all():
+            share = f" ({self.weight[~self.sampled].sum():.1%} of the weight)"
+            notes.append(
+                "Unsampled, and so known only through the model: "
+                f"{listed(self.labels[~self.sampled])}{share if self.has_average else ''}."
+            )
+        if self.census.any():
+            notes.append(f"Known without error: {listed(self.labels[self.census])}.")
+        if self.covariance is not None:
+            notes.append("The sampling errors are correlated.")
+        if np.isfinite(self.df).any():
+            notes.append(
+                "The standard errors are estimates, and the models allow for that. The direct "
+                f"estimate has a t interval on {self.direct_df:,.1f} degrees of freedom."
+            )
+        return [*notes, *self.remarks]
+
+    def sections(self) -> list[Section]:
+        return [Section(f"{len(self):,} strata", self.to_frame(), "\n".join(self.notes()))]

@@ -1,0 +1,268 @@
+"""The forms in which uncertainty is published, each turned into a standard error."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, listed
+from bayesstrata.fits import tail_probabilities
+from bayesstrata.inputs import columns
+from bayesstrata.inputs.columns import refuse
+from bayesstrata.inputs.headings import suggests
+from bayesstrata.inputs.matrices import aligned_covariance
+from bayesstrata.inputs.numerals import Spelling, rounding_error
+from bayesstrata.strata.data.vectors import Inputs, Mask
+
+_ZERO = 1e-13  # of the median standard error; survey software returns 1e-16 for 0
+_SKEWED = 0.02  # of an interval's width, beyond what rounding explains
+_LOPSIDED = 0.2
+_IF_ZERO = (
+    "If it comes from one respondent, or from respondents who all agree, give n (--n), and the "
+    "other strata lend it a variance. Only a stratum whose whole population was observed is a "
+    "census."
+)
+
+
+class Errors(NamedTuple):
+    """The standard errors, with n and the full matrix where there are such."""
+
+    se: Array
+    n: Array | None
+    matrix: Array | None
+    remarks: list[str]
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """What was given about the errors of some estimates."""
+
+    inputs: Inputs
+    unsampled: Mask
+    census: Mask
+    covariance: Any
+    level: float | None
+    log: bool
+    known_se: bool
+
+    @property
+    def excused(self) -> Mask:
+        return self.unsampled | self.census
+
+    def estimates(self) -> Array:
+        """The estimates on the scale of the analysis."""
+        y, place = self.inputs.numbers("estimate", self.unsampled), self.inputs.place
+        remedy = "Empty the cell, or do not declare the stratum unsampled."
+        refuse(self.unsampled & ~np.isnan(y), place, "An unsampled stratum has an estimate", remedy)
+        refuse(np.abs(y) > 1e60, place, "The estimate is beyond 1e60", "Change the units.")
+        return self._on_scale("estimate", y)
+
+    def errors(self) -> Errors:
+        """Where n is given, one row or rows that all agree may have a standard error of 0."""
+        inputs, excused, form = self.inputs, self.excused, self._form()
+        n = inputs.positive("n", "remove the row.", excused) if "n" in inputs.given else None
+        may_be_missing = excused if n is None else excused | (n == 1)
+        matrix = None
+        remarks: list[str] = []
+        if form == "covariance":
+            matrix = aligned_covariance(
+                self.covariance, inputs.keys, "The covariance", ~self.unsampled
+            )
+            se, title = np.sqrt(np.diag(matrix)), "The variance"
+        elif form == "lower":
+            se, title = self._half_widths(may_be_missing, remarks), "The interval's width"
+        else:
+            se, title = self._spread(form, may_be_missing), inputs.title(form)
+
+        if form in ("lower", "margin"):
+            se = se / self._multiplier(form, n, remarks)
+        elif form == "variance":
+            se = np.sqrt(se)
+        elif form == "sd" and n is not None:
+            se = np.where(excused, 0, se) / np.sqrt(np.where(excused, 1, n))
+        if matrix is None and se.any():
+            se = np.where(se < _ZERO * np.median(se[se > 0]), 0, se)
+        if n is None:
+            refuse((se == 0) & ~excused, inputs.place, f"{title} is 0, or as good as 0,", _IF_ZERO)
+        problem = "A census stratum has a standard error"
+        remedy = "Make it 0 or empty, or do not declare the stratum a census."
+        refuse(self.census & (se > 0), inputs.place, problem, remedy)
+        extreme = ~excused & (se > 0) & ((se < 1e-60) | (se > 1e60))
+        problem = "The standard error is beyond 1e-60 to 1e60"
+        refuse(extreme, inputs.place, problem, "Change the units.")
+        if matrix is not None and np.count_nonzero(matrix) == np.count_nonzero(np.diag(matrix)):
+            matrix = None
+        if self.log:
+            remarks.append("The estimates are ratios, so every result is on the natural log scale.")
+        return Errors(np.where(self.unsampled, np.nan, se), n, matrix, remarks)
+
+    def unobserved_share(self) -> Array:
+        """1 less the sampling fraction: the finite population correction to a variance."""
+        inputs = self.inputs
+        if "sampling_fraction" not in inputs.given:
+            return np.ones(inputs.count)
+        if "sd" not in inputs.given:
+            raise DataError(
+                "sampling_fraction goes with sd and n. An se should allow for it already."
+            )
+        fraction = np.where(self.excused, 0, inputs.numbers("sampling_fraction", self.excused))
+        refuse(
+            (fraction < 0) | (fraction >= 1),
+            inputs.place,
+            "The sampling fraction is not from 0 to below 1",
+            "Give n over the population size, and declare a stratum that is wholly observed a "
+            "census.",
+        )
+        return 1 - fraction
+
+    def _form(self) -> str:
+        """The one form that was given. "lower" stands for both limits."""
+        roles = ("se", "variance", "sd", "n", "lower", "upper", "margin")
+        given = [role for role in roles if role in self.inputs.given]
+        given += [] if self.covariance is None else ["covariance"]
+        form: str
+        match given:
+            case ["se" | "variance" | "margin" | "covariance" as form]:
+                pass
+            case ["se" | "variance" | "sd" as form, "n"] | ["n", "margin" as form]:
+                pass
+            case ["lower", "upper"] | ["n", "lower", "upper"]:
+                form = "lower"
+            case _:
+                raise DataError(
+                    "Give the uncertainty as exactly one of se, variance, sd with n, lower with "
+                    f"upper, margin, or covariance (given: {listed(given) or 'none'})."
+                )
+        if self.level is not None and form not in ("lower", "margin"):
+            raise DataError("The confidence level goes with limits or a margin. Leave it out.")
+        if self.level is None and form == "margin":
+            raise DataError(
+                "A margin of error needs its level: the US Census Bureau uses 90%, and most polls "
+                "95%. Give it as --confidence 0.9 (in Python, level=0.9)."
+            )
+        if self.log and form in ("sd", "margin"):
+            raise DataError("With log, give the limits of each ratio, or the se of its log.")
+        return form
+
+    def _on_scale(self, role: str, values: Array) -> Array:
+        if not self.log:
+            return values
+        problem = f"{self.inputs.title(role)} is not positive, as a ratio must be,"
+        refuse(values <= 0, self.inputs.place, problem, "If these are logs, leave out log (--log).")
+        return np.log(values)
+
+    def _spread(self, form: str, may_be_missing: Mask) -> Array:
+        """A column that cannot be negative, with 0 where it is empty."""
+        inputs, title = self.inputs, self.inputs.title(form)
+        name = getattr(inputs.given[form], "name", None)
+        if form != "margin" and any(suggests(name, each) for each in ("margin", "lower", "upper")):
+            raise DataError(
+                f"{title} is named like a margin of error or a confidence limit, which is not the "
+                f"{form}. Give it as --margin with --confidence, or as --lower and --upper (in "
+                f"Python, margin= with level=, or lower= and upper=). "
+                f"If it is the {form}, rename it."
+            )
+        values = np.nan_to_num(inputs.numbers(form, may_be_missing))
+        refuse(
+            values < 0,
+            inputs.place,
+            f"{title} is negative",
+            f"Correct it or, if it is a code for no value, use --missing {values.min():.15g} (in "
+            "Python, make it NaN).",
+        )
+        return values
+
+    def _half_widths(self, may_be_missing: Mask, remarks: list[str]) -> Array:
+        inputs, y = self.inputs, self.inputs.numbers("estimate", self.unsampled)
+        lower, upper = (inputs.numbers(role, may_be_missing) for role in ("lower", "upper"))
+        refuse(
+            (y < lower) | (y > upper) | (lower > upper),
+            inputs.place,
+            "The estimate is not between its lower and upper limits",
+            "Check that the columns are the right way round, and on one scale.",
+        )
+        if not self.log and _are_ratios(y, lower, upper):
+            raise DataError(
+                "The limits are symmetric about the estimates only on the log scale, so these are "
+                "ratios, such as odds ratios. Analyse their logs with --log (in Python, log=True)."
+            )
+        widths = self._on_scale("upper", upper) - self._on_scale("lower", lower)
+        if (lopsided := _skew(y, lower, upper, self.log) > _LOPSIDED).any():
+            remarks.append(
+                f"The limits of {listed(inputs.labels[lopsided])} are far from symmetric, so their "
+                "standard errors are rough. Check them, and give proportions as counts."
+            )
+        return np.nan_to_num(widths) / 2
+
+    def _multiplier(self, form: str, n: Array | None, remarks: list[str]) -> Array:
+        """How many standard errors make half an interval. That of a mean of n rows is a t."""
+        level = 0.95 if self.level is None else self.level
+        probability, df = tail_probabilities(level)[-1], np.full(self.inputs.count, np.inf)
+        how = "normal intervals"
+        if n is not None and not self.known_se and not self.log:
+            df, how = np.where(n >= 2, n - 1, np.inf), "t intervals on n - 1 degrees of freedom"
+        source = "margins of error" if form == "margin" else "confidence limits"
+        remark = f"The standard errors come from the {source}, read as {100 * level:g}% {how}."
+        if self.level is None:
+            remark += " For another level, give --confidence (in Python, level=)."
+        remarks.append(remark)
+        return stdtrit(df, probability)
+
+
+def _skew(y: Array, lower: Array, upper: Array, log: bool) -> Array:
+    """How far each estimate is off centre, beyond rounding, as a share of the half width."""
+    rows = np.array([lower, y, upper])
+    errors = rounding_error(rows)
+    errors[1] = np.minimum(errors[1], errors[::2].max(0))  # 0.40 arrives as 0.4
+    with np.errstate(all="ignore"):
+        if log:
+            rows, errors = np.log(rows), errors / rows
+        gap = np.abs([1, -2, 1] @ rows) - [1, 2, 1] @ errors
+        return np.maximum(gap, 0) / (rows[2] - rows[0])
+
+
+def _are_ratios(y: Array, lower: Array, upper: Array) -> bool:
+    """Whether the intervals that are not symmetric become so in logs."""
+    if (lower < 0).any():
+        return False
+    skew, log_skew = (_skew(y, lower, upper, log) for log in (False, True))
+    skewed = (skew > _SKEWED) & (lower > 0) & (lower < y) & (y < upper)
+    return bool(2 * (skewed & (log_skew < skew / 3)).sum() > skewed.sum())
+
+
+def check_scale(frame: pd.DataFrame, estimate: Any, se: Array, log: bool) -> None:
+    """Refuse estimates and standard errors on scales that the table's own limits contradict."""
+    sides = [[name for name in frame if suggests(name, side)] for side in ("lower", "upper")]
+    if any(len(names) != 1 for names in sides):
+        return
+    (low,), (high,) = sides
+    lower, upper = (_legible(columns.column(frame, name)) for name in (low, high))
+    y = columns.numbers(frame[estimate], "", columns.rows_of(frame.index), may_be_missing=True)
+    if not _are_ratios(y, lower, upper):
+        return
+    used = (lower > 0) & (upper > lower) & (y > 0) & (se > 0)
+    # Stata prints the se of the ratio itself, and RevMan that of its log.
+    widths = np.log(upper[used] / lower[used]) / (2 * 1.96 * se[used])
+    misfits = np.abs(np.log([widths, widths * y[used]])).sum(1)
+    if misfits.min() >= np.log(1.5) * used.sum():  # limits of something else, such as a band
+        return
+    is_se_of_log = misfits[0] <= misfits[1]
+    are_proportions = not is_se_of_log and (upper[used] <= 1).all()
+    if is_se_of_log if log else are_proportions:
+        return
+    fault = "The standard errors are not those of the logs" if log else "They must be logged"
+    raise DataError(
+        f"Columns {low!r} and {high!r} are symmetric about {estimate!r} only on the log scale, so "
+        f"the estimates are ratios, such as odds ratios. {fault}: in place of the se, give --log "
+        f"--lower {low!r} --upper {high!r} (in Python, log=True, lower= and upper=). To use the "
+        "numbers as they stand, give --lower '' (in Python, drop those columns)."
+    )
+
+
+def _legible(cells: pd.Series) -> Array:
+    """The numbers in a column that nobody asked to have read, with NaN for the rest."""
+    spelling = Spelling.of(cells.astype("str").str.strip())
+    return spelling.values("," if spelling.marks == {","} else ".")

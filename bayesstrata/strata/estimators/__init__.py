@@ -1,0 +1,1 @@
+"""The classical estimators, and the simulation that compares them with the posteriors."""

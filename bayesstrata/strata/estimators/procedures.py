@@ -1,0 +1,218 @@
+"""Every classical estimator as a procedure on a batch of data sets, and the names they go by."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, fraction, listed, unknown
+from bayesstrata.fits import tail_probabilities
+from bayesstrata.inputs.columns import as_list
+from bayesstrata.priors import Flat
+from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.estimators import adaptive, heterogeneity
+from bayesstrata.strata.exact.existence import census_misfit
+from bayesstrata.strata.exact.kernel import Kernel, Targets, condition, moments
+from bayesstrata.strata.exact.marginals import targets_of
+from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2, NormalModel
+from bayesstrata.strata.subjects import model_of
+
+STANDARD = ("direct", "inverse_variance", "test_then_estimate")
+FITTED = ("adaptive", "dl", "pm", "ml", "reml")  # these estimate tau^2
+OF_THE_AVERAGE = ("direct", "test_then_estimate", "adaptive")  # these mean nothing for mu
+METHODS = (*STANDARD, "equal_effects", *FITTED)
+POSTERIORS = {"posterior_1": Model1, "posterior_2": Model2, "anchored": Anchored}
+NAMES = (*METHODS[:4], *(f"{method}_{k}" for k in (1, 2) for method in FITTED), *POSTERIORS)
+# Model 2 is then Model 1, and Anchored and the adaptive rule serve only an average.
+WITHOUT_WEIGHTS = (
+    "posterior_1",
+    "reml_1",
+    "ml_1",
+    "pm_1",
+    "dl_1",
+    "equal_effects",
+    "inverse_variance",
+    "direct",
+)
+
+type Chosen = str | NormalModel | Iterable[str | NormalModel] | Mapping[str, str | NormalModel]
+
+
+class Batch(NamedTuple):
+    """An estimator's answer for each data set."""
+
+    value: Array
+    se: Array
+    tau2: Array
+    unsettled: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Classical:
+    """One of METHODS, in a model. `alpha` is the size of the test in test-then-estimate."""
+
+    method: str
+    model: NormalModel
+    quantity: str  # what it estimates: theta_s, or the centre of the population
+    alpha: float = 0.05
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise unknown("method", self.method, METHODS)
+        fraction(self.alpha, "alpha", 0.05)
+        if isinstance(self.model, Anchored) or not isinstance(self.model.mu, Flat):
+            raise DataError(
+                "The classical estimators take Model 1, Model 2 or a GeneralModel with a flat mu. "
+                "For other models, use the posterior."
+            )
+
+    @cached_property
+    def target(self) -> Targets:
+        """The quantity, as a target of the kernel."""
+        return targets_of(self.model, self.quantity)
+
+    def half_width(self, level: float, tau2: Array) -> Array:
+        """How many standard errors an interval reaches to each side; a t's if it is the direct."""
+        is_direct = (tau2 == math.inf) & (self.method in STANDARD)
+        df = np.where(is_direct, self.model.strata.direct_df, math.inf)
+        return stdtrit(df, tail_probabilities(level)[-1])
+
+    def check(self, Y: Array) -> None:
+        """Refuse data on which this estimator is not defined."""
+        method, strata = self.method, self.model.strata
+        if method in ("direct", "test_then_estimate"):
+            return
+        kernel = self.model.reduction.with_estimates(Y).kernel
+        if method in FITTED:
+            require_degrees_of_freedom(kernel)
+        if kernel.v.all():
+            return
+        misfit, surplus = census_misfit(kernel)
+        if method == "ml" and not misfit:
+            why = "the likelihood grows without bound as tau falls to 0"
+        elif method == "dl" and surplus:
+            why = "Q gives each of them an infinite weight"
+        elif method not in FITTED and misfit:
+            why = "they differ, yet each has an infinite weight"
+        else:
+            return
+        exact = f"the census strata ({listed(strata.labels[strata.census])})"
+        exact = exact if strata.census.any() else "the error-free contrasts of this covariance"
+        raise DataError(f"{method!r} is undefined with {exact}: {why}. Use 'reml' or 'pm'.")
+
+    def __call__(self, Y: Array) -> Batch:
+        """Estimate from each row of Y."""
+        settled = np.zeros(len(Y), bool)
+        if self.method == "direct":
+            return Batch(*self._direct(Y), np.full(len(Y), math.inf), settled)
+        kernel = self.model.reduction.with_estimates(Y).kernel
+        tau2, unsettled = np.zeros(len(Y)), settled
+        if self.method == "adaptive":
+            tau2, unsettled = adaptive.minimum_mse(kernel, self.target.a[0])
+        elif self.method == "dl":
+            tau2 = heterogeneity.dersimonian_laird(kernel)
+        elif self.method in FITTED:
+            tau2 = heterogeneity.iterated(kernel, self.method)
+
+        given = condition(kernel, np.maximum(tau2, kernel.tau_squared(np.array(-math.inf))))
+        mean, variance, _ = moments(kernel, given, self.target)
+        value, se = self.target.offset + mean[:, 0], np.sqrt(variance[:, 0])
+        se[se < 1e-30 * kernel.unit] = 0  # all that is left of it at tau = 0 beside a census
+        if self.method == "test_then_estimate":
+            rejected = heterogeneity.cochran(kernel)[2] < self.alpha
+            value, se = np.where(rejected, self._direct(Y), (value, se))
+            tau2[rejected] = math.inf
+        return Batch(value, se, tau2, unsettled)
+
+    def _direct(self, Y: Array) -> tuple[Array, Array]:
+        strata = self.model.strata
+        return np.nan_to_num(Y) @ strata.sampled_weight, np.full(len(Y), strata.direct()[1])
+
+
+def require_strata(strata: object) -> None:
+    """Refuse anything but a Strata."""
+    if not isinstance(strata, Strata):
+        raise DataError("Give a Strata first. Make one with bs.Strata.from_frame(frame, ...).")
+
+
+def require_degrees_of_freedom(kernel: Kernel) -> None:
+    """Refuse strata that the covariates fit exactly."""
+    if heterogeneity.degrees_of_freedom(kernel) < 1:
+        n, p = kernel.Z.shape
+        raise DataError(
+            f"{p} coefficients fit {n} sampled strata exactly, which leaves nothing to measure "
+            "their spread by. Use fewer covariates."
+        )
+
+
+class Catalogue:
+    """The estimators for some strata. They share models, so that a matrix is factorised once.
+
+    They estimate their model's headline. In a simulation the true values and the standard errors
+    are held fixed, so there they estimate theta_s, and take the standard errors as known.
+    """
+
+    def __init__(self, strata: Strata, alpha: float = 0.05, *, simulated: bool = False) -> None:
+        require_strata(strata)
+        self._given, self.alpha, self.simulated = strata, alpha, simulated
+        is_estimated = np.isfinite(strata.df).any()
+        self.strata = strata.with_known_se() if simulated and is_estimated else strata
+        self._models: dict[str, NormalModel] = {}
+
+    @cached_property
+    def common_mean(self) -> NormalModel:
+        """Model 1 without the covariates, which the talk's standard estimators do not use."""
+        if not self.strata.covariate_names:
+            return self.model("posterior_1")
+        return GeneralModel(self.strata, Z=pd.DataFrame({"Intercept": np.ones(len(self.strata))}))
+
+    def model(self, name: str | NormalModel) -> NormalModel:
+        """One of POSTERIORS, or the user's own model of these strata."""
+        if isinstance(name, NormalModel):
+            if name.strata is not self._given:
+                raise DataError(f"{name.name} was made from other strata. Pass the same Strata.")
+            return name if self.strata is self._given else replace(name, strata=self.strata)
+        if name not in self._models:
+            self._models[name] = POSTERIORS[name](self.strata)
+        return self._models[name]
+
+    def classical(self, method: str, model: int | str | NormalModel = 1) -> Classical:
+        """A method in Model 1, Model 2 or the user's own model."""
+        if not isinstance(model, NormalModel):
+            if str(model) not in ("1", "2"):
+                raise DataError(f"model must be 1, 2 or a GeneralModel, not {model!r}.")
+            model = f"posterior_{model}"
+        chosen = self.common_mean if method in STANDARD else self.model(model)
+        quantity = "theta_s" if self.simulated or method in OF_THE_AVERAGE else chosen.headline
+        return Classical(method, chosen, quantity, self.alpha)
+
+    def choose(self, chosen: Any) -> dict[str, Classical | NormalModel]:
+        """Estimators by the names of their rows. A model stands for its posterior."""
+        if isinstance(chosen, Mapping):
+            named = [(str(name), model_of(each)) for name, each in chosen.items()]
+        else:
+            items = map(model_of, as_list(chosen))
+            named = [(each.name if isinstance(each, NormalModel) else each, each) for each in items]
+        names = pd.Index([name for name, _ in named])
+        if names.empty:
+            raise DataError(f"Name at least one estimator, from {listed(NAMES, most=20)}.")
+        if names.has_duplicates:
+            raise DataError(
+                f"{listed(names[names.duplicated()].unique())} is given twice. Give each estimator "
+                "once, or name the models with a dict."
+            )
+        return {name: self._find(each) for name, each in named}
+
+    def _find(self, name: str | NormalModel) -> Classical | NormalModel:
+        if not isinstance(name, NormalModel) and name not in NAMES:
+            raise unknown("estimator", name, NAMES)
+        if isinstance(name, NormalModel) or name in POSTERIORS:
+            return self.model(name)
+        return self.classical(name) if name in METHODS else self.classical(*name.split("_"))

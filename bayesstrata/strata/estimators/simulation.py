@@ -1,0 +1,244 @@
+"""Design-based simulation: hold the true stratum values fixed, and redraw the estimates."""
+
+import math
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesstrata.core import limits
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.errors import DataError, whole_number
+from bayesstrata.core.parallel import run_jobs
+from bayesstrata.fits import tail_probabilities
+from bayesstrata.inputs import matrices
+from bayesstrata.mcmc.sampling import choose_seed
+from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.estimators import procedures
+from bayesstrata.strata.estimators.estimator_results import scope_notes
+from bayesstrata.strata.estimators.procedures import Catalogue, Chosen, Classical
+from bayesstrata.strata.exact import batch_posterior, existence
+from bayesstrata.strata.exact.reduction import transform
+from bayesstrata.strata.models import NormalModel
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DEFAULT = (*procedures.STANDARD, "adaptive_1", "adaptive_2", "reml_1", *procedures.POSTERIORS)
+_JOB_VALUES, _JOB_REPLICATES = 2**20, 10_000  # changing either changes what a seed draws
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Simulation(Printable):
+    """How each estimator did against the true theta_s.
+
+    `table` has the bias, the MSE, its ratio to the direct estimator's and the intervals' coverage,
+    each with its Monte Carlo standard error, and the share of replicates with tau^2 estimated as 0.
+    `estimates` has every replicate's estimates.
+    """
+
+    table: pd.DataFrame
+    estimates: pd.DataFrame
+    theta_s: float
+    level: float
+    seed: int
+    notes: list[str]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables by name."""
+        return {"simulation": self.table}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the single replicates, as plain values."""
+        about = {name: getattr(self, name) for name in ("theta_s", "level", "seed", "notes")}
+        return {
+            "simulation": self.table.to_dict("index"),
+            "replicates": len(self.estimates),
+        } | about
+
+    def plot(self) -> "Figure":
+        """Each estimator's MSE ratio and coverage."""
+        from bayesstrata.plots.estimator_plots import performance
+
+        return performance(self.table, self.level)
+
+    def sections(self) -> list[Section]:
+        shown = {
+            name: list(map(_with_error, self.table[name], self.table[f"{name}_mcse"]))
+            for name in ("bias", "mse", "mse_ratio", "coverage")
+        }
+        table = pd.DataFrame(shown, self.table.index).assign(boundary=self.table["boundary"])
+        title = (
+            f"{len(self.estimates):,} replicates, seed {self.seed}; true theta_s "
+            f"{number(self.theta_s, math.sqrt(self.table['mse'].min()))}"
+        )
+        key = (
+            "Monte Carlo standard errors are in brackets. mse_ratio is over the direct "
+            f"estimator's MSE, coverage is of {100 * self.level:g}% intervals, and boundary is "
+            "how often tau^2 was estimated as 0."
+        )
+        return [Section(title, table, "\n".join([key, *self.notes]))]
+
+
+def _with_error(value: float, error: float) -> str:
+    if not error > 1e-12 * abs(value):  # the same in every replicate, but for rounding
+        return number(value)
+    return f"{number(value, 10 * error)} ({number(error, 10 * error)})"
+
+
+class _Job(NamedTuple):
+    estimator: Classical | NormalModel
+    truth: Array
+    root: Array  # of Sigma; a vector if it is diagonal
+    seed: list[int]
+    replicates: int
+    level: float
+
+
+def simulate(
+    strata: Strata,
+    truth: ArrayLike | pd.Series,
+    estimators: Chosen | None = None,
+    *,
+    replicates: int = 10_000,
+    level: float = 0.95,
+    alpha: float = 0.05,
+    seed: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> Simulation:
+    """The bias, MSE and coverage of estimators of theta_s, when Y ~ N(truth, Sigma).
+
+    `strata` gives the design: weights, standard errors and covariates. `truth` has a value for each
+    stratum, unsampled ones too. `estimators` are as in `compare_estimators`; all see the same
+    replicates. An `executor` from `concurrent.futures` spreads the work and changes no result.
+    An estimator that is undefined for the design is left out, and a note says why.
+
+    >>> import bayesstrata as bs
+    >>> plans = bs.datasets.medicaid()
+    >>> strata = bs.Strata.from_frame(plans, "mean", "se", "size")
+    >>> study = bs.simulate(strata, plans["pop_mean"], ["direct", "inverse_variance"], seed=1)
+    >>> study.table["mse"].round(1).tolist()
+    [0.3, 18.8]
+    """
+    catalogue = Catalogue(strata, alpha, simulated=True)
+    chosen = catalogue.choose(DEFAULT if estimators is None else estimators)
+    tail_probabilities(level)
+    replicates = whole_number(replicates, "replicates", 2)
+    stored = 4 * replicates * (len(chosen) + 1)
+    limits.check(stored, limits.STORED_VALUES, "stored values", "Ask for fewer replicates.")
+    theta, seed = matrices.aligned_vector(truth, strata.keys, "truth"), choose_seed(seed)
+    root = _root_of_covariance(strata)
+
+    notes = []
+    example = _draw(theta, root, [seed, 0], 1)
+    for name, estimator in list(chosen.items()):
+        try:
+            _check(estimator, example)
+        except DataError as error:
+            if len(chosen) == 1:
+                raise
+            notes.append(f"{name} is left out. {error}")
+            del chosen[name]
+
+    # The jobs depend on the data alone, never on the workers, and each draws its own replicates.
+    size = min(max(_JOB_VALUES // len(strata), 1), _JOB_REPLICATES)
+    sizes = [min(size, replicates - first) for first in range(0, replicates, size)]
+    everything = [catalogue.classical("direct"), *chosen.values()]
+    jobs = [
+        _Job(estimator, theta, root, [seed, part], count, level)
+        for estimator in everything
+        for part, count in enumerate(sizes)
+    ]
+    outcomes = np.hstack(run_jobs(_run, jobs, executor, "Simulating", progress))
+    values, covered, boundary, unsettled = outcomes.reshape(4, len(everything), replicates)
+
+    theta_s, names = float(strata.weight @ theta), pd.Index(list(chosen), name="estimator")
+    columns = _performance(values[1:] - theta_s, values[0] - theta_s, covered[1:])
+    table = pd.DataFrame(columns | {"boundary": boundary[1:].mean(1)}, names)
+    notes += [
+        f"{name} did not settle in {count:,.0f} of the replicates, where its stopping rule applies."
+        for name, count in zip(names, unsettled[1:].sum(1), strict=True)
+        if count
+    ]
+    notes += [
+        f"{name}: tau ~ {each.tau_prior}."
+        for name, each in chosen.items()
+        if isinstance(each, NormalModel) and each.tau is not None
+    ]
+    if not strata.has_average:
+        notes.append("The true values are held fixed, so the target is their plain average.")
+    if np.isfinite(strata.df).any():
+        notes.append("The simulation takes the standard errors as known.")
+    notes += scope_notes(strata) + catalogue.strata.notes()
+    return Simulation(table, pd.DataFrame(values[1:].T, columns=names), theta_s, level, seed, notes)
+
+
+def _root_of_covariance(strata: Strata) -> Array:
+    if strata.covariance is None:
+        return np.nan_to_num(strata.se)
+    # Working on the correlations keeps a precise stratum's error, and a census's 0, exact.
+    se = np.nan_to_num(strata.se)
+    scale = np.where(se > 0, se, 1)
+    variances, axes = np.linalg.eigh(strata.covariance / np.outer(scale, scale))
+    variances[variances < 8 * np.finfo(float).eps * variances.max()] = 0
+    return se[:, None] * axes * np.sqrt(variances)
+
+
+def _draw(truth: Array, root: Array, seed: list[int], replicates: int) -> Array:
+    noise = np.random.default_rng(seed).standard_normal((replicates, len(truth)))
+    return truth + transform(root, noise)
+
+
+def _check(estimator: Classical | NormalModel, Y: Array) -> None:
+    """Refuse before the work starts. This also factorises each model, once for all its jobs."""
+    if isinstance(estimator, Classical):
+        estimator.check(Y)
+    else:
+        existence.check_proper(estimator.reduction.with_estimates(Y).kernel, estimator.tau_prior)
+
+
+def _run(job: _Job) -> Array:
+    """For each replicate: the estimate, and whether it covered, hit the boundary, or cycled."""
+    estimator, Y = job.estimator, _draw(job.truth, job.root, job.seed, job.replicates)
+    model = estimator.model if isinstance(estimator, Classical) else estimator
+    weight, undefined = model.strata.weight, np.full(len(Y), math.nan)
+    theta_s = float(weight @ job.truth)
+    rounding = 1e-14 * np.abs(job.truth).max()  # a census's interval is a point, and covers
+    if isinstance(estimator, Classical):
+        value, se, tau2, unsettled = estimator(Y)
+        covered = np.abs(value - theta_s) <= estimator.half_width(job.level, tau2) * se + rounding
+        boundary = tau2 == 0 if estimator.method in procedures.FITTED else undefined
+        return np.array([value, covered, boundary, unsettled])
+    kernel = model.reduction.with_estimates(Y).kernel
+    target = model.reduction.combinations(weight[None])
+    value, below = batch_posterior.mean_and_cdf(kernel, model.tau_prior, target, theta_s)
+    lower, _, upper = tail_probabilities(job.level)
+    covered = (lower <= below) & (below <= upper) | (np.abs(value - theta_s) <= rounding)
+    return np.array([value, covered, undefined, np.zeros(len(Y))])
+
+
+def _performance(errors: Array, direct_errors: Array, covered: Array) -> dict[str, Array]:
+    """Means over the replicates, along the last axis, with their Monte Carlo standard errors."""
+
+    def mcse(values: Array) -> Array:
+        return values.std(-1, ddof=1) / math.sqrt(values.shape[-1])
+
+    squares, direct_squares = errors**2, direct_errors**2
+    direct_mse = direct_squares.mean() if np.ptp(direct_errors) else math.nan
+    ratio = squares.mean(-1) / direct_mse
+    return {
+        "bias": errors.mean(-1),
+        "bias_mcse": mcse(errors),
+        "mse": squares.mean(-1),
+        "mse_mcse": mcse(squares),
+        "mse_ratio": ratio,
+        # The delta method on pairs, which is where common random numbers pay.
+        "mse_ratio_mcse": mcse((squares - ratio[:, None] * direct_squares) / direct_mse),
+        "coverage": covered.mean(-1),
+        "coverage_mcse": mcse(covered),
+    }

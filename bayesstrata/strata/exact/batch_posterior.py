@@ -1,0 +1,94 @@
+"""The exact posterior of one target for many data sets, to the accuracy that a simulation needs.
+
+The adaptive panels of `quadrature` give eight digits. Four are enough beside Monte Carlo error, and
+equally spaced nodes in log tau give them with a fifth of the work. Every block of data sets is
+checked on those nodes, and goes back to the panels if they do not serve.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.priors.base import ScalePrior
+from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel, Targets, blocks
+from bayesstrata.strata.exact.posterior import (
+    Posterior,
+    condition_at,
+    integrate,
+    log_likelihood,
+    log_prior,
+)
+from bayesstrata.strata.exact.quadrature import Panels
+
+_END_MASS = 1e-6  # the most that the first or last node may carry
+_HALVING_ERROR = 5e-3  # of the rule with every other node; the full rule's is about its square
+_MOST_NODES = 250  # past this, the panels are cheaper
+
+
+class _Midpoints(Panels):
+    """One node a panel. On a smooth integrand that dies away, the error falls exponentially."""
+
+    @property
+    def nodes(self) -> Array:
+        return (self.left + self.right) / 2
+
+    @property
+    def weights(self) -> Array:
+        return self.right - self.left
+
+
+def mean_and_cdf(
+    kernel: Kernel, prior: ScalePrior, target: Targets, value: float
+) -> tuple[Array, Array]:
+    """For each row of kernel.y, the target's posterior mean and its probability below `value`."""
+    edges = _first_edges(integrate(replace(kernel, y=kernel.y[0]), prior), prior)
+    means, chances = np.empty((2, len(kernel.y)))
+    for at in blocks(len(kernel.y), 1000 + kernel.Z.size, BATCH_BLOCK):
+        posterior, edges = _integrate(replace(kernel, y=kernel.y[at]), prior, edges)
+        mixture = posterior.mixture(target)
+        means[at], chances[at] = mixture.mean[:, 0], mixture.cdf(value)[:, 0]
+    return means, chances
+
+
+def _first_edges(pilot: Posterior, prior: ScalePrior) -> Array | None:
+    """Steps that suit one data set. None if tau is fixed, or its prior stops short."""
+    if pilot.panels is None or tuple(prior.support) != (0, math.inf):
+        return None
+    chances = np.array([_END_MASS, 0.25, 0.75, 1 - _END_MASS])
+    low, first, third, high = pilot.panels.quantile(pilot.mass, chances)
+    step = min((third - first) / 2, 0.4)
+    return np.linspace(low, high, min(math.ceil((high - low) / step), _MOST_NODES) + 1)
+
+
+def _integrate(
+    kernel: Kernel, prior: ScalePrior, edges: Array | None
+) -> tuple[Posterior, Array | None]:
+    """Widen and refine the steps until they serve, and hand them on for the next block."""
+    while edges is not None and len(edges) <= _MOST_NODES:
+        posterior = integrate(kernel, prior, _Midpoints(edges[:-1], edges[1:]))
+        mass, step = posterior.mass, edges[1] - edges[0]
+        below, above = 3 * (mass[[0, -1]].max(1) > _END_MASS)
+        if below or above:
+            edges = edges[0] + step * np.arange(-below, len(edges) + above)
+        elif np.abs(mass[::2].sum(0) - mass[1::2].sum(0)).max() > _HALVING_ERROR:
+            edges = np.linspace(edges[0], edges[-1], math.ceil(1.2 * len(edges)))
+        elif _falls_away(kernel, prior, edges[0], edges[-1]):
+            return posterior, edges
+        else:
+            break
+    return integrate(kernel, prior), None
+
+
+def _falls_away(kernel: Kernel, prior: ScalePrior, low: float, high: float) -> bool:
+    """Whether no second mode of tau lies outside the nodes, within the scales of the data."""
+    smallest = math.log(kernel.v[kernel.v > 0].min(initial=kernel.unit**2)) / 2
+    largest = math.log(max(np.abs(kernel.y).max(), kernel.unit))
+    for log_tau in np.arange(low, smallest - 2, -1), np.arange(high, largest + 2):
+        if len(log_tau) > 1:
+            likelihood = log_likelihood(kernel, condition_at(kernel, log_tau))
+            density = likelihood + log_prior(prior, log_tau)[:, None]
+            if (density[1:] > density[:-1]).any():
+                return False
+    return True

@@ -1,0 +1,217 @@
+"""The closed form that every normal strata model reduces to, on plain arrays.
+
+    y_i ~ N(theta_i, v_i),    theta_i ~ N(z_i'gamma + x_i beta, tau^2)
+
+gamma is flat or normal. The term in beta is Anchored's alone. With g = 1 / (v + tau^2), a stratum
+is shrunk towards its fitted value by B = v g and keeps A = tau^2 g of its own estimate.
+
+`tau2` and `y` broadcast against each other over leading axes, so one call serves many values of
+tau, many data sets, or both. The last axis runs over strata, coefficients or targets.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesstrata.core.arrays import Array
+
+_BLOCK = 2**14  # values in a working array; larger ones miss the cache and cost page faults
+BATCH_BLOCK = 2**17  # for many small data sets, where the cost of each call matters more
+_STRATA = 2**13  # summed at a time, for the same reason as _BLOCK
+_TINY = 1e-300  # some rows may say nothing of beta
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The data of the model above. A normal prior enters as rows prior_y ~ N(prior_Z gamma, I)."""
+
+    y: Array
+    v: Array
+    Z: Array
+    x: Array | None
+    prior_y: Array
+    prior_Z: Array
+    log_constant: float  # turns the density of y into that of the user's estimates
+    unit: float  # a typical standard error
+
+    @property
+    def log_tau_range(self) -> tuple[float, float]:
+        """Here the limits at 0 and infinity have been reached, and nothing overflows yet."""
+        return math.log(self.unit) - 90, math.log(self.unit) + 90
+
+    def tau_squared(self, log_tau: Array) -> Array:
+        """tau^2, held within that range."""
+        low, high = self.log_tau_range
+        return np.exp(2 * np.minimum(np.maximum(log_tau, low), high))
+
+
+class Conditional(NamedTuple):
+    """The posterior of the coefficients given tau.
+
+    Given beta as well, gamma ~ N(gamma - beta gamma_x, cov). The data alone say that
+    beta ~ N(beta, 1 / beta_precision). Without an x, those three are 0.
+    """
+
+    tau2: Array
+    gamma: Array
+    cov: Array
+    log_likelihood: Array  # of tau, with gamma integrated out, and beta at its best value
+    Q: Array  # the weighted sum of squared residuals
+    gamma_x: Array
+    beta: Array
+    beta_precision: Array
+
+
+class Targets(NamedTuple):
+    """Quantities a'theta[rows] + c'gamma + c_x beta + N(0, u tau^2) + offset, a row for each.
+
+    A one-dimensional `a` pairs each target with one stratum of `rows`.
+    """
+
+    a: Array
+    rows: slice | NDArray[np.intp]
+    c: Array
+    c_x: Array
+    u: Array
+    offset: Array
+
+
+class Moments(NamedTuple):
+    """Given tau and beta, each target is N(offset + mean + slope beta, variance)."""
+
+    mean: Array
+    variance: Array
+    slope: Array
+
+
+class _Rows(NamedTuple):
+    """Some rows of the regression of y on Z and x, with their weights g."""
+
+    g: Array
+    Z: Array
+    y: Array
+    x: Array | None
+
+
+class _Slope(NamedTuple):
+    """The least-squares beta in some rows, its precision, and the weighted squares left over."""
+
+    beta: Array
+    precision: Array
+    Q: Array
+
+
+def condition(kernel: Kernel, tau2: Array) -> Conditional:
+    """Generalised least squares for gamma, and the likelihood of tau."""
+    v, Z, y, x = kernel.v, kernel.Z, kernel.y, kernel.x
+    parts = [
+        _Rows(1 / (v[at] + tau2[..., None]), Z[at], y[..., at], None if x is None else x[at])
+        for at in blocks(len(v), 1, _STRATA)
+    ]
+    if kernel.prior_y.size:
+        ones = np.ones(len(kernel.prior_y))
+        parts.append(_Rows(ones, kernel.prior_Z, kernel.prior_y, None if x is None else 0 * ones))
+
+    sums = zip(*map(_sums, parts), strict=True)
+    log_g, ZgZ, Zgy, Zgx = (reduce(np.add, each) for each in sums)
+    cov, log_det = balanced_inverse(ZgZ)
+    gamma, gamma_x = np.matvec(cov, Zgy), np.matvec(cov, Zgx)
+    beta, precision, Q = reduce(_pool, (_slope(rows, gamma, gamma_x) for rows in parts))
+    log_likelihood = kernel.log_constant + 0.5 * (log_g - log_det - Q)
+    return Conditional(tau2, gamma, cov, log_likelihood, Q, gamma_x, beta, precision)
+
+
+def _sums(rows: _Rows) -> tuple[Array, Array, Array, Array]:
+    """sum log g, Z'gZ, Z'gy and Z'gx."""
+    g, Z, y, x = rows
+    gZ = g[..., None, :] * Z.T
+    Zgx = np.zeros(Z.shape[1]) if x is None else np.vecdot(gZ, x)
+    return np.log(g).sum(-1), gZ @ Z, np.vecdot(gZ, y[..., None, :]), Zgx
+
+
+def _slope(rows: _Rows, gamma: Array, gamma_x: Array) -> _Slope:
+    """Squaring the residuals avoids the cancellation in sum g y^2 - (sum g y)^2 / sum g."""
+    g, Z, y, x = rows
+    r = y - fitted(Z, gamma)
+    if x is None:
+        return _Slope(0 * gamma[..., 0], gamma_x[..., 0], np.vecdot(g * r, r))
+    r_x = x - fitted(Z, gamma_x)
+    g_r_x = g * r_x
+    precision = np.vecdot(g_r_x, r_x)
+    beta = np.vecdot(g_r_x, r) / (precision + _TINY)
+    r = r - beta[..., None] * r_x
+    return _Slope(beta, precision, np.vecdot(g * r, r))
+
+
+def _pool(first: _Slope, second: _Slope) -> _Slope:
+    """One beta for two sets of rows."""
+    precision, gap = first.precision + second.precision, second.beta - first.beta
+    shares = first.precision / (precision + _TINY), second.precision / (precision + _TINY)
+    Q = first.Q + second.Q + first.precision * shares[1] * gap * gap
+    return _Slope(shares[0] * first.beta + shares[1] * second.beta, precision, Q)
+
+
+def moments(kernel: Kernel, given: Conditional, targets: Targets) -> Moments:
+    """The conditional mean and variance of each target."""
+    a, rows = targets.a, targets.rows
+    y, v, Z = kernel.y[..., rows], kernel.v[rows], kernel.Z[rows]
+    tau2 = given.tau2[..., None]
+    B = v / (v + tau2)
+
+    def combine(values: Array, a: Array = a) -> Array:
+        return values * a if a.ndim == 1 else values @ a.T
+
+    mean = combine(y - B * (y - fitted(Z, given.gamma))) + fitted(targets.c, given.gamma)
+    # Every term of the variance is non-negative: v A = tau^2 B, and d is the weight on gamma.
+    d = combine(B[..., None, :] * Z.T) + targets.c.T
+    variance = tau2 * (combine(B, a**2) + targets.u) + (d * (given.cov @ d)).sum(-2)
+    if kernel.x is None:
+        return Moments(mean, variance, np.zeros_like(variance))
+    r_x = kernel.x[rows] - fitted(Z, given.gamma_x)
+    return Moments(
+        mean, variance, combine(B * r_x) + targets.c_x - fitted(targets.c, given.gamma_x)
+    )
+
+
+def fitted(Z: Array, gamma: Array) -> Array:
+    """Z gamma. With one column a product is several times faster than a matrix product."""
+    return gamma * Z[:, 0] if Z.shape[1] == 1 else gamma @ Z.T
+
+
+def balanced_inverse(precision: Array) -> tuple[Array, Array]:
+    """Inverses and log determinants, after balancing entries that span many decades."""
+    if precision.shape[-1] == 1:
+        return 1 / precision, np.log(precision[..., 0, 0])
+    root = np.sqrt(np.diagonal(precision, axis1=-2, axis2=-1))
+    outer = root[..., :, None] * root[..., None, :]
+    balanced = precision / outer
+    log_det = np.linalg.slogdet(balanced).logabsdet + 2 * np.log(root).sum(-1)
+    return np.linalg.inv(balanced) / outer, log_det
+
+
+def blocks(count: int, cost: int, size: int = _BLOCK) -> list[slice]:
+    """Split `count` items, each needing `cost` working values, so that memory stays bounded."""
+    step = max(1, size // max(cost, 1))
+    return [slice(first, first + step) for first in range(0, count, step)]
+
+
+def in_blocks[T: tuple](work: Callable[[slice], T], count: int, cost: int) -> T:
+    """Do `work` a block at a time, and join the results."""
+    return join([work(block) for block in blocks(count, cost)])
+
+
+def join[T: tuple](parts: list[T]) -> T:
+    """Join named tuples of arrays along their first axis."""
+    if len(parts) == 1:
+        return parts[0]
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def take[T: tuple](arrays: T, index: slice | NDArray[np.intp] | NDArray[np.bool_]) -> T:
+    """Index every array of a named tuple along its first axis."""
+    return type(arrays)(*(each[index] for each in arrays))

@@ -1,0 +1,142 @@
+"""Exact marginal posteriors of the named variables of a normal strata model."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.fits import Rows
+from bayesstrata.priors import Fixed, Flat
+from bayesstrata.priors.base import ScalePrior
+from bayesstrata.strata.exact import existence
+from bayesstrata.strata.exact.kernel import Targets, blocks
+from bayesstrata.strata.exact.mixture import NormalMixture
+from bayesstrata.strata.exact.posterior import Posterior
+from bayesstrata.strata.exact.reduction import Reduction
+
+if TYPE_CHECKING:
+    from bayesstrata.strata.models import NormalModel
+    from bayesstrata.strata.strata_model import StrataModel
+
+
+def targets_of(
+    model: "NormalModel", name: str, rows: Rows = slice(None), reduction: Reduction | None = None
+) -> Targets:
+    """A variable that is linear in mu and theta, as targets of the kernel."""
+    reduction = reduction or model.reduction
+    if name == "theta_s":
+        return reduction.combinations(model.strata.weight[None])
+    if name == "mu":
+        return reduction.coefficients(np.eye(len(model.coefficients))[rows])
+    if name in ("theta_typical", "theta_new"):
+        h, T = model.typical_delta
+        target = reduction.coefficients(model.design.mean(0)[None], T if name == "theta_new" else 0)
+        return target._replace(offset=target.offset + h)
+    index = range(len(model.strata))[rows] if isinstance(rows, slice) else rows
+    return reduction.strata(np.asarray(index))
+
+
+def labels(model: "StrataModel", variable: str) -> list[str]:
+    """The rows of a variable, as a summary names them."""
+    if variable == "theta":
+        return ("theta[" + model.strata.labels + "]").tolist()
+    if variable == "mu" and not model.has_one_mean:
+        return [f"mu[{name}]" for name in model.coefficients]
+    return [variable]
+
+
+def target_blocks(model: "NormalModel", variable: str, rows: Rows, cost: int) -> Iterator[Targets]:
+    """Rows of theta_s, mu or theta, in blocks small enough for `cost` values a row."""
+    if variable != "theta":
+        yield targets_of(model, variable, rows)
+        return
+    index = np.arange(len(model.strata))[rows]
+    for at in blocks(len(index), cost):
+        yield model.reduction.strata(index[at])
+
+
+def moment_limits(model: "NormalModel", name: str, prior: ScalePrior) -> Array:
+    """For each row of a variable, the order below which its moments are finite."""
+    return row_limits(model, name, existence.moment_limit(model.reduction.kernel, prior))
+
+
+def row_limits(model: Any, name: str, limit: float) -> Array:
+    """The same from tau's own limit. Whatever no data pin down is as wide as tau."""
+    if name == "beta":  # a Cauchy, cut off at about tau
+        return np.array([limit + 1])
+    is_flat, is_unbounded = isinstance(model.mu_prior, Flat), not model.is_probability
+    follows_tau = {
+        "theta_s": [model.open_ended.any()],
+        "mu": [is_flat] * len(model.coefficients),
+        "theta_typical": [is_flat and is_unbounded],
+        "theta_new": [is_unbounded],
+        "tau": [True],
+        "I2": [False],
+        "theta": model.open_ended,
+    }[name]
+    return np.where(follows_tau, limit, math.inf)
+
+
+def without_false_moments(table: Array, limits: Array, positive: bool = False) -> Array:
+    """Overwrite the means and sds, in the first two columns, that do not exist."""
+    table[limits <= 1, 0] = math.inf if positive else math.nan
+    table[limits <= 2, 1] = math.inf
+    return table
+
+
+def describe(mixture: NormalMixture, p: Array) -> Array:
+    """A row for each quantity: its mean, sd and quantiles."""
+    return np.array([mixture.mean, mixture.sd, *mixture.quantile(p)]).T
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """A model's variables under one posterior, which need not be under the model's own prior."""
+
+    model: "NormalModel"
+    posterior: Posterior
+    prior: ScalePrior
+
+    def mixtures(self, name: str, rows: Rows = slice(None)) -> Iterator[NormalMixture]:
+        """The rows of theta_s, mu or theta, a block at a time."""
+        if name == "beta":
+            yield self.posterior.beta_mixture()
+            return
+        blocked = target_blocks(self.model, name, rows, self.posterior.components)
+        yield from map(self.posterior.mixture, blocked)
+
+    def summary(self, name: str, p: Array, rows: Rows = slice(None)) -> Array:
+        """For each row: the mean, the sd and the quantiles at `p`."""
+        if name not in ("tau", "I2"):
+            table = np.concatenate([describe(each, p) for each in self.mixtures(name, rows)])
+        else:
+            table = self._describe_tau(p, self.model.I2 if name == "I2" else np.asarray)[None]
+        limits = moment_limits(self.model, name, self.prior)[rows]
+        return without_false_moments(table, limits, positive=name == "tau")
+
+    def _describe_tau(self, p: Array, increasing: Callable[[Array], Array]) -> Array:
+        """The mean, sd and quantiles of an increasing function of tau."""
+        if isinstance(self.prior, Fixed):
+            value = increasing(np.array(self.prior.value))
+            return np.array([value, 0, *[value] * len(p)])
+        mass, values = self.posterior.mass, increasing(np.sqrt(self.posterior.given.tau2))
+        mean = mass @ values
+        sd = np.sqrt(mass @ (values - mean) ** 2)
+        return np.array([mean, sd, *increasing(self.posterior.tau_quantile(p))])
+
+    def probability(self, name: str, above: float, below: float, rows: Rows = slice(None)) -> Array:
+        """P(above < value < below) for each row."""
+        if name == "I2":
+            return self.probability("tau", *self.model.tau_at(np.array([above, below])))
+        if name != "tau":
+            return np.concatenate(
+                [each.between(above, below) for each in self.mixtures(name, rows)]
+            )
+        if self.posterior.panels is None:
+            return np.array([float(above < self.prior.quantile(0.5) < below)])
+        with np.errstate(divide="ignore"):
+            ends = np.log(np.maximum([above, below], 0))
+        return np.diff(self.posterior.panels.cdf(self.posterior.mass, ends))

@@ -1,0 +1,166 @@
+"""Reduce Y ~ N(theta, Sigma), theta ~ N(Z mu + x beta + h, tau^2 T) to the diagonal kernel.
+
+Whitening by T and rotating to the eigenvectors of the whitened Sigma leaves independent strata
+with a common tau^2. That is done once. For diagonal matrices it is a division by sqrt(T_ii).
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError
+from bayesstrata.strata.exact.kernel import Kernel, Targets
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """The kernel, and the way back: theta = base + back theta~ and mu = origin + basis gamma.
+
+    `forward` and `back` are vectors where they are diagonal. `Z` and `x` are in the kernel's
+    coordinates, and cover the unsampled strata too.
+    """
+
+    kernel: Kernel
+    sampled: NDArray[np.bool_]
+    forward: Array
+    back: Array
+    base: Array
+    origin: Array
+    basis: Array
+    Z: Array
+    x: Array
+
+    def with_estimates(self, estimates: Array) -> Self:
+        """The same design with other estimates, shaped (..., stratum)."""
+        y = transform(self.forward, np.where(self.sampled, estimates - self.base, 0))
+        return replace(self, kernel=replace(self.kernel, y=y[..., self.sampled]))
+
+    def combinations(self, weights: Array) -> Targets:
+        """The sums weights @ theta, for weights shaped (target, stratum)."""
+        a = transform(self.back.T, weights)
+        unsampled = ~self.sampled
+        rest = a[:, unsampled]
+        c, c_x, u = rest @ self.Z[unsampled], rest @ self.x[unsampled], np.vecdot(rest, rest)
+        a = a[:, self.sampled] if rest.size else a
+        return Targets(a, slice(None), c, c_x, u, weights @ self.base)
+
+    def strata(self, index: NDArray[np.intp]) -> Targets:
+        """Single thetas, at a cost that does not grow with the others if the model is diagonal."""
+        if self.back.ndim == 2:
+            return self.combinations((index[:, None] == np.arange(len(self.base))).astype(float))
+        a, sampled = self.back[index], self.sampled[index]
+        rest = a * ~sampled
+        skipped = np.searchsorted(np.flatnonzero(~self.sampled), index)
+        rows = np.where(sampled, index - skipped, 0)
+        c, c_x = rest[:, None] * self.Z[index], rest * self.x[index]
+        return Targets(a * sampled, rows, c, c_x, rest**2, self.base[index])
+
+    def coefficients(self, design: Array, spread: Array | float = 0.0) -> Targets:
+        """design @ mu, plus a new N(0, spread tau^2) for each row."""
+        zeros = np.zeros(len(design))
+        rows = np.zeros(len(design), np.intp)
+        return Targets(
+            zeros, rows, design @ self.basis, zeros, zeros + spread, design @ self.origin
+        )
+
+
+def transform(matrix: Array, vectors: Array) -> Array:
+    """Apply a matrix, or a diagonal given as a vector, along the last axis."""
+    return vectors * matrix if matrix.ndim == 1 else vectors @ matrix.T
+
+
+def reduce(
+    Y: Array,
+    Sigma: Array,
+    Z: Array,
+    T: Array,
+    h: Array,
+    x: Array | None,
+    mu_prior: tuple[Array, Array] | None,
+) -> Reduction:
+    """Sigma and T are vectors if diagonal, Y is NaN if unsampled, and a flat prior is None."""
+    sampled = ~np.isnan(Y)
+    if Sigma.ndim == T.ndim == 1:
+        back = np.sqrt(T)
+        forward, v, log_jacobian = 1 / back, (Sigma / T)[sampled], -np.log(back[sampled]).sum()
+    else:
+        forward, back, v, log_jacobian = _diagonalise(Sigma, T, sampled)
+    Y = np.where(sampled, Y - h, 0)
+    white_Z = transform(forward, Z.T).T
+
+    # Measure mu from its fit at tau = 0, in a basis that is orthonormal there. The most precise
+    # strata then have residuals near 0, whatever the origin of Y and of the covariates.
+    smallest = math.sqrt(v[v > 0].min()) if v.any() else np.abs(Y).max() or 1.0
+    root_precision = 1 / np.maximum(np.sqrt(v), 1e-6 * smallest)
+    Q, basis = _orthonormalise(root_precision[:, None] * white_Z[sampled])
+    log_jacobian += np.log(np.abs(basis.diagonal())).sum()
+    origin = basis @ (Q.T @ (root_precision * transform(forward, Y)[sampled]))
+    y = transform(forward, np.where(sampled, Y - Z @ origin, 0))[sampled]
+    white_Z = white_Z @ basis
+    if len(origin) > 1 and not v.all():
+        # A census has unbounded precision as tau falls, so it must miss the other axes exactly.
+        census = np.flatnonzero(sampled)[v == 0]
+        lengths, axes = np.linalg.svd(np.linalg.qr(white_Z[census], mode="r"))[1:]
+        basis, white_Z = basis @ axes.T, white_Z @ axes.T
+        white_Z[census, np.count_nonzero(lengths > 1e-8 * lengths[0]) :] = 0
+
+    n, p = len(y), len(origin)
+    log_constant = log_jacobian - n * math.log(2 * math.pi) / 2
+    if mu_prior is None:
+        prior_y, prior_Z = np.empty(0), np.empty((0, p))
+        log_constant += p * math.log(2 * math.pi) / 2
+    else:
+        mean, sd = mu_prior
+        prior_y, prior_Z = (mean - origin) / sd, basis / sd[:, None]
+        log_constant -= np.log(sd).sum()
+
+    white_x = np.zeros(len(Y)) if x is None else transform(forward, x)
+    kernel_x = None if x is None else white_x[sampled]
+    unit = math.sqrt(v.mean()) or smallest
+    kernel = Kernel(y, v, white_Z[sampled], kernel_x, prior_y, prior_Z, float(log_constant), unit)
+    return Reduction(
+        kernel, sampled, forward, back, h + Z @ origin, origin, basis, white_Z, white_x
+    )
+
+
+def _orthonormalise(Z: Array) -> tuple[Array, Array]:
+    """Q = Z basis with orthonormal columns, and that triangular basis."""
+    if Z.shape[1] == 1:
+        basis = -np.copysign((Z.T @ Z) ** -0.5, Z[:1])  # QR's sign
+        return Z * basis, basis
+    Q, R = np.linalg.qr(Z)
+    return Q, np.linalg.inv(R)
+
+
+def _diagonalise(
+    Sigma: Array, T: Array, sampled: NDArray[np.bool_]
+) -> tuple[Array, Array, Array, float]:
+    """forward, back, the variances and log |forward|, with forward T forward' = I."""
+    from scipy.linalg import solve_triangular
+
+    Sigma, T = (np.diag(matrix) if matrix.ndim == 1 else matrix for matrix in (Sigma, T))
+    # With the sampled strata first, their rows of the factor do not involve the others.
+    order, n = np.argsort(~sampled, kind="stable"), int(sampled.sum())
+    back = np.linalg.cholesky(T[np.ix_(order, order)])
+    log_jacobian = -np.log(back.diagonal()[:n]).sum()
+    forward = solve_triangular(back, np.eye(len(T)), lower=True)
+    v, rotation = np.linalg.eigh(
+        forward[:n, :n] @ Sigma[np.ix_(sampled, sampled)] @ forward[:n, :n].T
+    )
+    vanishes = v < 8 * np.finfo(float).eps * v.max()
+    if vanishes.any():
+        sd = np.sqrt(Sigma.diagonal()[sampled]) + 1e-300
+        correlation = Sigma[np.ix_(sampled, sampled)] / sd / sd[:, None]
+        if vanishes.sum() > n - np.linalg.matrix_rank(correlation, 1e-9, hermitian=True):
+            raise DataError(
+                "The variances span too many orders of magnitude for a full matrix. Declare the "
+                "least precise strata unsampled, or the most precise a census."
+            )
+    v[vanishes] = 0
+    forward[:n], back[:, :n] = rotation.T @ forward[:n], back[:, :n] @ rotation
+    restore = np.ix_(order.argsort(), order.argsort())
+    return forward[restore], back[restore], v, log_jacobian

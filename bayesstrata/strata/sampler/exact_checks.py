@@ -1,0 +1,114 @@
+"""Validate a normal strata fit: draws against quadrature, or quadrature against itself."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core.errors import DataError
+from bayesstrata.fits import COLUMNS
+from bayesstrata.mcmc.validation import PROBABILITIES, Reference, Validation, compare, judge
+from bayesstrata.strata.exact.marginals import (
+    Marginals,
+    describe,
+    moment_limits,
+    without_false_moments,
+)
+from bayesstrata.strata.exact.posterior import integrate
+
+if TYPE_CHECKING:
+    from bayesstrata.strata.models import NormalModel
+    from bayesstrata.strata.normal_fit import StrataFit
+
+_QUADRATURE_TOLERANCE = 1e-6
+
+
+def against_closed_form(fit: "StrataFit", model: "NormalModel") -> Validation:
+    """Compare the draws with the exact posterior of `model`."""
+    same_strata = model.strata.labels.equals(fit.model.strata.labels)
+    if not same_strata or model.coefficients != fit.model.coefficients:
+        raise DataError("Validate against a model with the same strata and covariates as the fit.")
+    form = fit.idata["posterior"].attrs["form"]
+    drawn = {"marginal": ["theta_s", "theta"], "collapsed": ["theta_s", "mu", "beta", "theta"]}.get(
+        form, []
+    )
+    names = ["theta_s", "mu"] + ["tau"] * (model.posterior.panels is not None)
+    names += ["beta"] * (model.anchor is not None and fit.model.anchor is not None)
+    # Thousands of thetas from the closed form would add time, and no evidence.
+    compared = names + ["theta"] * (not drawn)
+    comparisons = [
+        _tau_rows(fit, model)
+        if name == "tau"
+        else _normal_rows(fit, model, name, name not in drawn)
+        for name in compared
+    ]
+    scope = f"Checked independently: {', '.join(name for name in compared if name not in drawn)}."
+    if drawn:
+        rest = ", ".join(name for name in [*names, "theta"] if name in drawn)
+        scope += f" The rest ({rest}) were drawn from the closed form given those."
+    if model.reduction.forward.ndim == 2 and not form.endswith("centred"):
+        scope += " Both engines share one factorisation of the full matrices."
+    return judge(comparisons, scope)
+
+
+def _normal_rows(
+    fit: "StrataFit", model: "NormalModel", name: str, independent: bool
+) -> pd.DataFrame:
+    mixtures = Marginals(model, model.posterior, model.tau_prior).mixtures(name)
+    with np.errstate(all="ignore"):
+        parts = [
+            np.column_stack([describe(each, PROBABILITIES), each.kurtosis]) for each in mixtures
+        ]
+    limits = moment_limits(model, name, model.tau_prior)
+    table = without_false_moments(np.concatenate(parts), limits)
+    table[limits <= 4, -1] = np.inf
+    # A quantity that a census fixes has no distribution to compare.
+    varies = table[:, 1] > 1e-14 * (np.abs(table[:, 3]) + model.reduction.kernel.unit)
+    if name == "beta":
+        # Its tails are nearly a Cauchy's, so only its quantiles settle in a run of any length.
+        table[:, 1], varies = np.inf, np.ones(1, bool)
+    if name == "theta":
+        varies &= ~model.strata.census
+    if not varies.any():
+        return pd.DataFrame()
+    table = table[varies]
+    reference = Reference(table[:, 0], table[:, 1], table[:, -1], table[:, 2:-1])
+    labels = np.array(fit.labels(name))[varies].tolist()
+    return compare(labels, fit.values(name)[varies], reference, independent)
+
+
+def _tau_rows(fit: "StrataFit", model: "NormalModel") -> pd.DataFrame:
+    """tau may have no mean or variance, but its logarithm has every moment."""
+    panels, mass = model.posterior.panels, model.posterior.mass
+    assert panels is not None
+    mean = mass @ panels.nodes
+    variance, fourth = (mass @ (panels.nodes - mean) ** k for k in (2, 4))
+    moments = np.array([[mean], [np.sqrt(variance)], [fourth / variance**2]])
+    reference = Reference(*moments, panels.quantile(mass, PROBABILITIES)[None])  # type: ignore[call-arg]
+    return compare(["log(tau)"], np.log(fit.values("tau")), reference)
+
+
+def against_finer_grid(model: "NormalModel") -> Validation:
+    """With no MCMC to check, repeat the quadrature with twice the nodes."""
+    posterior, prior = model.posterior, model.tau_prior
+    if posterior.panels is None:
+        return Validation(True, "With tau fixed, the result is the closed form.", pd.DataFrame())
+    both = posterior, integrate(posterior.kernel, prior, posterior.panels.split(2))
+    tables = []
+    for name in ("theta_s", "tau"):
+        value, finer = (
+            Marginals(model, each, prior).summary(name, PROBABILITIES)[0] for each in both
+        )
+        exists = np.isfinite(finer)
+        unit = finer[1] if exists[1] else (finer[4] - finer[2]) / 4
+        value, finer = value[exists], finer[exists]
+        gap = np.abs(value - finer) / (unit + 1e-8 * np.abs(finer) + 1e-300)
+        rows = {"statistic": np.array(COLUMNS)[exists], "exact": value, "finer": finer, "gap": gap}
+        tables.append(pd.DataFrame({"quantity": name, **rows}))
+    table = pd.concat(tables, ignore_index=True)
+    table["passed"] = table["gap"] <= _QUADRATURE_TOLERANCE
+    verdict = (
+        "There is no MCMC to check. Doubling the quadrature's nodes moves theta_s and tau by at "
+        f"most {table['gap'].max():.0e} posterior sds; the limit is {_QUADRATURE_TOLERANCE:.0e}."
+    )
+    return Validation(bool(table["passed"].all()), verdict, table)

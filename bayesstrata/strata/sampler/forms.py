@@ -1,0 +1,94 @@
+"""Choose a form of a normal strata model, sample it, and label the draws."""
+
+import math
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, unknown
+from bayesstrata.mcmc import sampling
+from bayesstrata.priors import Fixed
+from bayesstrata.strata.exact import draws
+from bayesstrata.strata.sampler import collapsed, reparameterised, textbook
+
+if TYPE_CHECKING:
+    from bayesstrata.strata.models import NormalModel
+
+FORMS = ["conditional", "marginal", "collapsed", "noncentred", "centred"]
+# Past this many strata, sampling every theta is several times slower than integrating them out.
+MOST_SAMPLED_STRATA = 250
+
+
+def readable_form(model: "NormalModel") -> str:
+    """The form that `to_pymc` gives by default."""
+    return "noncentred" if textbook.is_possible(model) else "conditional"
+
+
+@sampling.in_double_precision()
+def build(model: "NormalModel", form: str) -> pm.Model:
+    """The PyMC model in the named form."""
+    if form not in FORMS:
+        raise unknown("form", form, FORMS)
+    if model.tau_prior == Fixed(math.inf):
+        raise DataError("An infinite tau has no density to sample. Use given(tau) or exact().")
+    if model.tau_prior == Fixed(0) and (form == "conditional" or model.strata.census.any()):
+        raise DataError("With tau = 0 this model has no density to sample. Use the exact method.")
+    if form == "collapsed":
+        if isinstance(model.tau_prior, Fixed):
+            raise DataError("With tau fixed, the collapsed form has nothing to sample.")
+        return collapsed.build(model)
+    if form.endswith("centred"):
+        return textbook.build(model, centred=form == "centred")
+    return reparameterised.build(model, marginal=form == "marginal")
+
+
+def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.DataTree:
+    """Draws of theta_s, mu, tau, theta and, for Anchored, beta."""
+    form = str(form).lower().replace("-", "").replace("centered", "centred")
+    if form == "auto":
+        samples_theta = len(model.strata) <= MOST_SAMPLED_STRATA and model.tau_prior != Fixed(0)
+        form = "conditional" if samples_theta else "marginal"
+        form = "collapsed" if collapsed.has_two_modes(model.posterior) else form
+    graph = build(model, form)
+    keep = [name for name in ("mu", "tau", "theta", "beta") if name in graph.named_vars]
+    thin = collapsed.THIN if form == "collapsed" else 1
+    idata = sampling.sample(graph, keep, settings, lambda rng: _start(model, rng), thin)
+
+    began = time.perf_counter()
+    sampled = idata["posterior"]
+    values = {name: np.concatenate(sampled[name].to_numpy()) for name in keep}
+    reduction, tau, rng = model.reduction, values["tau"], np.random.default_rng(settings.seed)
+    if "theta" not in keep:
+        if "mu" in keep:
+            offsets = values["mu"].reshape(len(tau), -1) - reduction.origin
+            gamma, beta = np.linalg.solve(reduction.basis, offsets.T).T, values.get("beta", 0 * tau)
+        else:
+            gamma, beta = model.posterior.draw_given(tau, rng)
+            values |= {"mu": reduction.origin + gamma @ reduction.basis.T, "beta": beta}
+        values["theta"] = draws.draw_theta(reduction, tau, gamma, beta, rng)
+    else:
+        values["theta"][:, model.strata.census] = model.strata.estimate[model.strata.census]
+    posterior = draws.posterior_group(model, values, settings.chains)
+    posterior.attrs |= sampled.attrs | {"form": form}
+    posterior.attrs["sampling_time"] += time.perf_counter() - began
+    groups = {"posterior": posterior, "sample_stats": idata["sample_stats"].to_dataset()}
+    return xr.DataTree.from_dict(groups | draws.data_groups(model))
+
+
+def _start(model: "NormalModel", rng: np.random.Generator) -> dict[str, Array]:
+    """Dispersed starting values. The textbook forms' variables need them in the data's units."""
+    reduction, prior = model.reduction, model.tau_prior
+    mu = reduction.origin + reduction.basis @ rng.uniform(-2, 2, len(reduction.origin))
+    theta = np.where(model.strata.sampled, model.strata.estimate, model.design @ mu)
+    start = {
+        "mu": mu.reshape(()) if model.has_one_mean else mu,
+        "theta": theta,
+        "theta_free": theta,
+    }
+    if prior.support[1] == math.inf:
+        start["tau"] = np.log(reduction.kernel.unit) + rng.uniform(-1, 1, ())
+    return start | {"z_tau": rng.uniform(-2, 2, ())}

@@ -1,0 +1,278 @@
+"""What any fit with a theta for each stratum can answer, beyond theta_s."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Section
+from bayesstrata.core.errors import DataError, listed
+from bayesstrata.core.quantities import Quantities
+from bayesstrata.fits import COLUMNS, Fit, Rows, tail_probabilities
+from bayesstrata.inputs.columns import refuse
+from bayesstrata.inputs.matrices import aligned_vector, chosen, stratum_at
+from bayesstrata.strata.data.covariates import new_rows
+from bayesstrata.strata.exact import marginals
+from bayesstrata.strata.exact.kernel import blocks
+from bayesstrata.strata.exact.marginals import row_limits, without_false_moments
+from bayesstrata.strata.strata_model import NO_WEIGHTS
+
+
+def dirichlet_average(theta: Array, counts: Array, rng: np.random.Generator) -> Array:
+    """w'theta for each row of theta, with its own w ~ Dirichlet(counts)."""
+    parts = []
+    for at in blocks(len(theta), len(counts)):
+        gammas = rng.standard_gamma(counts, theta[at].shape)
+        parts.append(np.vecdot(gammas, theta[at]) / gammas.sum(1))
+    return np.concatenate(parts)
+
+
+def _ranks(theta: Array) -> Array:
+    """Ranks along the last axis. Ties, which only census strata have, share their average."""
+    order = theta.argsort()
+    if not np.diff(np.take_along_axis(theta[:1], order[:1], -1)).all():
+        from scipy.stats import rankdata
+
+        return rankdata(theta, axis=-1)
+    ranks = np.empty(theta.shape)
+    np.put_along_axis(ranks, order, np.arange(1, theta.shape[-1] + 1), -1)
+    return ranks
+
+
+def _describe_within(quantity: Quantities, moment_limit: Array, p: Array) -> Array:
+    return without_false_moments(quantity.describe(p), moment_limit)
+
+
+def _lacking_sds(table: pd.DataFrame) -> list[str]:
+    endless = table.index[~np.isfinite(table["sd"])]
+    return (
+        [f"No finite sd exists for {', '.join(endless)}: use the interval."] if len(endless) else []
+    )
+
+
+class StrataQuestions(Fit):
+    """A fit of strata: its headline, and averages, totals, contrasts and ranks of its thetas."""
+
+    def average(
+        self, weight: Any = None, *, strata: Any = None, estimated: bool = False, seed: int = 0
+    ) -> Quantities:
+        """theta_s under other weights (by label, or in order), and/or over some `strata`.
+
+        With `estimated`, the weights are counts in a sample, and w ~ Dirichlet(counts).
+
+        >>> import bayesstrata as bs
+        >>> fit = bs.Model1(bs.Strata([3, 5, 9], [1, 1, 2], label=["a", "b", "c"])).exact()
+        >>> round(fit.average(strata=["a", "b"]).probability(above=4), 2)
+        0.64
+        """
+        data = self.model.strata
+        labels, shares, size = data.labels, data.weight, data.size
+        given = size if weight is None else aligned_vector(weight, data.keys, "weight")
+        weights = shares if given is None else given
+        refuse(weights < 0, stratum_at(labels), "The weight is negative", "Give 0 or more.")
+        weights = weights if strata is None else weights * chosen(strata, data.keys)
+        if not weights.any():
+            raise DataError("Every weight is 0. Choose at least one stratum with some weight.")
+        title = "Plain average" if given is None else "Weighted average"
+        title += "" if strata is None else f" of {listed(labels[weights > 0], 5)}"
+        title += "" if weight is None else ", under other weights"
+        if not estimated:
+            return self._sum(title, "theta_s", weights / weights.sum())
+        if given is None or weights.sum() < 2:
+            raise DataError("Estimated weights must be counts in a sample, not shares.")
+        title += f", with weights estimated from {weights.sum():,.0f} counts"
+        quantity = self._estimated_average(title, weights, seed)
+        return self._with_true_moments(quantity, weights[self.model.open_ended].any())
+
+    def total(self, strata: Any = None) -> Quantities:
+        """The sum of size times theta, over all strata or some."""
+        labels, size = self.model.strata.labels, self.model.strata.size
+        if size is None or size.max() < 1 or size.sum() < 1.5:
+            raise DataError("A total needs population sizes. Give the weights as counts.")
+        if strata is None:
+            return self._sum("Population total", "total", size)
+        within = chosen(strata, self.model.strata.keys)
+        return self._sum(f"Total of {listed(labels[within], 5)}", "total", size * within)
+
+    def contrast(self, first: Any, second: Any) -> Quantities:
+        """One stratum's theta minus another's. A list of labels stands for its weighted average."""
+        labels, shares = self.model.strata.labels, self.model.strata.weight
+        sides = [shares * chosen(side, self.model.strata.keys) for side in (first, second)]
+        if not all(side.any() for side in sides):
+            raise DataError("Name at least one stratum on each side of the contrast.")
+        title = " minus ".join(listed(labels[side > 0], 5) for side in sides)
+        coefficients = sides[0] / sides[0].sum() - sides[1] / sides[1].sum()
+        return self._sum(f"Contrast: {title}", "difference", coefficients)
+
+    def ranks(self, level: float = 0.95) -> pd.DataFrame:
+        """Each stratum's rank, 1 being the smallest theta, from the draws in `idata`."""
+        theta, p = self._theta_draws(), tail_probabilities(level)
+        size, count = theta.shape
+        ranks, at_ends = np.empty((count, size), np.float32), np.zeros((2, count))
+        for at in blocks(size, count):
+            ranks[:, at] = _ranks(theta[at]).T
+            for shares, end in zip(at_ends, [np.min, np.max], strict=True):
+                is_end = theta[at] == end(theta[at], axis=1, keepdims=True)
+                shares += (1 / is_end.sum(1)) @ is_end / size
+        ranks.sort()
+        lower, median, upper = ranks[:, np.ceil(p * size).astype(int) - 1].T.round().astype(int)
+        table = {"mean": ranks.mean(1, float), "lower": lower, "median": median, "upper": upper}
+        table |= {"p_smallest": at_ends[0], "p_largest": at_ends[1]}
+        return pd.DataFrame(table, self.model.strata.labels.rename("stratum"))
+
+    @property
+    def names(self) -> list[str]:
+        return self.model.variables
+
+    @property
+    def headline(self) -> str:
+        return self.model.headline
+
+    def labels(self, name: str) -> list[str]:
+        return marginals.labels(self.model, name)
+
+    def values(self, name: str) -> Array:
+        model = self.model
+        if name == "I2":
+            return model.I2(self.values("tau"))
+        if name in ("theta_typical", "theta_new"):
+            h, T = model.typical_delta
+            eta = self._draw_new(model.design.mean(0)[None], T if name == "theta_new" else 0)
+            return model.inverse_link(eta + h)
+        return super().values(name)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables, direct = super().tables(), self.direct().to_frame().T.rename_axis("quantity")
+        tables = {
+            "summary": tables.pop("summary"),
+            "strata": self._strata_table(),
+            "direct": direct,
+            **tables,
+        }
+        return {name: table for name, table in tables.items() if len(table)}
+
+    def to_dict(self) -> dict[str, Any]:
+        model = self.model
+        return super().to_dict() | {
+            "summary": self.summary(self._shown()).to_dict("index"),
+            "headline": {"name": self.headline, "meaning": model.meaning(self.headline)},
+            "direct": self.direct().to_dict(),
+            "model": {"name": model.name, "equations": model.equations(), "priors": model.priors()},
+            "notes": self.notes(),
+        }
+
+    def direct(self, level: float = 0.95) -> pd.Series:
+        """The direct estimate, sum w_i Y_i, with its standard error and confidence interval."""
+        return pd.Series(self.model.direct(level), COLUMNS, name="direct")
+
+    def notes(self) -> list[str]:
+        """What to know before quoting the headline."""
+        strata = self.model.strata
+        if strata.has_average and not strata.sampled.all():
+            return [*self.model.notes(), "The direct estimate covers the sampled strata only."]
+        return self.model.notes()
+
+    def sections(self) -> list[Section]:
+        return [*self.results().values(), *self.model.sections()[:2], *self._verdict_sections()]
+
+    def results(self) -> dict[str, Section]:
+        """The printed results: the "headline", the "strata" and what lies "between" them."""
+        model, shown = self.model, Section.most_rows
+        hidden, table = len(model.strata) - shown, self._printed_strata(slice(shown))
+        found = {
+            "headline": self._headline(),
+            "strata": Section(
+                "Strata: the data, then the posterior of each theta",
+                table if model.strata.has_average else table.drop(columns="weight"),
+                f"... and {hidden:,} more, in the summary." if hidden > 0 else "",
+            ),
+        }
+        between = ["mu", "tau"] if model.strata.has_average else []
+        if between := [*between, *self._beta()]:
+            table = self.summary(between)[COLUMNS]
+            words = [model.explain("tau", *self._beta()), *_lacking_sds(table)]
+            found["between"] = Section("Between strata", table, "\n".join(words))
+        return found
+
+    def _headline(self) -> Section:
+        """The quantity that was asked about, with the other one next to it."""
+        model, how = self.model, "quadrature" if self.mcmc is None else f"MCMC, seed {self.seed}"
+        if model.strata.has_average:
+            title, names = "Weighted average", ["theta_s", model.centre]
+            table = self.summary(names)[COLUMNS]
+            table = pd.concat([table[:1], self.direct().to_frame().T, table[1:]])
+            words = [f"{model.explain(*names)} direct estimates theta_s without the model."]
+        else:
+            title, names = "Population mean", [name for name in self.names if name != "theta"]
+            table = self.summary(names)[COLUMNS]
+            words = [model.explain(*names), NO_WEIGHTS.format(self.headline), *_lacking_sds(table)]
+        title = f"{title} ({model.name}; {how}; 95% equal-tailed intervals)"
+        return Section(title, table, "\n".join([*words, *self.notes()]), most_rows=len(table))
+
+    def _strata_table(self, rows: slice = slice(None)) -> pd.DataFrame:
+        data = self.model.data_table().iloc[rows]
+        summary = self.summary_of_rows("theta", range(len(self.model.strata))[rows])
+        return data.join(summary[COLUMNS].set_axis(data.index))
+
+    def _printed_strata(self, rows: slice) -> pd.DataFrame:
+        return self._strata_table(rows)
+
+    def _theta_draws(self) -> Array:
+        theta = self.idata["posterior"]["theta"].to_numpy()
+        return theta.reshape(-1, theta.shape[-1])
+
+    def _beta(self) -> list[str]:
+        return [] if self.model.anchor is None else ["beta"]
+
+    def _shown(self) -> list[str]:
+        """Every variable that printing shows."""
+        return list(dict.fromkeys([*self.names, self.model.centre, *self._beta()]))
+
+    def _unlisted(self) -> list[str]:
+        return ["I2", "theta_new", "theta_typical", *self._beta()]
+
+    def _diagnosed(self) -> list[str]:
+        return ["theta_s", "mu", "tau", "theta", *self._beta()]
+
+    def _summarise(self, name: str, rows: Rows, level: float) -> pd.DataFrame:
+        """Draws always have a mean and an sd, even where the posterior has none."""
+        table = super()._summarise(name, rows, level)
+        limits = row_limits(self.model, name, self.model.moment_limit)[rows]
+        if (limits <= 2).any():
+            moments = table[["mean", "sd"]].to_numpy(copy=True)
+            table[["mean", "sd"]] = without_false_moments(moments, limits, name == "tau")
+            table.loc[limits <= 2, "mcse_mean"] = np.inf
+        return table
+
+    def _with_true_moments(self, quantity: Quantities, is_open: bool) -> Quantities:
+        """A quantity that no data pin down has only the moments that tau has."""
+        limit = np.full(len(quantity.labels), self.model.moment_limit if is_open else np.inf)
+        return replace(quantity, describe=partial(_describe_within, quantity, limit))
+
+    def _sum(self, title: str, label: str, coefficients: Array) -> Quantities:
+        quantity = self._combination(title, label, coefficients)
+        return self._with_true_moments(quantity, coefficients[self.model.open_ended].any())
+
+    def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
+        draws = self._theta_draws() @ coefficients
+        return Quantities.from_draws(title, pd.Index([label]), draws[None])
+
+    def _estimated_average(self, title: str, counts: Array, seed: int) -> Quantities:
+        draws = dirichlet_average(self._theta_draws(), counts, np.random.default_rng(seed))
+        return Quantities.from_draws(title, pd.Index(["theta_s"]), draws[None])
+
+    def _new_strata(self, covariates: Any) -> tuple[str, pd.Index, Array]:
+        """The title and names of new strata, and their rows of Z before any centring."""
+        coefficients, predictors = self.model.coefficients, self.model.strata.predictors
+        is_own_Z = coefficients != ["Intercept", *predictors.names]
+        labels, Z = new_rows(covariates, coefficients, None if is_own_Z else predictors.design)
+        return "A new stratum" if len(Z) == 1 else "New strata", labels, Z
+
+    def _draw_new(self, z: Array, spread: float = 1.0) -> Array:
+        """Draws of z'mu + N(0, spread tau^2), following the fit's seed."""
+        tau = self.values("tau")
+        noise = np.random.default_rng([self.seed or 0, 1]).standard_normal(tau.shape)
+        return np.tensordot(z, self.values("mu"), 1) + spread**0.5 * tau * noise
