@@ -2,18 +2,19 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
-from bayesstrata.core.errors import DataError, FitWarning, fraction, real_number, unknown
+from bayesstrata.core.display import Section
+from bayesstrata.core.errors import DataError, FitWarning, real_number
+from bayesstrata.core.results import Result
+from bayesstrata.core.summaries import Rows, check_range, describe_draws, find_rows, row_labels
 from bayesstrata.inputs.columns import as_list
 from bayesstrata.mcmc.diagnostics import Diagnostics, convergence
 from bayesstrata.mcmc.validation import Validation
@@ -24,37 +25,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-COLUMNS = ["mean", "sd", "lower", "median", "upper"]
-type Rows = slice | list[int]
 
-
-def tail_probabilities(level: float) -> Array:
-    """The probabilities below the lower limit, the median and the upper limit."""
-    level = fraction(level, "The interval's level", 0.95)
-    return np.array([(1 - level) / 2, 0.5, (1 + level) / 2])
-
-
-def check_range(above: float, below: float) -> None:
-    """Refuse a probability with no threshold, or with its thresholds the wrong way round."""
-    above, below = real_number(above, "above"), real_number(below, "below")
-    if not above <= below or (above, below) == (-math.inf, math.inf):
-        raise DataError("Give above=, below=, or both with above the smaller.")
-
-
-def describe_draws(draws: Array, level: float = 0.95) -> dict[str, Array]:
-    """The summary columns for draws shaped (quantity, ...)."""
-    flat = draws.reshape(len(draws), -1)
-    # Sorting first is several times faster than the partitions that np.quantile would make.
-    quantiles = np.quantile(np.sort(flat), tail_probabilities(level), axis=1, overwrite_input=True)
-    return dict(zip(COLUMNS, [flat.mean(1), flat.std(1, ddof=1), *quantiles], strict=True))
-
-
-def row_labels(name: str, coords: Sequence[Iterable[Any]]) -> list[str]:
-    """Row names such as "tau", "theta[North]" and "beta[North, age]"."""
-    return [f"{name}[{', '.join(map(str, each))}]" if each else name for each in product(*coords)]
-
-
-class Shareable(Printable):
+class Shareable(Result):
     """A fit that can be drawn and saved. The code for both loads on first use."""
 
     def plot(self, kind: str | None = None, **options: Any) -> "Figure":
@@ -230,16 +202,7 @@ class Fit(Shareable):
 
     def _find(self, wanted: str) -> tuple[str, Rows]:
         """The variable and rows that a name stands for."""
-        name = str(wanted).partition("[")[0]
-        known = dict.fromkeys([*self.names, *self._unlisted()])
-        if name not in known:
-            raise unknown("variable", wanted, known)
-        if name == wanted:
-            return name, slice(None)
-        labels = self.labels(name)
-        if wanted not in labels:
-            raise unknown("row", wanted, labels)
-        return name, [labels.index(wanted)]
+        return find_rows(wanted, [*self.names, *self._unlisted()], self.labels)
 
     def _summarise(self, name: str, rows: Rows, level: float) -> pd.DataFrame:
         draws = self.values(name)[rows]

@@ -17,14 +17,13 @@ from scipy.special import softmax
 
 from bayesstrata.analyses.sensitivity_results import ALPHAS, PowerScaling, Sensitivity
 from bayesstrata.analyses.variants import changes, read_variants
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.errors import FitWarning, unknown
 from bayesstrata.core.parallel import run_jobs
-from bayesstrata.fits import COLUMNS, tail_probabilities
+from bayesstrata.core.summaries import COLUMNS, tail_probabilities
 from bayesstrata.mcmc.diagnostics import SMALLEST_ESS
 from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.exact.kernel import blocks
 
 # Means could bear the usual 0.7, but the table also has sds and the ends of intervals.
 LARGEST_K = 0.5

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section, number
 from bayesstrata.core.errors import listed, unknown
-from bayesstrata.fits import COLUMNS, tail_probabilities
+from bayesstrata.core.summaries import COLUMNS, tail_probabilities
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,6 +1,13 @@
-"""Array types shared by the numerical modules."""
+"""The type of an array, and how to work through a large one."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 type Array = NDArray[np.float64]
+_BLOCK = 2**14  # values in a working array; larger ones miss the cache and cost page faults
+
+
+def blocks(count: int, cost: int, size: int = _BLOCK) -> list[slice]:
+    """Split `count` items, each needing `cost` working values, so that memory stays bounded."""
+    step = max(1, size // max(cost, 1))
+    return [slice(first, first + step) for first in range(0, count, step)]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section
-from bayesstrata.fits import COLUMNS, check_range, describe_draws, tail_probabilities
+from bayesstrata.core.summaries import COLUMNS, check_range, describe_draws, tail_probabilities
 
 
 @dataclass(frozen=True, repr=False, eq=False)

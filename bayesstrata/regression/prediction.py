@@ -11,7 +11,7 @@ from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.core.quantities import Quantities
-from bayesstrata.fits import COLUMNS, describe_draws, tail_probabilities
+from bayesstrata.core.summaries import COLUMNS, describe_draws, tail_probabilities
 from bayesstrata.inputs.columns import Place, as_frame, column, is_frame, numbers, refuse, rows_of
 from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.regression.data.groups import Groups

@@ -13,7 +13,7 @@ from bayesstrata.analyses.predictive import predictive
 from bayesstrata.analyses.sensitivity import sensitivity
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError
-from bayesstrata.fits import COLUMNS
+from bayesstrata.core.summaries import COLUMNS
 from bayesstrata.plots import fit_plots
 from bayesstrata.regression.regression_fit import RegressionFit
 from bayesstrata.report import prose

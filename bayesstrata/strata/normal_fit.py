@@ -12,7 +12,7 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import number
 from bayesstrata.core.errors import DataError, real_number
 from bayesstrata.core.quantities import Quantities
-from bayesstrata.fits import COLUMNS, Rows, tail_probabilities
+from bayesstrata.core.summaries import COLUMNS, Rows, tail_probabilities
 from bayesstrata.mcmc.sampling import Settings
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.strata.exact import derived

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.core.quantities import Quantities
-from bayesstrata.fits import COLUMNS, Fit, Rows, tail_probabilities
+from bayesstrata.core.summaries import COLUMNS, Rows, tail_probabilities, without_false_moments
+from bayesstrata.fits import Fit
 from bayesstrata.inputs.columns import refuse
 from bayesstrata.inputs.matrices import aligned_vector, chosen, stratum_at
 from bayesstrata.strata.data.covariates import new_rows
 from bayesstrata.strata.exact import marginals
-from bayesstrata.strata.exact.kernel import blocks
-from bayesstrata.strata.exact.marginals import row_limits, without_false_moments
+from bayesstrata.strata.exact.marginals import row_limits
 from bayesstrata.strata.strata_model import NO_WEIGHTS
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section, number
 from bayesstrata.core.errors import DataError, listed, unknown
-from bayesstrata.fits import COLUMNS, check_range, tail_probabilities
+from bayesstrata.core.summaries import COLUMNS, check_range, tail_probabilities
 from bayesstrata.priors import Fixed, Flat
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.exact import existence, marginals

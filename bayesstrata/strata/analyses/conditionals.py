@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, real_number, unknown
-from bayesstrata.fits import Rows
+from bayesstrata.core.summaries import Rows
 from bayesstrata.strata.exact import existence
 from bayesstrata.strata.exact.kernel import Conditional, Kernel, Targets
 from bayesstrata.strata.exact.marginals import labels

@@ -13,19 +13,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.special import ndtr, wofz
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.inputs.matrices import check_columns, spans
 from bayesstrata.priors import Normal
 from bayesstrata.strata.exact import anchor
-from bayesstrata.strata.exact.kernel import (
-    Conditional,
-    Moments,
-    blocks,
-    fitted,
-    in_blocks,
-    moments,
-    take,
-)
+from bayesstrata.strata.exact.kernel import Conditional, Moments, fitted, in_blocks, moments, take
 from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.exact.posterior import (
     condition_at,

@@ -8,20 +8,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bayesstrata.core.arrays import Array
-from bayesstrata.fits import Rows
+from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.summaries import Rows, without_false_moments
 from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.analyses.conditionals import Conditionals, Question
 from bayesstrata.strata.analyses.shared_panels import weigh
 from bayesstrata.strata.exact import existence
-from bayesstrata.strata.exact.kernel import Targets, blocks, join
-from bayesstrata.strata.exact.marginals import (
-    moment_limits,
-    target_blocks,
-    targets_of,
-    without_false_moments,
-)
+from bayesstrata.strata.exact.kernel import Targets, join
+from bayesstrata.strata.exact.marginals import moment_limits, target_blocks, targets_of
 from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.posterior import condition_at
 from bayesstrata.strata.exact.quadrature import ORDER, Panels

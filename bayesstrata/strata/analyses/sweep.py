@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section, number
 from bayesstrata.core.errors import DataError, fraction
-from bayesstrata.fits import COLUMNS, tail_probabilities
+from bayesstrata.core.summaries import COLUMNS, tail_probabilities
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.analyses.conditionals import Question, active_range, question
 from bayesstrata.strata.analyses.ensemble import Ensemble

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section, number
-from bayesstrata.fits import Rows
+from bayesstrata.core.summaries import Rows
 from bayesstrata.priors.base import log_densities
 from bayesstrata.strata.analyses.conditionals import Conditionals, active_range
 from bayesstrata.strata.exact import existence

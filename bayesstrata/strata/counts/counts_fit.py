@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.display import number
 from bayesstrata.core.quantities import Quantities
-from bayesstrata.fits import COLUMNS
+from bayesstrata.core.summaries import COLUMNS
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Fixed, Normal
-from bayesstrata.strata.exact.kernel import blocks
 from bayesstrata.strata.strata_fit import StrataQuestions
 
 if TYPE_CHECKING:

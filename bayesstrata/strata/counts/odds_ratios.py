@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, check_keywords, listed
-from bayesstrata.fits import tail_probabilities
+from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.strata.counts import likelihoods
 from bayesstrata.strata.counts.arms import ARM, Counts
 from bayesstrata.strata.counts.counts_model import CountsModel

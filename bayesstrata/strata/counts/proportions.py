@@ -12,7 +12,7 @@ from scipy import special
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import check_keywords
-from bayesstrata.fits import tail_probabilities
+from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.strata.counts.arms import ARM, Counts
 from bayesstrata.strata.counts.counts_model import CountsModel
 from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood

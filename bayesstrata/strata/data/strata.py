@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.core.errors import DataError, listed
-from bayesstrata.fits import tail_probabilities
+from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs.columns import Saved, as_frame, as_list, refuse
 from bayesstrata.inputs.matrices import Keys, check_columns, chosen
 from bayesstrata.strata.data import units, variances

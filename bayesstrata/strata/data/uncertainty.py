@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed
-from bayesstrata.fits import tail_probabilities
+from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs import columns
 from bayesstrata.inputs.columns import refuse
 from bayesstrata.inputs.headings import suggests

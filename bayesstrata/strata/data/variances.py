@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import digamma, gammaln, ndtri, polygamma, softmax, stdtrit
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.errors import DataError
-from bayesstrata.strata.exact.kernel import blocks
 
 _PRIOR_DF = np.geomspace(0.25, 8, 9)  # d0: from variances that are unrelated to ones much alike
 _LOG_STEP = 0.25  # of the grid of s0^2

@@ -18,11 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.strata.estimators import heterogeneity
 from bayesstrata.strata.estimators.heterogeneity import NEARLY_ZERO, Projection
 from bayesstrata.strata.estimators.minimise import Rows, global_minimum
-from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel, blocks
+from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel
 
 TOLERANCE = 1e-8  # the relative change in tau^2 at which the iteration has settled
 MOST_STEPS = 200

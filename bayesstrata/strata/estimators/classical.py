@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesstrata.core.errors import DataError, FitWarning, listed
-from bayesstrata.fits import tail_probabilities
+from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs import matrices
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import adaptive, heterogeneity, procedures

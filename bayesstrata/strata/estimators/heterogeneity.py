@@ -10,17 +10,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtrc
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.strata.estimators.minimise import Rows, global_minimum
 from bayesstrata.strata.exact.existence import census_misfit
-from bayesstrata.strata.exact.kernel import (
-    BATCH_BLOCK,
-    Kernel,
-    balanced_inverse,
-    blocks,
-    condition,
-    fitted,
-)
+from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel, balanced_inverse, condition, fitted
 
 NEARLY_ZERO = 1e-12  # a tau^2 below this share of the smallest variance counts as 0
 

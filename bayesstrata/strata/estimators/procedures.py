@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, fraction, listed, unknown
-from bayesstrata.fits import tail_probabilities
+from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs.columns import as_list
 from bayesstrata.priors import Flat
 from bayesstrata.strata.data.strata import Strata

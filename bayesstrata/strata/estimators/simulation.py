@@ -14,7 +14,7 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section, number
 from bayesstrata.core.errors import DataError, whole_number
 from bayesstrata.core.parallel import run_jobs
-from bayesstrata.fits import tail_probabilities
+from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs import matrices
 from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.strata.data.strata import Strata

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel, Targets, blocks
+from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel, Targets
 from bayesstrata.strata.exact.posterior import (
     Posterior,
     condition_at,

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.quantities import Quantities
-from bayesstrata.strata.exact.kernel import Targets, blocks
+from bayesstrata.strata.exact.kernel import Targets
 from bayesstrata.strata.exact.marginals import Marginals, describe
 from bayesstrata.strata.strata_fit import dirichlet_average
 

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array
-from bayesstrata.strata.exact.kernel import blocks, fitted
+from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.strata.exact.kernel import fitted
 from bayesstrata.strata.exact.reduction import Reduction, transform
 
 if TYPE_CHECKING:

@@ -18,11 +18,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 
-_BLOCK = 2**14  # values in a working array; larger ones miss the cache and cost page faults
 BATCH_BLOCK = 2**17  # for many small data sets, where the cost of each call matters more
-_STRATA = 2**13  # summed at a time, for the same reason as _BLOCK
+_STRATA = 2**13  # summed at a time, to stay in the processor's cache
 _TINY = 1e-300  # some rows may say nothing of beta
 
 
@@ -192,12 +191,6 @@ def balanced_inverse(precision: Array) -> tuple[Array, Array]:
     balanced = precision / outer
     log_det = np.linalg.slogdet(balanced).logabsdet + 2 * np.log(root).sum(-1)
     return np.linalg.inv(balanced) / outer, log_det
-
-
-def blocks(count: int, cost: int, size: int = _BLOCK) -> list[slice]:
-    """Split `count` items, each needing `cost` working values, so that memory stays bounded."""
-    step = max(1, size // max(cost, 1))
-    return [slice(first, first + step) for first in range(0, count, step)]
 
 
 def in_blocks[T: tuple](work: Callable[[slice], T], count: int, cost: int) -> T:

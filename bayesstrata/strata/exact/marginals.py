@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array
-from bayesstrata.fits import Rows
+from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.summaries import Rows, without_false_moments
 from bayesstrata.priors import Fixed, Flat
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.exact import existence
-from bayesstrata.strata.exact.kernel import Targets, blocks
+from bayesstrata.strata.exact.kernel import Targets
 from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.posterior import Posterior
 from bayesstrata.strata.exact.reduction import Reduction
@@ -78,13 +78,6 @@ def row_limits(model: Any, name: str, limit: float) -> Array:
         "theta": model.open_ended,
     }[name]
     return np.where(follows_tau, limit, math.inf)
-
-
-def without_false_moments(table: Array, limits: Array, positive: bool = False) -> Array:
-    """Overwrite the means and sds, in the first two columns, that do not exist."""
-    table[limits <= 1, 0] = math.inf if positive else math.nan
-    table[limits <= 2, 1] = math.inf
-    return table
 
 
 def describe(mixture: NormalMixture, p: Array) -> Array:

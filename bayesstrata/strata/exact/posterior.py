@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior, log_densities
 from bayesstrata.strata.exact import anchor, existence
@@ -16,7 +16,6 @@ from bayesstrata.strata.exact.kernel import (
     Kernel,
     Moments,
     Targets,
-    blocks,
     condition,
     fitted,
     in_blocks,

@@ -6,14 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.core.errors import DataError
-from bayesstrata.fits import COLUMNS
+from bayesstrata.core.summaries import COLUMNS, without_false_moments
 from bayesstrata.mcmc.validation import PROBABILITIES, Reference, Validation, compare, judge
-from bayesstrata.strata.exact.marginals import (
-    Marginals,
-    describe,
-    moment_limits,
-    without_false_moments,
-)
+from bayesstrata.strata.exact.marginals import Marginals, describe, moment_limits
 from bayesstrata.strata.exact.posterior import integrate
 
 if TYPE_CHECKING:

@@ -1,0 +1,61 @@
+"""The columns and rows of a posterior's summary, however it was computed."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, fraction, real_number, unknown
+
+COLUMNS = ["mean", "sd", "lower", "median", "upper"]
+type Rows = slice | list[int]
+
+
+def tail_probabilities(level: float) -> Array:
+    """The probabilities below the lower limit, the median and the upper limit."""
+    level = fraction(level, "The interval's level", 0.95)
+    return np.array([(1 - level) / 2, 0.5, (1 + level) / 2])
+
+
+def check_range(above: float, below: float) -> None:
+    """Refuse a probability with no threshold, or with its thresholds the wrong way round."""
+    above, below = real_number(above, "above"), real_number(below, "below")
+    if not above <= below or (above, below) == (-math.inf, math.inf):
+        raise DataError("Give above=, below=, or both with above the smaller.")
+
+
+def describe_draws(draws: Array, level: float = 0.95) -> dict[str, Array]:
+    """The summary columns for draws shaped (quantity, ...)."""
+    flat = draws.reshape(len(draws), -1)
+    # Sorting first is several times faster than the partitions that np.quantile would make.
+    quantiles = np.quantile(np.sort(flat), tail_probabilities(level), axis=1, overwrite_input=True)
+    return dict(zip(COLUMNS, [flat.mean(1), flat.std(1, ddof=1), *quantiles], strict=True))
+
+
+def row_labels(name: str, coords: Sequence[Iterable[Any]]) -> list[str]:
+    """Row names such as "tau", "theta[North]" and "beta[North, age]"."""
+    return [f"{name}[{', '.join(map(str, each))}]" if each else name for each in product(*coords)]
+
+
+def without_false_moments(table: Array, limits: Array, positive: bool = False) -> Array:
+    """Overwrite the means and sds, in the first two columns, that do not exist."""
+    table[limits <= 1, 0] = math.inf if positive else math.nan
+    table[limits <= 2, 1] = math.inf
+    return table
+
+
+def find_rows(
+    wanted: str, variables: Iterable[str], labels: Callable[[str], list[str]]
+) -> tuple[str, Rows]:
+    """The variable and rows that a name such as "theta" or "theta[North]" stands for."""
+    name, variables = str(wanted).partition("[")[0], dict.fromkeys(variables)
+    if name not in variables:
+        raise unknown("variable", wanted, variables)
+    if name == wanted:
+        return name, slice(None)
+    if wanted not in (rows := labels(name)):
+        raise unknown("row", wanted, rows)
+    return name, [rows.index(wanted)]
