@@ -12,7 +12,9 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs import columns
 
-_ROUNDING = 1e-9  # on the scale of a correlation
+_ROUNDING = 1e-8  # on the scale of a correlation
+_SINGULAR = 1e-12  # an eigenvalue of a correlation matrix that counts as 0
+_COLLINEAR = 1e-10  # of a column's length; small, since the covariates of strata are not centred
 
 
 class Keys(NamedTuple):
@@ -31,31 +33,42 @@ class Keys(NamedTuple):
             found = names.get_indexer(index)
             if found.min() >= 0 and len(set(found)) == len(found):
                 return found
-        if _unlabelled(names):
-            if len(names) != len(self.labels):
-                count = len(self.labels)
-                raise DataError(
-                    f"{what} has {len(names):,} rows. Give one for each of the {count:,}."
-                )
-            return np.arange(len(names))
-        return _by_label(names, self.labels, what)
+        if not _unlabelled(names):
+            return by_label(names, self.labels, what)
+        if len(names) != (count := len(self.labels)):
+            raise DataError(f"{what} has {len(names):,} rows. Give one for each of the {count:,}.")
+        return np.arange(count)
 
     def subset(self, mask: NDArray[np.bool_]) -> "Keys":
         """The keys of some strata."""
         return Keys(self.labels[mask], None if self.rows is None else self.rows[mask])
 
 
-def _by_label(names: pd.Index, labels: pd.Index, what: str) -> NDArray[np.intp]:
+def by_label(
+    names: Any,
+    labels: pd.Index,
+    what: str,
+    remedy: str = "Label it as the strata are, or give an array.",
+    *,
+    lacking: str = "lacks {}",
+    unknown: str | None = "has the unknown {}",
+) -> NDArray[np.intp]:
+    """Where each label stands among `names`, the keys of a user's dict or Series.
+
+    Each label must be there once. The message is `what`, the faults and the `remedy`; `lacking` and
+    `unknown` word two of the faults. With `unknown=None`, other names may be there too.
+
+    >>> by_label([2.0, "a"], pd.Index(["a", "2"]), "The weight")
+    array([1, 0])
+    """
     names = columns.label_text(names, labels)
-    faults = {
-        "repeats": names[names.duplicated()],
-        "lacks": labels.difference(names, sort=False),
-        "has the unknown": names.difference(labels, sort=False),
-    }
-    if found := [f"{fault} {listed(which)}" for fault, which in faults.items() if len(which)]:
-        raise DataError(
-            f"{what} {' and '.join(found)}. Label it as the strata are, or give an array."
-        )
+    faults = [
+        ("repeats {}", names[names.duplicated()]),
+        (lacking, labels.difference(names, sort=False)),
+        (unknown, names.difference(labels, sort=False)),
+    ]
+    if found := [words.format(listed(which)) for words, which in faults if words and len(which)]:
+        raise DataError(f"{what} {' and '.join(found)}. {remedy}")
     return names.get_indexer(labels)
 
 
@@ -84,7 +97,7 @@ def aligned_rows(values: Any, keys: Keys, what: str) -> pd.DataFrame:
     labels, values = keys.labels, columns.as_frame(values) if columns.is_frame(values) else values
     if isinstance(values, dict):
         table = pd.DataFrame(pd.Series(values))
-        table = table.iloc[_by_label(table.index, labels, what)]
+        table = table.iloc[by_label(table.index, labels, what)]
     elif columns.dimensions(values) not in (1, 2):
         raise DataError(f"{what} must hold numbers, with a row for each stratum.")
     else:
@@ -122,10 +135,10 @@ def aligned_covariance(
     )
     needed = np.ones(count, bool) if needed is None else needed
     kept, matrix = labels[needed], columns.as_frame(matrix) if columns.is_frame(matrix) else matrix
-    if columns.dimensions(matrix) != 2:
-        raise DataError(f"{what} must be a square matrix, with as many numbers in every row.")
-    if len(set(np.shape(matrix))) != 1:
-        raise DataError(f"{what} must be a square matrix, not of shape {np.shape(matrix)}.")
+    if columns.dimensions(matrix) != 2 or len(set(np.shape(matrix))) != 1:
+        raise DataError(
+            f"{what} must be a square matrix, with a row and a column for each stratum."
+        )
     table = pd.DataFrame(matrix)
     keys = keys if isinstance(matrix, pd.DataFrame) else Keys(labels)
     # The matrix may leave out the strata that it is not needed for.
@@ -137,38 +150,43 @@ def aligned_covariance(
     table = table.iloc[
         covered.positions(down, what)[wanted], covered.positions(across, what)[wanted]
     ]
+    full = np.zeros((count, count))
+    full[np.ix_(needed, needed)] = checked_covariance(table, kept, what)
+    return full
+
+
+def checked_covariance(
+    matrix: Any, names: Sequence[Any] | pd.Index, what: str, *, definite: bool = False
+) -> Array:
+    """A symmetric, positive semi-definite matrix with a row for each name, or a `definite` one."""
+    count = len(names)
+    matrix = np.atleast_2d(matrix) if columns.dimensions(matrix) >= 0 else np.empty(0)
+    if matrix.shape != (count, count):
+        raise DataError(f"{what} has shape {matrix.shape}. Give {count} by {count} numbers.")
 
     def cell(at: int) -> str:
-        return f"row {kept[at // len(kept)]!r}, column {kept[at % len(kept)]!r}"
+        return f"row {names[at // count]!r}, column {names[at % count]!r}"
 
-    values = columns.numbers(table.to_numpy().ravel(), what, cell).reshape(table.shape)
-    variances = np.diag(values)
-    columns.refuse(
-        variances < 0,
-        stratum_at(kept),
-        f"{what} has a negative variance",
-        "Correct the diagonal.",
-    )
-    bound = np.sqrt(np.outer(variances, variances))
+    problem = f"{what} has missing values: a number is missing"
+    columns.refuse(pd.isna(matrix), cell, problem, "Fill it in.")
+    values = columns.numbers(matrix.ravel(), what, cell).reshape(count, count)
+    bound = np.sqrt(np.abs(np.outer(values.diagonal(), values.diagonal())))
     asymmetric = np.triu(np.abs(values - values.T) > _ROUNDING * bound)
-    columns.refuse(
-        asymmetric.ravel(), cell, f"{what} is not symmetric", "Fill in both triangles alike."
-    )
-    columns.refuse(
-        np.triu(np.abs(values) > bound * (1 + _ROUNDING)).ravel(),
-        cell,
-        f"{what} is not positive semi-definite: it implies a correlation beyond 1",
-        "Correct that entry.",
-    )
-    correlation = np.divide(values, bound, out=np.eye(len(kept)), where=bound > 0)
-    if (failing := first_dependent(correlation + _ROUNDING * np.eye(len(kept)))) is not None:
+    columns.refuse(asymmetric, cell, f"{what} is not symmetric", "Fill in both triangles alike.")
+
+    problem = f"{what} is not positive {'definite' if definite else 'semi-definite'}"
+    negative = np.diag(values.diagonal() < 0)
+    columns.refuse(negative, cell, f"{problem}: it has a negative variance", "Correct it.")
+    too_large = np.triu(np.abs(values) > bound * (1 + _ROUNDING))
+    columns.refuse(too_large, cell, f"{problem}: it implies a correlation beyond 1", "Correct it.")
+    correlation = np.divide(values, bound, out=np.zeros_like(values), where=bound > 0)
+    slack = -_SINGULAR if definite else _ROUNDING
+    if (failing := first_dependent(correlation + slack * np.eye(count))) is not None:
         raise DataError(
-            f"{what} is not positive semi-definite: the entries of stratum {kept[failing]!r} "
-            "are impossible given the strata before it. Correct them, or give more digits."
+            f"{problem}: row {names[failing]!r} is impossible, or redundant, given the rows before "
+            "it. Correct it, or give more digits."
         )
-    full = np.zeros((count, count))
-    full[np.ix_(needed, needed)] = (values + values.T) / 2
-    return full
+    return (values + values.T) / 2
 
 
 def first_dependent(matrix: Array) -> int | None:
@@ -185,6 +203,19 @@ def spans(Z: Array, x: Array) -> bool:
     return bool(np.abs(x - Q @ (Q.T @ x)).max() <= 1e-9 * np.abs(x).max())
 
 
+def first_collinear(X: Array, tolerance: float) -> tuple[int, NDArray[np.intp]] | None:
+    """The first column that those before it determine, and which of them do (none, if it is 0).
+
+    They determine it if they leave no more than `tolerance` of its length.
+    """
+    lengths = np.linalg.norm(X, axis=0)
+    R = np.linalg.qr(X / np.where(lengths > 0, lengths, 1), mode="r")
+    for j in np.flatnonzero(np.abs(R.diagonal()) <= tolerance):
+        shares = np.abs(np.linalg.solve(R[:j, :j], R[:j, j]))
+        return int(j), np.flatnonzero(shares > 1e-6)  # smaller shares are rounding error
+    return None
+
+
 def check_columns(Z: Array, names: Sequence[str]) -> None:
     """Refuse a design whose coefficients the sampled strata cannot tell apart."""
     n, p = Z.shape
@@ -192,10 +223,7 @@ def check_columns(Z: Array, names: Sequence[str]) -> None:
         raise DataError(f"{p} coefficients need {p} sampled strata, not {n}. Use fewer covariates.")
     if p == 1 and Z.any():
         return
-    lengths = np.linalg.norm(Z, axis=0)
-    R = np.linalg.qr(Z / np.where(lengths > 0, lengths, 1), mode="r")
-    for j in np.flatnonzero(np.abs(np.diag(R)) < 1e-10)[:1]:
-        involved = np.abs(np.linalg.solve(R[:j, :j], R[:j, j])) > 1e-6
-        others = listed(np.asarray(names[:j])[involved])
+    if found := first_collinear(Z, _COLLINEAR):
+        others = listed(names[k] for k in found[1])
         fault = f"collinear with {others}" if others else "0 in every sampled stratum"
-        raise DataError(f"Covariate {names[j]!r} is {fault}. Leave it out.")
+        raise DataError(f"Covariate {names[found[0]]!r} is {fault}. Leave it out.")

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayesstrata.core.errors import DataError, unknown
-from bayesstrata.inputs.columns import as_frame, is_frame, label_text, with_factors
+from bayesstrata.core.errors import DataError, listed, unknown
+from bayesstrata.inputs.columns import as_frame, column, is_frame, label_text, with_factors
 from bayesstrata.inputs.numerals import CODE, plain_numbers
 
 PIECE_ROWS = 2**17
@@ -39,6 +39,21 @@ def partitions(source: Any, names: Sequence[Any]) -> Iterator[pd.DataFrame]:
             codes = [np.zeros(len(piece), np.int8), np.arange(len(piece), dtype=np.int32)]
             done[where] += len(piece)
             yield piece.set_axis(pd.MultiIndex([[where], rows], codes, verify_integrity=False))
+
+
+def one_row_each(
+    source: Any, label: Any, names: Sequence[Any], varies: str = "is not constant in stratum"
+) -> pd.DataFrame:
+    """Columns that must be constant for each label, with a row for each label."""
+    used = list(dict.fromkeys([label, *names]))
+    pieces = ([column(frame, name) for name in used] for frame in partitions(source, used))
+    table = pd.concat([pd.concat(piece, axis=1).drop_duplicates() for piece in pieces])
+    table = table.set_axis(label_text(table[label]))[list(names)]
+    for name in names:
+        counts = table[name].groupby(level=0).nunique(dropna=False)
+        if len(varying := counts.index[counts > 1]):
+            raise DataError(f"Column {name!r} {varies} {listed(varying)}. Give each one value.")
+    return table[~table.index.duplicated()]
 
 
 def parquet_columns(folder: Path) -> list[str]:

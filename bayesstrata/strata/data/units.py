@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.errors import DataError, listed
+from bayesstrata.core.errors import DataError
 from bayesstrata.inputs import columns
 from bayesstrata.inputs.columns import refuse
 from bayesstrata.inputs.headings import suggests
-from bayesstrata.inputs.matrices import Keys, chosen, stratum_at
-from bayesstrata.inputs.partitions import partitions
+from bayesstrata.inputs.matrices import Keys, by_label, chosen, stratum_at
+from bayesstrata.inputs.partitions import one_row_each, partitions
 
 
 def summarise(
@@ -82,17 +82,10 @@ def by_stratum(rows: Any, label: str, names: list[Any], labels: pd.Index) -> pd.
     """Columns that are constant within strata, with a row for each of the `labels`."""
     if not names:
         return pd.DataFrame()
-    used = list(dict.fromkeys([label, *names]))
-    pieces = ([columns.column(frame, name) for name in used] for frame in partitions(rows, used))
-    table = pd.concat([pd.concat(piece, axis=1).drop_duplicates() for piece in pieces])
-    table = table.set_axis(columns.label_text(table[label]))[names]
-    for name in names:
-        counts = table[name].groupby(level=0).nunique(dropna=False)
-        problem, remedy = f"Column {name!r} is not constant", "Give each stratum one value."
-        refuse(counts.to_numpy() > 1, stratum_at(counts.index), problem, remedy)
+    table = one_row_each(rows, label, names)
     remedy = "Give the covariates as a DataFrame indexed by label, or a table of strata."
     refuse(~labels.isin(table.index), stratum_at(labels), "No row gives the covariates", remedy)
-    return table[~table.index.duplicated()]
+    return table
 
 
 def _statistics(frame: pd.DataFrame, response: str, label: str, size: str | None) -> pd.DataFrame:
@@ -132,17 +125,9 @@ def _join(table: pd.DataFrame, population: Any, unsampled: Sequence[Any]) -> pd.
         )
     sizes = population if isinstance(population, pd.Series) else pd.Series(dict(population))
     labels = columns.labels(sizes.index, "A population size's label", lambda at: f"entry {at + 1}")
-    place = stratum_at(labels)
-    refuse(labels.duplicated(), place, "The population size is given twice", "Give it once.")
-    absent = labels[~chosen(unsampled, Keys(labels))].difference(table.index, sort=False)
-    faults = []
-    if len(extra := table.index.difference(labels, sort=False)):
-        faults.append(f"There is no population size for {listed(extra, 20)}.")
-    if len(absent):
-        faults.append(f"There are no rows for {listed(absent, 20)}.")
-    if faults:
-        remedy = "Make the labels match, and declare any stratum with no sample as unsampled."
-        raise DataError(" ".join([*faults, remedy]))
-    table = table.reindex(table.index.append(labels.difference(table.index, sort=False)))
-    counts = pd.Series(columns.numbers(sizes, "The population size", place), labels)
-    return table.assign(n=table["n"].fillna(0), population=counts)
+    wanted = table.index.union(labels[chosen(unsampled, Keys(labels))], sort=False)
+    remedy = "Make the labels match, and declare any stratum with no sample as unsampled."
+    faults = {"lacking": "has no population size for {}", "unknown": "has no rows for {}"}
+    sizes = sizes.iloc[by_label(labels, wanted, "The input", remedy, **faults)]
+    counts = columns.numbers(sizes, "The population size", stratum_at(wanted))
+    return table.reindex(wanted).fillna({"n": 0}).assign(population=counts)
