@@ -5,12 +5,12 @@ from concurrent.futures import Executor
 from typing import Any
 
 from bayesstrata.analyses import reweighting
-from bayesstrata.analyses.prior_sets import named
 from bayesstrata.analyses.sensitivity_results import PowerScaling, Sensitivity
 from bayesstrata.core.errors import DataError
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.fits import Fit
 from bayesstrata.inputs.columns import as_list
+from bayesstrata.priors.prior_sets import named
 from bayesstrata.strata.analyses import exact_power, exact_sensitivity
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.subjects import model_of

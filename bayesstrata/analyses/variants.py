@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from bayesstrata.analyses.prior_sets import around_mu, by_parameter, in_the_prior
 from bayesstrata.priors import Fixed, HalfCauchy, HalfNormal, HalfT
 from bayesstrata.priors.base import ScalePrior
+from bayesstrata.priors.prior_sets import around_mu, by_parameter, in_the_prior
 from bayesstrata.strata.counts.counts_model import CountsModel
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesstrata.analyses.prior_sets import around_mu, by_parameter, in_the_prior
 from bayesstrata.analyses.sensitivity_results import Sensitivity
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, FitWarning, listed
@@ -24,6 +23,7 @@ from bayesstrata.priors import (
     UniformShrinkage,
 )
 from bayesstrata.priors.base import ScalePrior
+from bayesstrata.priors.prior_sets import around_mu, by_parameter, in_the_prior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
 from bayesstrata.strata.analyses.conditionals import variables_of
 from bayesstrata.strata.analyses.ensemble import Ensemble

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from bayesstrata.analyses.prior_sets import named
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.priors.base import ScalePrior
+from bayesstrata.priors.prior_sets import named
 from bayesstrata.strata.analyses.exact_sensitivity import read_choices
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.subjects import normal_model
