@@ -1,8 +1,8 @@
 """What every prior on a standard deviation provides, to the quadrature and to PyMC alike."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.errors import DataError
 
 # The few functions that the densities use, under the names that `pytensor.tensor` gives them.
 _NUMPY = SimpleNamespace(
     log=np.log, log1p=np.log1p, where=np.where, clip=np.clip, gammaln=special.gammaln
 )
+ALL_DIGITS = 17  # as many as make a float read back exactly
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,12 @@ class Prior:
     @property
     def parameters(self) -> dict[str, Any]:
         """The parameters by name."""
-        return {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "family"}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    def text(self, digits: int = 17) -> str:
+    def text(self, digits: int = ALL_DIGITS) -> str:
         """The prior as the command line spells it; with all digits it reads back exactly."""
-        values = [value for value in self.parameters.values() if value is not None]
-        inner = ", ".join(f"{value:.{digits}g}" for value in values)
+        values = [value for each in fields(self) if (value := getattr(self, each.name)) is not None]
+        inner = ", ".join(v if isinstance(v, str) else f"{v:.{digits}g}" for v in values)
         return f"{self.family}({inner})" if inner else self.family
 
     def __str__(self) -> str:
@@ -51,17 +52,17 @@ class Prior:
 class ScalePrior(Prior):
     """A prior on a standard deviation, here called tau.
 
-    A family writes its log density once, in `log_formula`, with the functions in `xp`.
-    NumPy evaluates that for the quadrature, and PyTensor for the sampler.
+    A family writes its log density once, as `log_formula(xp, tau, log_tau, *parameters)`, with the
+    functions in `xp`. NumPy evaluates that for the quadrature, and PyTensor for the sampler.
     """
+
+    log_formula: ClassVar[Callable[..., Any]]
+    # Each parameter that is in tau's units, and their power: -1 for a rate, 2 for a variance.
+    units: ClassVar[tuple[tuple[str, int], ...]] = (("scale", 1),)
 
     def __post_init__(self) -> None:
         for name in self.parameters:
             self._require(name)
-
-    @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        raise NotImplementedError
 
     def _quantile(self, p: Array) -> Array:
         raise NotImplementedError
@@ -97,12 +98,13 @@ class ScalePrior(Prior):
     @property
     def tau_scale(self) -> float:
         """The parameter that `scaled` multiplies, in tau's units."""
-        return self.parameters["scale"]
+        name, power = self.units[-1]
+        return getattr(self, name) ** (1 / power)
 
     def scaled(self, factor: float) -> "ScalePrior":
         """The prior of `factor` times tau."""
-        scale = self.parameters["scale"]
-        return self if scale is None else replace(self, **{"scale": scale * factor})
+        given = [(name, power) for name, power in self.units if getattr(self, name) is not None]
+        return replace(self, **{name: getattr(self, name) * factor**power for name, power in given})
 
     def quantile(self, p: ArrayLike) -> Array:
         """The value of tau with prior probability `p` below it."""
@@ -184,16 +186,14 @@ def log_densities(priors: Sequence[ScalePrior], log_tau: Array) -> Array:
         families.setdefault(type(prior), []).append(row)
     for rows in families.values():
         first = priors[rows[0]]
-        cost = max(map(np.size, first.parameters.values()))
-        if len(rows) > 1 and not {"upper", "variances"} & first.parameters.keys():
+        has_bounds_or_vectors = {"upper", "variances"} & first.parameters.keys()
+        if len(rows) > 1 and not has_bounds_or_vectors:
             columns = np.array([[*priors[row].parameters.values()] for row in rows]).T[..., None]
             with np.errstate(all="ignore"):
                 density = first.log_formula(_NUMPY, np.exp(log_tau), log_tau, *columns)
             table[rows] = density + log_tau
             continue
-        # A density that sums over strata goes in blocks, so that memory stays bounded.
-        step = max(1, 2**17 // cost)
-        for row in rows:
-            for at in range(0, len(log_tau), step):
-                table[row, at : at + step] = priors[row].logpdf_of_log(log_tau[at : at + step])
+        # A density that sums over strata goes in blocks of 1 MB, so that memory stays bounded.
+        for at in blocks(len(log_tau), max(map(np.size, first.parameters.values())), size=2**17):
+            table[rows, at] = [priors[row].logpdf_of_log(log_tau[at]) for row in rows]
     return table

@@ -4,10 +4,11 @@ import math
 
 from scipy.special import ndtri
 
-from bayesstrata.core.errors import DataError, unknown
+from bayesstrata.core.errors import DataError, fraction, unknown
 from bayesstrata.priors import scale
 from bayesstrata.priors.base import ScalePrior
 
+_NEEDS = "A belief about a standard deviation needs"
 _SHAPES = {
     prior.family: prior
     for prior in [
@@ -27,7 +28,9 @@ def below(value: float, probability: float = 0.95, family: str = "half-normal") 
     >>> print(below(3), below(3, 0.9, "exponential"))
     half-normal(1.531) exponential(1.303)
     """
-    _check(probability, 0 < value < math.inf, f"a positive, finite value, not {value}")
+    if not 0 < value < math.inf:
+        raise DataError(f"{_NEEDS} a positive, finite value, not {value}.")
+    fraction(probability, "A belief's probability", 0.95)
     if (shape := _SHAPES.get(str(family).lower())) is None:
         raise unknown("one-parameter family", family, _SHAPES)
     return shape.scaled(value / float(shape.quantile(probability)))
@@ -39,16 +42,11 @@ def between(lower: float, upper: float, probability: float = 0.95) -> ScalePrior
     >>> print(between(0.5, 2).quantile([0.025, 0.5, 0.975]).round(3))
     [0.5 1.  2. ]
     """
-    wanted = f"0 < lower < upper, not {lower} and {upper} (for a lower limit of 0, use below)"
-    _check(probability, 0 < lower < upper < math.inf, wanted)
+    if not 0 < lower < upper < math.inf:
+        raise DataError(
+            f"{_NEEDS} 0 < lower < upper, not {lower} and {upper} "
+            "(for a lower limit of 0, use below)."
+        )
+    fraction(probability, "A belief's probability", 0.95)
     low, high = math.log(lower), math.log(upper)
     return scale.LogNormal((low + high) / 2, float((high - low) / 2 / ndtri((1 + probability) / 2)))
-
-
-def _check(probability: float, limits_are_fine: bool, wanted: str) -> None:
-    if not limits_are_fine:
-        raise DataError(f"A belief about a standard deviation needs {wanted}.")
-    if not 0 < probability < 1:
-        raise DataError(
-            f"A belief's probability must lie between 0 and 1, as 0.95 does, not {probability}."
-        )

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
-from bayesstrata.priors.base import Prior
+from bayesstrata.priors.base import ALL_DIGITS, Prior
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Normal(Prior):
             plain = values.item() if values.size == 1 else tuple(values.tolist())
             object.__setattr__(self, name, plain)
 
-    def text(self, digits: int = 17) -> str:
+    def text(self, digits: int = ALL_DIGITS) -> str:
         pairs = zip(np.ravel(self.mean), np.ravel(self.sd), strict=True)
         return f"normal({'; '.join(f'{m:.{digits}g}, {s:.{digits}g}' for m, s in pairs)})"
 

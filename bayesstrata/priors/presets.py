@@ -1,7 +1,7 @@
 """Published priors on the heterogeneity of log odds ratios and of logit proportions."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -39,7 +39,7 @@ class Preset(ScalePrior):
     """A published prior on Model 1's tau. Other models rescale it to spread the strata as much."""
 
     def __post_init__(self) -> None:
-        self.prior  # noqa: B018
+        self.prior  # noqa: B018  (making it refuses bad arguments)
 
     @cached_property
     def prior(self) -> ScalePrior:
@@ -57,11 +57,6 @@ class Preset(ScalePrior):
     @property
     def tau_scale(self) -> float:
         return self.prior.tau_scale
-
-    def text(self, digits: int = 17) -> str:
-        values = [value for field in fields(self) if (value := getattr(self, field.name))]
-        inner = ", ".join(v if isinstance(v, str) else f"{v:.{digits}g}" for v in values)
-        return f"{self.family}({inner})" if inner else self.family
 
     def for_variances(self, variances: Array, unit: float = 1.0) -> ScalePrior:
         return self if math.isclose(unit, 1) else self.scaled(unit)

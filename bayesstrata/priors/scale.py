@@ -9,7 +9,7 @@ from scipy import special
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, real_number
-from bayesstrata.priors.base import ScalePrior
+from bayesstrata.priors.base import ALL_DIGITS, ScalePrior
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,7 @@ class HalfNormal(ScalePrior):
     family = "half-normal"
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        (scale,) = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, scale: Any) -> Any:
         return 0.5 * math.log(2 / math.pi) - xp.log(scale) - 0.5 * (tau / scale) ** 2
 
     def _quantile(self, p: Array) -> Array:
@@ -45,8 +44,7 @@ class HalfCauchy(ScalePrior):
     tail_power = 2.0
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        (scale,) = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, scale: Any) -> Any:
         return math.log(2 / math.pi) - xp.log(scale) - xp.log1p((tau / scale) ** 2)
 
     def _quantile(self, p: Array) -> Array:
@@ -70,8 +68,7 @@ class HalfT(ScalePrior):
         return self.df + 1
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        df, scale = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, df: Any, scale: Any) -> Any:
         constant = xp.gammaln((df + 1) / 2) - xp.gammaln(df / 2) - 0.5 * xp.log(df * math.pi / 4)
         return constant - xp.log(scale) - (df + 1) / 2 * xp.log1p((tau / scale) ** 2 / df)
 
@@ -91,8 +88,7 @@ class Exponential(ScalePrior):
     family = "exponential"
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        (scale,) = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, scale: Any) -> Any:
         return -xp.log(scale) - tau / scale
 
     def _quantile(self, p: Array) -> Array:
@@ -117,8 +113,7 @@ class LogNormal(ScalePrior):
         self._require("sd")
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        mean, sd = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, mean: Any, sd: Any) -> Any:
         z = (log_tau - mean) / sd
         return -0.5 * math.log(2 * math.pi) - xp.log(sd) - log_tau - 0.5 * z**2
 
@@ -144,25 +139,18 @@ class Gamma(ScalePrior):
     shape: float
     rate: float
     family = "gamma"
+    units = (("rate", -1),)
 
     @property
     def power_at_zero(self) -> float:
         return self.shape - 1
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        shape, rate = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, shape: Any, rate: Any) -> Any:
         return shape * xp.log(rate) - xp.gammaln(shape) + (shape - 1) * log_tau - rate * tau
 
     def _quantile(self, p: Array) -> Array:
         return special.gammaincinv(self.shape, p) / self.rate
-
-    @property
-    def tau_scale(self) -> float:
-        return 1 / self.rate
-
-    def scaled(self, factor: float) -> Self:
-        return replace(self, rate=self.rate / factor)
 
 
 @dataclass(frozen=True)
@@ -176,6 +164,7 @@ class InverseGamma(ScalePrior):
     shape: float
     scale: float
     family = "inverse-gamma"
+    units = (("scale", 2),)
     power_at_zero = math.inf
 
     @property
@@ -183,21 +172,13 @@ class InverseGamma(ScalePrior):
         return 2 * self.shape + 1
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        shape, scale = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, shape: Any, scale: Any) -> Any:
         constant = math.log(2) + shape * xp.log(scale) - xp.gammaln(shape)
         return constant - (2 * shape + 1) * log_tau - scale / tau**2
 
     def _quantile(self, p: Array) -> Array:
         with np.errstate(divide="ignore", over="ignore"):
             return np.sqrt(self.scale / special.gammainccinv(self.shape, p))
-
-    @property
-    def tau_scale(self) -> float:
-        return math.sqrt(self.scale)
-
-    def scaled(self, factor: float) -> Self:
-        return replace(self, scale=self.scale * factor**2)
 
 
 @dataclass(frozen=True)
@@ -211,6 +192,7 @@ class Uniform(ScalePrior):
     lower: float = 0.0
     upper: float = math.inf
     family = "uniform"
+    units = (("lower", 1), ("upper", 1))
 
     def __post_init__(self) -> None:
         self._require("lower", positive=False)
@@ -231,19 +213,12 @@ class Uniform(ScalePrior):
     def tail_power(self) -> float:
         return math.inf if self.upper < math.inf else 0.0
 
-    def log_formula(self, xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:  # type: ignore[override]
-        lower, upper = parameters
-        return 0 * log_tau - (xp.log(upper - lower) if self.proper else 0)
+    def log_formula(self, xp: Any, tau: Any, log_tau: Any, lower: Any, upper: Any) -> Any:
+        shaped_like_tau = 0 * log_tau
+        return shaped_like_tau - (xp.log(upper - lower) if self.proper else 0)
 
     def _quantile(self, p: Array) -> Array:
         return self.lower + p * (self.upper - self.lower)
-
-    @property
-    def tau_scale(self) -> float:
-        return self.upper
-
-    def scaled(self, factor: float) -> Self:
-        return replace(self, lower=self.lower * factor, upper=self.upper * factor)
 
 
 @dataclass(frozen=True)
@@ -285,8 +260,7 @@ class DuMouchel(_AroundTypicalError):
     tail_power = 2.0
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        (s,) = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, s: Any) -> Any:
         return xp.log(s) - 2 * xp.log(s + tau)
 
     def _quantile(self, p: Array) -> Array:
@@ -308,8 +282,7 @@ class UniformShrinkage(_AroundTypicalError):
     tail_power = 3.0
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        (s,) = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, s: Any) -> Any:
         return math.log(2) + log_tau - 2 * xp.log(s) - 2 * xp.log1p((tau / s) ** 2)
 
     def _quantile(self, p: Array) -> Array:
@@ -326,6 +299,7 @@ class Jeffreys(ScalePrior):
 
     variances: Array = field(default_factory=lambda: np.empty(0), repr=False, compare=False)
     family = "jeffreys"
+    units = ()
     tail_power = 1.0
 
     def __post_init__(self) -> None:
@@ -336,15 +310,14 @@ class Jeffreys(ScalePrior):
     def power_at_zero(self) -> float:
         return 1.0 if self.variances.all() else -1.0
 
-    def text(self, digits: int = 17) -> str:
+    def text(self, digits: int = ALL_DIGITS) -> str:
         return self.family
 
     def for_variances(self, variances: Array, unit: float = 1.0) -> ScalePrior:
         return Jeffreys(variances)
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        (v,) = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, v: Any) -> Any:
         # Relative to the smallest total variance, the sum lies between 1 and n.
         least = v.min() + tau**2
         relative = least[..., None] / (v + tau[..., None] ** 2)
@@ -354,9 +327,6 @@ class Jeffreys(ScalePrior):
         if not self.variances.size:
             raise DataError("The Jeffreys prior needs known standard errors. Choose another prior.")
         return super()._pymc_parameters(name)
-
-    def scaled(self, factor: float) -> Self:
-        return self
 
 
 @dataclass(frozen=True)
@@ -369,6 +339,7 @@ class Fixed(ScalePrior):
 
     value: float
     family = "fixed"
+    units = (("value", 1),)
 
     def __post_init__(self) -> None:
         if not real_number(self.value, "A fixed standard deviation") >= 0:
@@ -376,13 +347,6 @@ class Fixed(ScalePrior):
 
     def _quantile(self, p: Array) -> Array:
         return np.full_like(p, self.value)
-
-    @property
-    def tau_scale(self) -> float:
-        return self.value
-
-    def scaled(self, factor: float) -> Self:
-        return replace(self, value=self.value * factor)
 
     def to_pymc(self, name: str, dims: str | tuple[str, ...] | None = None) -> Any:
         import pymc as pm

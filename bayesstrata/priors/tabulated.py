@@ -17,13 +17,15 @@ from scipy.special import ndtr
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
-from bayesstrata.priors.base import ScalePrior
+from bayesstrata.priors.base import ALL_DIGITS, ScalePrior
 
 _DEGREE = 8
 _PIECES = 128  # every table is padded to this many, so that all have one shape
 _TOLERANCE = 2e-9  # in the log density, or relative to its fall where that is larger
-_FAR = 1e6
-_NODES = (1 - np.cos(np.linspace(0, math.pi, _DEGREE + 1))) / 2
+_FAR = 1e6  # stands for an infinite s
+_REACH = 60  # of the pieces in s, each way from where the density bends
+_REACH_TO_BOUND = 13  # any nearer to a bound other than 0, tau itself runs out of digits
+_NODES = (1 - np.cos(np.linspace(0, math.pi, _DEGREE + 1))) / 2  # Chebyshev's, on (0, 1)
 _CHECKS = (_NODES[1:] + _NODES[:-1]) / 2
 
 
@@ -48,8 +50,8 @@ class Tabulated(ScalePrior):
         padded[: len(self.pieces)] = self.pieces
         return {"lower": self.lower, "upper": self.upper, "pieces": padded}
 
-    def text(self, digits: int = 17) -> str:
-        if digits < 17:
+    def text(self, digits: int = ALL_DIGITS) -> str:
+        if digits < ALL_DIGITS:
             return self.label
         rows = [(self.lower, self.upper), *self.pieces]
         return f"{self.family}({self.label}; {'; '.join(', '.join(map(repr, r)) for r in rows)})"
@@ -79,12 +81,12 @@ class Tabulated(ScalePrior):
         return float(self.quantile(0.5))
 
     @staticmethod
-    def log_formula(xp: Any, tau: Any, log_tau: Any, *parameters: Any) -> Any:
-        lower, upper, pieces = parameters
+    def log_formula(xp: Any, tau: Any, log_tau: Any, lower: Any, upper: Any, pieces: Any) -> Any:
         log_excess = xp.where(lower > 0, xp.log(tau - lower), log_tau)
         s = xp.clip(log_excess - xp.log1p((lower - tau) / (upper - lower)), -_FAR / 2, _FAR / 2)
         inside = (s[..., None] >= pieces[..., 0]) * (s[..., None] < pieces[..., 1])
-        origin, value, *rest = ((inside * pieces[..., k]).sum(-1) for k in [2, *range(-1, -10, -1)])
+        columns = [2, *range(-1, -_DEGREE - 2, -1)]  # the origin, then the highest power first
+        origin, value, *rest = ((inside * pieces[..., k]).sum(-1) for k in columns)
         for coefficient in rest:
             value = value * (s - origin) + coefficient
         return value
@@ -185,13 +187,13 @@ def tabulate(distribution: Any, name: str) -> Tabulated:
         marks = np.log(quantiles - lower) - np.log1p((lower - quantiles) / (upper - lower))
         # A vague prior's median can lie hundreds of decades from where its density bends.
         centre = marks[np.nan_to_num(np.diff(marks), nan=math.inf).argmin()]
-    # Near a bound other than 0, tau itself runs out of digits.
-    first = centre - 60 if lower == 0 else math.log(lower) - 13
-    last = centre + 60 if upper == math.inf else math.log(upper - lower) + 13
+    first = centre - _REACH if lower == 0 else math.log(lower) - _REACH_TO_BOUND
+    last = centre + _REACH if upper == math.inf else math.log(upper - lower) + _REACH_TO_BOUND
     pieces = _fit(log_density, marks[(marks > first) & (marks < last)], centre, first, last)
     if 2 < len(pieces) <= _PIECES and np.isfinite(pieces).all():
         prior = Tabulated(label, lower, upper, tuple(map(tuple, np.array(pieces).tolist())))
-        if abs(prior._distribution[1][-1] - 1) < 1e-4:
+        _, below = prior._distribution
+        if abs(below[-1] - 1) < 1e-4:  # no probability was missed between the nodes
             return prior
     raise DataError(
         f"The density of {label} has gaps, spikes or too many corners to serve as the prior on "
@@ -203,7 +205,7 @@ def _fit(
     log_density: Callable[[Array], Array], marks: Array, centre: float, first: float, last: float
 ) -> list[list[float]]:
     """Pieces that are halved until each matches the density between its own nodes."""
-    steps = np.array([0.25, 0.5, 1, 2, 3, 4, 6, 9, 13, 18, 24, 32, 40, 50, 60])
+    steps = np.array([0.25, 0.5, 1, 2, 3, 4, 6, 9, 13, 18, 24, 32, 40, 50, _REACH])
     edges = np.unique(np.clip([*(centre - steps), *marks, *(centre + steps)], first, last).round(9))
     values = log_density(edges)
     top = values[np.isfinite(values)].max(initial=-_FAR)
@@ -229,8 +231,9 @@ def _fit(
         return []
 
     def tail(start: float, end: float, origin: float, piece: list[float]) -> list[float]:
-        ends = log_density(np.array([origin, origin + (piece[0] + piece[1] - 2 * origin) / 8]))
-        slope = (ends[1] - ends[0]) / ((piece[0] + piece[1] - 2 * origin) / 8)
+        inwards = (piece[0] + piece[1] - 2 * origin) / 8  # an eighth of the outermost piece
+        ends = log_density(np.array([origin, origin + inwards]))
+        slope = (ends[1] - ends[0]) / inwards
         return [start, end, origin, float(ends[0]), float(slope), *[0.0] * (_DEGREE - 1)]
 
     left, right = pieces[0][0], pieces[-1][1]

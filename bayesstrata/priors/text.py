@@ -59,7 +59,7 @@ def parse(text: str) -> Prior:
         names = ", ".join(
             each for each in inspect.signature(make).parameters if each != "variances"
         )
-        numbers = ", with numbers" * (make is not presets.LogOddsRatio)
+        numbers = "" if make is presets.LogOddsRatio else ", with numbers"
         raise DataError(
             f"Cannot read the prior {text!r}. Write it as {family}({names}){numbers}."
         ) from None
@@ -109,7 +109,7 @@ def as_location_prior(prior: Any, name: str) -> Flat | Normal:
     """The prior on a mean or coefficients that a user's argument stands for."""
     prior = parse(prior) if isinstance(prior, str) else prior
     if is_distribution(prior):
-        scores = np.arange(-3.0, 4.0)
+        scores = np.arange(-3.0, 4.0)  # it is normal if these quantiles lie on a line
         quantiles = quantiles_of(prior, ndtr(scores))
         mean, sd = quantiles[3], (quantiles[4] - quantiles[2]) / 2
         if np.abs(quantiles - mean - sd * scores).max() < 1e-7 * sd:
