@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import bayesstrata as bs
+from bayesstrata.core.summaries import describe_draws
 from bayesstrata.mcmc import diagnostics
+from bayesstrata.mcmc.chain_statistics import effective_size
 from bayesstrata.mcmc.validation import Reference, compare, judge
 
 
@@ -25,15 +27,20 @@ def test_the_batched_statistics_equal_arvizs(correlation, length):
     draws[:20] = draws[:20].round(1)  # ties, as when a chain stays put
     draws[20:30, 0] += 1
     together = diagnostics.convergence(draws)
-    for rows in (slice(40), slice(40, 80)):
-        for name, values in diagnostics.convergence(draws[rows]).items():
-            assert_allclose(together[name][rows], values, rtol=1e-9)
+    expected = {
+        "mcse_mean": array_stats.mcse(draws, method="mean"),
+        "ess_bulk": array_stats.ess(draws, method="bulk"),
+        "ess_tail": array_stats.ess(draws, method="tail", prob=(0.11, 0.89)),
+        "r_hat": array_stats.rhat(draws),
+    }
+    for name, values in expected.items():
+        assert_allclose(together[name], values, rtol=1e-9)
 
 
 @pytest.mark.parametrize("correlation", [0, 0.6])
 def test_the_batched_effective_size_is_arvizs_and_the_theoretical_one(correlation):
     draws = chains(300, correlation)
-    together = diagnostics.effective_size(draws)
+    together = effective_size(draws)
     assert_allclose(together[:20], array_stats.ess(draws[:20], method="mean"), rtol=1e-9)
     assert together.mean() == pytest.approx(4000 * (1 - correlation) / (1 + correlation), rel=0.05)
 
@@ -54,6 +61,20 @@ def test_stuck_chains_among_many_quantities_have_arvizs_r_hat(places):
 def test_diagnostics_do_not_depend_on_the_units():
     draws = chains(3, 0.8)
     assert_allclose(*(diagnostics.convergence(draws * unit)["ess_bulk"] for unit in (1, 1e-20)))
+
+
+@pytest.mark.mcmc
+def test_a_quantity_that_tau_fixes_prints_as_a_constant():
+    fit = bs.Model1(bs.Strata([3, 5, 9], [1, 1, 1]), tau=10).sample(seed=1)
+    assert ["I2", "99.01", "0", "99.01", "99.01", "99.01"] in map(str.split, str(fit).splitlines())
+
+
+def test_rounding_is_not_variation_but_a_small_spread_is():
+    noise = chains(1, 0)[0]
+    draws = np.array([0.1 * noise / noise, np.full_like(noise, 1e4 / 101), 1 + 1e-13 * noise])
+    assert np.ptp(draws[0]) > 0
+    assert_allclose(describe_draws(draws)["sd"], [0, 0, 1e-13], rtol=0.05)
+    assert np.isnan(diagnostics.convergence(draws)["r_hat"]).tolist() == [True, True, False]
 
 
 def verdict(draws):

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
+from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import COLUMNS, check_range, describe_draws, tail_probabilities
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Quantities(Printable):
+class Quantities(Result):
     """Labelled posteriors. `describe(p)` gives each mean, sd and quantiles; `between` chances.
 
     Neither may be a lambda or a local function, which would not pickle.
@@ -48,8 +49,12 @@ class Quantities(Printable):
         """The summary, by name."""
         return {"summary": self.summary()}
 
+    def section(self) -> Section:
+        """The summary under its title."""
+        return Section(self.title, self.summary(), self.note)
+
     def sections(self) -> list[Section]:
-        return [Section(self.title, self.summary(), self.note)]
+        return [self.section()]
 
 
 def _describe(draws: Array, p: Array) -> Array:

@@ -6,11 +6,13 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, fraction, real_number, unknown
 
 COLUMNS = ["mean", "sd", "lower", "median", "upper"]
+_ROUNDING_STEPS = 8  # how many neighbouring floats a few operations can scatter a constant over
 type Rows = slice | list[int]
 
 
@@ -27,12 +29,23 @@ def check_range(above: float, below: float) -> None:
         raise DataError("Give above=, below=, or both with above the smaller.")
 
 
+def is_constant(draws: Array) -> NDArray[np.bool_]:
+    """Whether each quantity in (quantity, ...) has one value, but for rounding."""
+    others = tuple(range(1, draws.ndim))
+    least, most = draws.min(others), draws.max(others)
+    return most - least <= _ROUNDING_STEPS * np.spacing(np.abs(most))
+
+
 def describe_draws(draws: Array, level: float = 0.95) -> dict[str, Array]:
     """The summary columns for draws shaped (quantity, ...)."""
     flat = draws.reshape(len(draws), -1)
     # Sorting first is several times faster than the partitions that np.quantile would make.
     quantiles = np.quantile(np.sort(flat), tail_probabilities(level), axis=1, overwrite_input=True)
-    return dict(zip(COLUMNS, [flat.mean(1), flat.std(1, ddof=1), *quantiles], strict=True))
+    table = np.array([flat.mean(1), flat.std(1, ddof=1), *quantiles])
+    constant = is_constant(flat)
+    table[:, constant] = flat[constant, 0]
+    table[COLUMNS.index("sd"), constant] = 0
+    return dict(zip(COLUMNS, table, strict=True))
 
 
 def row_labels(name: str, coords: Sequence[Iterable[Any]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Convergence diagnostics: ArviZ's R-hat, effective sample sizes and Monte Carlo errors."""
+"""Convergence diagnostics: R-hat, effective sample sizes and Monte Carlo errors, as in ArviZ."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,53 +10,22 @@ from scipy.special import chdtri
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.core.errors import listed
+from bayesstrata.core.summaries import is_constant
 
 # The advice of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 LARGEST_R_HAT = 1.01
 SMALLEST_ESS = 400
 LARGEST_SHARE_AT_MAX_DEPTH = 0.05  # where PyMC warns. A few such draws only cost time.
 _MAX_DEPTH_NAMES = ["maxdepth_reached", "reached_max_treedepth"]
-_TAILS = (0.11, 0.89)  # as in az.summary
-# ArviZ takes milliseconds for each quantity, so long vectors go through `chain_statistics`.
-_MOST_FOR_ARVIZ = 60
-
-
-def _standardised(draws: Array) -> Array:
-    """ArviZ calls a range below 1e-15 constant. Scaling by a power of 2 rounds nothing."""
-    _, exponent = np.frexp(np.ptp(draws, axis=(1, 2), keepdims=True))
-    return np.ldexp(draws, -exponent)
-
-
-def effective_size(draws: Array) -> Array:
-    """The effective sample size for the mean of each quantity in (quantity, chain, draw)."""
-    if len(draws) > 4 * _MOST_FOR_ARVIZ:
-        from bayesstrata.mcmc import chain_statistics
-
-        return chain_statistics.effective_size(draws)
-    from arviz_stats.base import array_stats
-
-    return array_stats.ess(_standardised(draws), method="mean")
 
 
 def convergence(draws: Array) -> dict[str, Array]:
     """The diagnostics of each quantity in (quantity, chain, draw); NaN where it is constant."""
-    varies = np.ptp(draws, axis=(1, 2)) != 0
+    from bayesstrata.mcmc.chain_statistics import sizes_and_r_hat  # an exact fit loads no Numba
+
+    varies = ~is_constant(draws)
     moving = draws if varies.all() else draws[varies]
-    if len(moving) > _MOST_FOR_ARVIZ:
-        from bayesstrata.mcmc import chain_statistics
-
-        ess_mean, bulk, tail, r_hat = chain_statistics.convergence(moving, _TAILS)
-    elif len(moving):
-        from arviz_stats.base import array_stats
-
-        unitless = _standardised(moving)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ess_mean = array_stats.ess(unitless, method="mean")
-            bulk = array_stats.ess(unitless, method="bulk")
-            tail = array_stats.ess(unitless, method="tail", prob=_TAILS)
-            r_hat = array_stats.rhat(unitless)
-    else:
-        ess_mean = bulk = tail = r_hat = np.empty(0)
+    ess_mean, bulk, tail, r_hat = sizes_and_r_hat(moving)
     table = np.full((4, len(draws)), np.nan)
     table[:, varies] = moving.std(axis=(1, 2), ddof=1) / np.sqrt(ess_mean), bulk, tail, r_hat
     return dict(zip(["mcse_mean", "ess_bulk", "ess_tail", "r_hat"], table, strict=True))

@@ -10,14 +10,13 @@ from scipy.special import ndtri, rel_entr
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section
-from bayesstrata.mcmc.diagnostics import effective_size
+from bayesstrata.core.summaries import COLUMNS
 
 PROBABILITIES = np.array([0.025, 0.5, 0.975])
 # Shared among all comparisons. It is set low because each z is only roughly normal.
 FALSE_ALARM_RATE = 0.0005
 # With fewer effective draws than this, agreement would say little.
 FEWEST_DRAWS = 200
-_STATISTICS = ["mean", "sd", "lower", "median", "upper"]
 
 
 class Reference(NamedTuple):
@@ -43,6 +42,8 @@ def compare(
     A mean needs a finite variance to be judged, and an sd a finite fourth moment; the quantiles
     always can be. `independent` is False where the draws themselves came from the closed form.
     """
+    from bayesstrata.mcmc.chain_statistics import effective_size  # an exact fit loads no Numba
+
     mean, sd, kurtosis, quantiles = reference
     has_mean, has_sd = np.isfinite(sd), np.isfinite(sd) & np.isfinite(kurtosis)
     centre, unit = np.where(has_mean, mean, 0), np.where(has_mean, sd, 1)
@@ -66,7 +67,7 @@ def compare(
     columns = {"mcmc": observed, "exact": np.vstack([mean, sd, quantiles.T]), "z": z, "ess": ess}
     rows = {
         "quantity": np.repeat(labels, 5),
-        "statistic": np.tile(_STATISTICS, len(labels)),
+        "statistic": np.tile(COLUMNS, len(labels)),
         **{name: values.T.ravel() for name, values in columns.items()},
         "independent": np.full(len(judged), independent),
     }

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import bayesstrata as bs
-from bayesstrata.mcmc.diagnostics import effective_size
+from bayesstrata.mcmc.chain_statistics import effective_size
 from tests.strata.counts import quadrature
 
 pytestmark = [
