@@ -9,6 +9,7 @@ from importlib import import_module
 
 from bayesstrata import __version__
 from bayesstrata.cli.outputs import check_outputs, say, write_out
+from bayesstrata.cli.workers import executor_for
 from bayesstrata.core.errors import DataError, unknown
 
 COMMANDS = {
@@ -60,6 +61,7 @@ def _run(argv: list[str]) -> int:
         epilog="Exit status: 0 done, 2 bad input, 3 the draws failed diagnostics or validation.",
     )
     parser.add_argument("--version", action="version", version=f"bayesstrata {__version__}")
+    parser.set_defaults(workers=1)  # for the commands that have no --workers
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     chosen = argv[0] if argv else "-"
     if chosen not in COMMANDS and not chosen.startswith("-"):
@@ -74,7 +76,8 @@ def _run(argv: list[str]) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     check_outputs(args)
-    return int(module.run(args))
+    with executor_for(args.workers) as args.executor:
+        return int(module.run(args))
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

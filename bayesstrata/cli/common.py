@@ -20,15 +20,11 @@ from bayesstrata.cli.options.roles import (
     read_input,
     second_file,
 )
-from bayesstrata.cli.outputs import add_output_options, emit, json_content, say
-
-FAILED_CHECKS = 3
-"""The exit status for draws that failed diagnostics or validation."""
+from bayesstrata.cli.outputs import add_output_options, emit, say
 
 __all__ = [
     "COVARIATES",
     "ESTIMATE",
-    "FAILED_CHECKS",
     "GROUP",
     "LABEL",
     "PREDICTORS",
@@ -45,7 +41,6 @@ __all__ = [
     "flag",
     "folder_columns",
     "given_options",
-    "json_content",
     "read_input",
     "say",
     "second_file",

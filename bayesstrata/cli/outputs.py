@@ -13,6 +13,7 @@ from typing import Any
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.files.atomic import atomic_write, check_output, same_file
 
+FAILED_CHECKS = 3  # the exit status
 _FILES = {
     "tables": ((".csv", ".xlsx"), "write the tables"),
     "plot": ((".png", ".svg", ".pdf"), "draw the result"),
@@ -83,13 +84,14 @@ def _check_further_tables(path: Path, inputs: list[Path]) -> None:
             check_output(neighbour, inputs=inputs)
 
 
-def emit(result: Any, args: Namespace) -> None:
-    """Write the files that were asked for, and print the result as text or JSON."""
+def emit(result: Any, args: Namespace, passed: bool = True) -> int:
+    """Write the files that were asked for, print the result, and give the exit status."""
     try:
         _write_files(result, args)
     finally:
         # A full disk must not cost the answer, nor a closed pipe the files.
         write_out(_as_json(result, args) if args.json else _as_text(result, args))
+    return 0 if passed else FAILED_CHECKS
 
 
 def _write_files(result: Any, args: Namespace) -> None:
@@ -120,13 +122,8 @@ def _as_text(result: Any, args: Namespace) -> str:
     return f"Columns: {used}\n\n{result}"
 
 
-def json_content(result: Any) -> dict[str, Any]:
-    """What --json prints of a result."""
-    return result.to_dict() if hasattr(result, "to_dict") else result.tables()
-
-
 def _as_json(result: Any, args: Namespace) -> str:
-    content = json_content(result)
+    content = result.to_dict()
     if "input" in args:
         content = {**content, "input": args.input}
     return json.dumps(_plain(content), indent=2, allow_nan=False)

@@ -14,7 +14,7 @@ _MOST_ON_WINDOWS = 61  # Python's limit there. The result is the same with fewer
 
 
 def add_workers_option(parser: Any) -> None:
-    """Add --workers to a parser or to one of its groups."""
+    """Add --workers to a parser or to one of its groups. The pool is then `args.executor`."""
     text = "processes to use; the result is the same for any number (default: 1)"
     parser.add_argument("--workers", type=int, default=1, metavar="N", help=text)
 

@@ -13,21 +13,22 @@ import numpy as np
 import pytest
 
 from bayesstrata import cli
-from bayesstrata.cli import common
+from bayesstrata.cli import outputs
+from bayesstrata.cli.options import roles
 
-ROLES = [common.ESTIMATE, common.SE, common.VARIANCE, common.WEIGHT, common.LABEL]
+ROLES = [roles.ESTIMATE, roles.SE, roles.VARIANCE, roles.WEIGHT, roles.LABEL]
 DATA = "Trials\nStudy, YI ,vi,remark\n01,0.5,0.1,n/a\n東京,0.7,,x\n"
 
 
 def add_arguments(parser):
-    common.add_input_options(parser, ROLES)
-    common.add_output_options(parser, report=True)
+    roles.add_input_options(parser, ROLES)
+    outputs.add_output_options(parser, report=True)
 
 
 def run(args):
-    frame, _ = common.read_input(args, ROLES)
-    common.emit(SimpleNamespace(tables=lambda: {"rows": frame.assign(far=np.inf)}), args)
-    return 0
+    frame, _ = roles.read_input(args, ROLES)
+    tables = {"rows": frame.assign(far=np.inf)}
+    return outputs.emit(SimpleNamespace(tables=tables.copy, to_dict=tables.copy), args)
 
 
 @pytest.fixture
@@ -141,7 +142,8 @@ def test_a_closed_pipe_is_quiet():
 
 def test_help_is_light():
     script = (
-        "import sys, bayesstrata.cli.common; from bayesstrata.cli import main; main(['--help']);"
+        "import sys, bayesstrata.cli.options.roles;"
+        "from bayesstrata.cli import main; main(['--help']);"
         "sys.exit('numpy' in sys.modules or 'pandas' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

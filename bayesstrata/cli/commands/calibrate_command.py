@@ -2,10 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from bayesstrata.cli import common
+from bayesstrata.cli.arguments import given_values
 from bayesstrata.cli.options.sampler_options import add_sampler_options, sampler_settings
 from bayesstrata.cli.options.subject import add_subject_options, read_subject
-from bayesstrata.cli.workers import add_workers_option, executor_for
+from bayesstrata.cli.outputs import add_output_options, emit
+from bayesstrata.cli.workers import add_workers_option
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--form", help="the form that mcmc samples, as in `bayesstrata fit`")
     add_workers_option(group)
     add_sampler_options(parser)
-    common.add_output_options(parser)
+    add_output_options(parser)
 
 
 def run(args: Namespace) -> int:
@@ -31,10 +32,6 @@ def run(args: Namespace) -> int:
 
     model = read_subject(args)
     truth = args.true_tau and replace(normal_model(model, "--true-tau"), tau=args.true_tau)
-    settings = sampler_settings(args) | ({"form": args.form} if args.form else {})
-    with executor_for(args.workers) as executor:
-        result = calibrate(
-            model, args.simulations, method=args.method, truth=truth, executor=executor, **settings
-        )
-    common.emit(result, args)
-    return 0 if result.passed else common.FAILED_CHECKS
+    settings = sampler_settings(args) | given_values(args, ["form", "method"])
+    result = calibrate(model, args.simulations, truth=truth, executor=args.executor, **settings)
+    return emit(result, args, result.passed)

@@ -1,17 +1,13 @@
 """`bayesstrata check`: predictive checks, leave-one-out and model comparison."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import bayesstrata as bs
-from bayesstrata.cli import common
-from bayesstrata.cli.options.subject import add_subject_options, read_subject
+from bayesstrata.cli.arguments import comma_list
+from bayesstrata.cli.options.subject import add_subject_options, is_saved_fit, read_subject
+from bayesstrata.cli.outputs import add_output_options, emit
 from bayesstrata.core.errors import DataError
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
 
 CHECKS = ["predictive", "leave-one-out", "compare"]
 
@@ -25,61 +21,29 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--draws", type=int, metavar="N", help="predictive draws (default: up to 1000)")
     add(
         "--model-prior",
-        type=common.comma_list,
+        type=comma_list,
         metavar="A,B",
         help="the models' relative prior probabilities, in the table's order (default: equal)",
     )
-    common.add_output_options(parser)
-
-
-@dataclass(frozen=True)
-class Checks:
-    """The results by name, and the reason for each check that could not be made."""
-
-    results: dict[str, Any]
-    skipped: dict[str, str]
-
-    def tables(self) -> "dict[str, pd.DataFrame]":
-        return {name: t for each in self.results.values() for name, t in each.tables().items()}
-
-    def to_dict(self) -> dict[str, Any]:
-        made = {name.replace("-", "_"): each.to_dict() for name, each in self.results.items()}
-        return made | {"skipped": self.skipped}
-
-    def plot(self) -> "Figure":
-        from bayesstrata.plots import checking_plots
-
-        plots: list[Any] = [
-            checking_plots.predictive,
-            checking_plots.leave_one_out,
-            checking_plots.comparison,
-        ]
-        by_name = dict(zip(CHECKS, plots, strict=True))
-        return checking_plots.stacked(
-            [(by_name[name], each) for name, each in self.results.items()]
-        )
-
-    def __str__(self) -> str:
-        from bayesstrata.core.display import Section, as_text
-
-        sections = [section for each in self.results.values() for section in each.sections()]
-        skipped = [Section(f"Skipped: {name}", text=why) for name, why in self.skipped.items()]
-        return as_text([*sections, *skipped])
+    add_output_options(parser)
 
 
 def run(args: Namespace) -> int:
     """Check, print and write. A check that was not asked for by name may be skipped."""
-    from bayesstrata.strata.models import NormalModel
+    from bayesstrata.cli.bundle import Bundle
+    from bayesstrata.core.display import Section
     from bayesstrata.strata.normal_fit import StrataFit
 
     subject = read_subject(args)
-    fit = subject.exact() if isinstance(subject, NormalModel) else subject
+    fit = subject if is_saved_fit(args) else subject.exact()
     jobs = {  # in this order, a bad --model-prior is refused before the longer checks
         "compare": lambda: bs.compare_models(fit, prior=args.model_prior),
         "predictive": lambda: bs.predictive(fit, args.seed, draws=args.draws),
         "leave-one-out": lambda: bs.leave_one_out(fit),
     }
-    demanded = {*(args.only or ["predictive"]), *["compare"] * bool(args.model_prior)}
+    demanded = set(args.only or ["predictive"])
+    if args.model_prior:
+        demanded.add("compare")
     results, skipped = {}, {}
     for name, job in jobs.items():
         if name not in demanded and (args.only or not isinstance(fit, StrataFit)):
@@ -90,5 +54,25 @@ def run(args: Namespace) -> int:
             if name in demanded:
                 raise
             skipped[name] = str(error)
-    common.emit(Checks({name: results[name] for name in CHECKS if name in results}, skipped), args)
-    return 0
+    parts = {name.replace("-", "_"): results[name] for name in CHECKS if name in results}
+    printed = [section for part in parts.values() for section in part.sections()]
+    printed += [Section(f"Skipped: {name}", text=why) for name, why in skipped.items()]
+    checks = Bundle(
+        fit=fit,
+        parts=parts,
+        printed=printed,
+        draw=lambda: _stacked(parts),
+        also_in_json={"skipped": skipped},
+    )
+    return emit(checks, args)
+
+
+def _stacked(parts: dict[str, Any]) -> Any:
+    from bayesstrata.plots import checking_plots as plots
+
+    by_name: dict[str, Any] = {
+        "predictive": plots.predictive,
+        "leave_one_out": plots.leave_one_out,
+        "compare": plots.comparison,
+    }
+    return plots.stacked([(by_name[name], part) for name, part in parts.items()])

@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from bayesstrata.cli import common
+from bayesstrata.cli.arguments import comma_list, given_values
 from bayesstrata.cli.options import strata_input
+from bayesstrata.cli.outputs import add_output_options, emit
 from bayesstrata.core.errors import DataError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def add_estimator_options(parser: ArgumentParser) -> Any:
     )
     add = group.add_argument
     names = "rows such as direct,adaptive_2,reml_1,posterior_1,anchored"
-    add("--estimators", metavar="A,B", type=common.comma_list, action="extend", help=names)
+    add("--estimators", metavar="A,B", type=comma_list, action="extend", help=names)
     add("--level", type=float, default=0.95, metavar="P", help="of the intervals (default: 0.95)")
     test = "the size of the test in test_then_estimate (default: 0.05)"
     add("--alpha", type=float, default=0.05, metavar="P", help=test)
@@ -42,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = add_estimator_options(parser).add_argument
     add("--method", help=f"one estimate in full, in --model (default: 1): {_METHODS}")
     add("--optimal", action="store_true", help="the least-MSE weights, were the estimates true")
-    common.add_output_options(parser)
+    add_output_options(parser)
 
 
 def run(args: Namespace) -> int:
@@ -52,7 +53,7 @@ def run(args: Namespace) -> int:
     if sum(map(bool, (args.method, args.optimal, args.estimators))) > 1:
         raise DataError("Give only one of --method, --optimal and --estimators.")
     strata = strata_input.read_strata(args)
-    own, settings = own_models(args, strata), {"level": args.level, "alpha": args.alpha}
+    own, settings = own_models(args, strata), given_values(args, ["level", "alpha"])
     result: Any
     if args.optimal:
         if own or args.plot:
@@ -65,5 +66,4 @@ def run(args: Namespace) -> int:
     else:
         names = args.estimators or classical.every_name(strata)
         result = classical.compare_estimators(strata, [*names, *own], **settings)
-    common.emit(result, args)
-    return 0
+    return emit(result, args)

@@ -2,11 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 
-from bayesstrata.cli import common
+from bayesstrata.cli.arguments import given_values
 from bayesstrata.cli.options import questions, strata_input
+from bayesstrata.cli.options.roles import Role
 from bayesstrata.cli.options.sampler_options import add_sampler_options
+from bayesstrata.cli.outputs import add_output_options
 
-_EXTRA = (common.Role("other_weights", "a second set of weights to average with", shares=True),)
+_EXTRA = (Role("other_weights", "a second set of weights to average with", shares=True),)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,10 +20,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--form", help="auto (default), conditional, marginal, collapsed, noncentred or centred")
     add_sampler_options(parser)
     questions.add_question_options(parser)
-    common.add_output_options(parser, report=True, save=True)
+    add_output_options(parser, report=True, save=True)
 
 
 def run(args: Namespace) -> int:
     """Fit, print and write."""
     model = strata_input.build_model(args, strata_input.read_strata(args, _EXTRA))
-    return questions.fit_and_answer(model, args, **{"form": args.form} if args.form else {})
+    return questions.fit_and_answer(model, args, **given_values(args, ["form"]))

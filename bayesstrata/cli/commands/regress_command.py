@@ -1,13 +1,14 @@
 """`bayesstrata regress`: regression in many groups, with random coefficients."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bayesstrata.cli import common
+from bayesstrata.cli.arguments import refuse_options
 from bayesstrata.cli.options import regression_input, selection_options
-from bayesstrata.cli.options.questions import Answered
 from bayesstrata.cli.options.sampler_options import add_sampler_options, sampler_settings
+from bayesstrata.cli.outputs import add_output_options, emit
 from bayesstrata.core.errors import DataError
 
 _FOR_DRAWS = ["average", "average_at", "group_weight", "no_noise"]
@@ -36,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--row-weight", metavar="COL", help="the column that weights those rows")
     selection_options.add_options(parser)
-    common.add_output_options(parser, report=True, save=True)
+    add_output_options(parser, report=True, save=True)
 
 
 def run(args: Namespace) -> int:
@@ -55,22 +56,38 @@ def run(args: Namespace) -> int:
             raise DataError(f"--row-weight needs the column {groups.group!r} in {args.average_at}.")
 
     model = regression_input.build_model(args, groups)
-    fit = _fit(args, model) if selection_options.needs_fit(args) else model
-    checked = [fit]
-    if selecting:
-        fit = selection_options.select_and_compare(args, fit)
-        checked += fit.parts.values()
+    fit, passed = model, True
+    if selection_options.needs_fit(args):
+        fit = _fit(args, model)
+        passed = getattr(fit, "passed", getattr(fit, "converged", True))
+    parts = selection_options.select_and_compare(args, fit)
+    if "guarantee" in parts:
+        passed = passed and parts["guarantee"].passed
     answers = {}
     if args.average:
-        answers["average"] = fit.average(weights=weights).sections()[0]
+        answers["average"] = fit.average(weights=weights).section()
     if at is not None:
         average = fit.average(at, args.row_weight if groups.group in at else weights)
-        answers["average_at"] = average.sections()[0]
+        answers["average_at"] = average.section()
     if new is not None:
-        answers["predictions"] = _predictions(fit, groups, new, args)
-    common.emit(_Answered(fit, answers), args)
-    passed = all(getattr(each, "passed", getattr(each, "converged", True)) for each in checked)
-    return 0 if passed else common.FAILED_CHECKS
+        answers["predictions"] = _predictions(parts.get("selection", fit), groups, new, args)
+    return emit(_bundle(fit, parts, answers), args, passed)
+
+
+def _bundle(fit: Any, parts: dict[str, Any], answers: dict[str, Any]) -> Any:
+    """The answers come last, and in JSON as lists of rows, since new rows have no labels."""
+    from bayesstrata.cli.bundle import Bundle
+
+    printed = [section for result in parts.values() or [fit] for section in result.sections()]
+    drawn = parts.get("tradeoff", parts.get("selection", fit))
+    return Bundle(
+        fit=fit,
+        parts=parts,
+        answers=answers,
+        printed=[*printed, *answers.values()],
+        draw=lambda: drawn.plot(),
+        also_in_json={name: answer.table for name, answer in answers.items()},
+    )
 
 
 def _fit(args: Namespace, model: Any) -> Any:
@@ -89,12 +106,8 @@ def _fit(args: Namespace, model: Any) -> Any:
 
 
 def _refuse_unused(args: Namespace, selecting: bool) -> None:
-    """An option that would do nothing is refused before the fit, not ignored."""
-
-    def refuse(names: list[str], reason: str) -> None:
-        for option in common.given_options(args, names):
-            raise DataError(f"{option} {reason}.")
-
+    """Before the fit, which may take minutes."""
+    refuse = partial(refuse_options, args)
     variance_priors = ["sd", "corr", "sigma_spread", "no_centre"]
     if args.method != "mcmc":
         sampler = [name for name in sampler_settings(args) if name != "seed"]
@@ -136,16 +149,3 @@ def _predictions(fit: Any, groups: Any, rows: Any, args: Namespace) -> Any:
         title, table = "New responses, with 95% intervals", fit.predict(rows, se=args.se)
     inputs = rows.rename(columns=lambda name: f"{name}_given" if name in table else name)
     return Section(title, pd.concat([inputs, table], axis=1))
-
-
-class _Answered(Answered):
-    """Here the answers come last, and as lists of rows, since new rows have no labels."""
-
-    def __str__(self) -> str:
-        from bayesstrata.core.display import as_text
-
-        return as_text([*self.fit.sections(), *self.answers.values()])
-
-    def to_dict(self) -> dict[str, Any]:
-        answers = {name: each.table for name, each in self.answers.items()}
-        return common.json_content(self.fit) | answers

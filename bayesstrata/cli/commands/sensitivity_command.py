@@ -5,10 +5,10 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
 import bayesstrata as bs
-from bayesstrata.cli import common
-from bayesstrata.cli.common import flag
+from bayesstrata.cli.arguments import comma_list, flag, given_values
 from bayesstrata.cli.options.subject import add_subject_options, read_subject
-from bayesstrata.cli.workers import add_workers_option, executor_for
+from bayesstrata.cli.outputs import add_output_options, emit
+from bayesstrata.cli.workers import add_workers_option
 from bayesstrata.core.errors import DataError
 
 _CLAIM = ("quantity", "above", "below")
@@ -49,19 +49,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--above", type=float, metavar="X", help="the claim is that the quantity is above X")
     add("--below", type=float, metavar="X", help="the claim is that it is below X")
     add("--probability", type=float, metavar="P", help="that the claim must have (default 0.95)")
-    add("--scales", type=common.comma_list, metavar="A,B", help="the scales to sweep")
-    add("--epsilon", type=common.comma_list, metavar="A,B", help="the shares of contamination")
+    add("--scales", type=comma_list, metavar="A,B", help="the scales to sweep")
+    add("--epsilon", type=comma_list, metavar="A,B", help="the shares of contamination")
     add_workers_option(group)
-    common.add_output_options(parser)
+    add_output_options(parser)
 
 
 def run(args: Namespace) -> int:
     """Run the analysis, print and write."""
     analysis = args.analysis or "sensitivity"
-    known = {name for _, names in _ANALYSES.values() for name in names}
-    options = {
-        name: value for name, value in vars(args).items() if name in known and value is not None
-    }
+    known = dict.fromkeys(name for _, names in _ANALYSES.values() for name in names)
+    options = given_values(args, known)
     if stray := [name for name in options if name not in _ANALYSES[analysis][1]]:
         homes = [name for name, (_, names) in _ANALYSES.items() if stray[0] in names]
         where = ["the default table" if name == "sensitivity" else flag(name) for name in homes]
@@ -71,14 +69,12 @@ def run(args: Namespace) -> int:
 
     first = [options.pop("quantity")] if "quantity" in options else []
     first += [_read_priors(options.pop("prior"))] if "prior" in options else []
-    with executor_for(args.workers) as executor:
-        if executor is not None:
-            if analysis != "sensitivity":
-                raise DataError("--workers belongs to the default table, whose refits it shares.")
-            options["executor"] = executor
-        result = getattr(bs, analysis)(read_subject(args), *first, **options)
-    common.emit(result, args)
-    return 0 if getattr(result, "passed", True) else common.FAILED_CHECKS
+    if analysis == "sensitivity":
+        table = bs.sensitivity(read_subject(args), *first, **options, executor=args.executor)
+        return emit(table, args, table.passed)
+    if args.executor is not None:
+        raise DataError("--workers belongs to the default table, whose refits it shares.")
+    return emit(getattr(bs, analysis)(read_subject(args), *first, **options), args)
 
 
 def _read_priors(texts: list[str]) -> dict[str, Any]:

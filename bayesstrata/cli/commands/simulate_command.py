@@ -2,13 +2,15 @@
 
 from argparse import ArgumentParser, Namespace
 
-from bayesstrata.cli import common
+from bayesstrata.cli.arguments import given_values
 from bayesstrata.cli.commands.estimate_command import add_estimator_options, own_models
 from bayesstrata.cli.options import strata_input
-from bayesstrata.cli.workers import add_workers_option, executor_for
+from bayesstrata.cli.options.roles import Role
+from bayesstrata.cli.outputs import add_output_options, emit, say
+from bayesstrata.cli.workers import add_workers_option
 from bayesstrata.core.errors import DataError
 
-_EXTRA = (common.Role("truth", "its true value (default: its estimate)", ("truth",)),)
+_EXTRA = (Role("truth", "its true value (default: its estimate)", ("truth",)),)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--replicates", type=int, default=10_000, metavar="N", help="default: 10000")
     add("--seed", type=int, metavar="N", help="to repeat a run (default: a new one, shown)")
     add_workers_option(group)
-    common.add_output_options(parser)
+    add_output_options(parser)
 
 
 def run(args: Namespace) -> int:
@@ -33,17 +35,8 @@ def run(args: Namespace) -> int:
     if "truth" not in args.values:
         if not strata.sampled.all():
             raise DataError("Unsampled strata need true values too. Name their column in --truth.")
-        common.say("No --truth was given, so the estimates stand in for the true values.")
-    with executor_for(args.workers) as executor:
-        study = simulate(
-            strata,
-            args.values.get("truth", strata.estimate),
-            [*(args.estimators or DEFAULT), *own_models(args, strata)],
-            replicates=args.replicates,
-            level=args.level,
-            alpha=args.alpha,
-            seed=args.seed,
-            executor=executor,
-        )
-    common.emit(study, args)
-    return 0
+        say("No --truth was given, so the estimates stand in for the true values.")
+    truth = args.values.get("truth", strata.estimate)
+    estimators = [*(args.estimators or DEFAULT), *own_models(args, strata)]
+    settings = given_values(args, ["replicates", "level", "alpha", "seed", "executor"])
+    return emit(simulate(strata, truth, estimators, **settings), args)

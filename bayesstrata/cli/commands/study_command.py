@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from bayesstrata.cli import common
-from bayesstrata.cli.workers import add_workers_option, executor_for
+from bayesstrata.cli.arguments import comma_list, given_values
+from bayesstrata.cli.outputs import add_output_options, emit
+from bayesstrata.cli.workers import add_workers_option
 
 _NUMBERS = {
     "datasets": (int, "data sets for each scenario (default: 4)"),
@@ -26,18 +27,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     for name, (kind, text) in _NUMBERS.items():
         add(f"--{name}", type=kind, metavar="N", help=text)
-    add("--strategies", type=common.comma_list, metavar="A,B", help="default: M1,I1,S1,D1,MAIC")
+    add("--strategies", type=comma_list, metavar="A,B", help="default: M1,I1,S1,D1,MAIC")
     add("--search", choices=["stepwise", "exhaustive"], help="default: stepwise")
     add_workers_option(parser)
-    common.add_output_options(parser)
+    add_output_options(parser)
 
 
 def run(args: Namespace) -> int:
     from bayesstrata.regression.selection.study import pooling_study
 
-    names = [*_NUMBERS, "strategies", "search"]
-    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-    with executor_for(args.workers) as executor:
-        study = pooling_study(args.scenarios or "all", **given, executor=executor)
-    common.emit(study, args)
-    return 0
+    given = given_values(args, [*_NUMBERS, "strategies", "search"])
+    return emit(pooling_study(args.scenarios or "all", **given, executor=args.executor), args)

@@ -3,16 +3,16 @@
 import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-from bayesstrata.cli import common
+from bayesstrata.cli.arguments import comma_list, given_values, refuse_options
 from bayesstrata.cli.options.sampler_options import sampler_settings
+from bayesstrata.cli.outputs import emit
 from bayesstrata.core.errors import DataError
 
 _QUESTIONS = ["above", "below", "estimated_weights", "subset", "population_total", "contrast"]
 _QUESTIONS += ["ranks", "new_stratum", "quantity"]
-_LIST: dict[str, Any] = {"metavar": "A,B", "type": common.comma_list}
+_LIST: dict[str, Any] = {"metavar": "A,B", "type": comma_list}
 
 
 def add_question_options(parser: ArgumentParser) -> None:
@@ -31,48 +31,11 @@ def add_question_options(parser: ArgumentParser) -> None:
     add(
         "--new-stratum",
         metavar="NAME=X,...",
-        type=common.comma_list,
+        type=comma_list,
         nargs="?",
         const=[],
         help="a new stratum's theta, given its covariates (and weight=X in Model 2)",
     )
-
-
-@dataclass(frozen=True)
-class Answered:
-    """A fit and the answers, by name."""
-
-    fit: Any
-    answers: dict[str, Any]
-    plot_kind: str | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.fit, name)
-
-    def __str__(self) -> str:
-        from bayesstrata.core.display import as_text
-
-        headline, *rest = self.fit.sections()
-        return as_text([headline, *self.answers.values(), *rest])
-
-    def plot(self) -> Any:
-        """The plot that was asked for."""
-        return self.fit.plot(self.plot_kind) if self.plot_kind else self.fit.plot()
-
-    def report(self, path: Any) -> Any:
-        """The fit's report, with the answers among its results."""
-        from bayesstrata.report.page import write
-
-        return write(getattr(self.fit, "guide", self.fit), path, list(self.answers.values()))
-
-    def tables(self) -> dict[str, Any]:
-        """The fit's tables, then one for each answer."""
-        return self.fit.tables() | {name: each.table for name, each in self.answers.items()}
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fit's JSON, with the answers under "answers"."""
-        answers = {name: each.table.to_dict("index") for name, each in self.answers.items()}
-        return common.json_content(self.fit) | ({"answers": answers} if answers else {})
 
 
 def fit_and_answer(model: Any, args: Namespace, **options: Any) -> int:
@@ -104,8 +67,7 @@ def _without_sampling(model: Any) -> Any:
 
 def _check_options(fit: Any, args: Namespace) -> None:
     if not hasattr(fit.model, "strata"):
-        for option in common.given_options(args, _QUESTIONS):
-            raise DataError(f"{option} is for a fit of strata. This fit is a regression.")
+        refuse_options(args, _QUESTIONS, "is for a fit of strata. This fit is a regression")
     if args.report and not hasattr(fit, "report"):
         raise DataError("A report needs a posterior. Fit the regression by MCMC.")
     if args.plot_kind and not args.plot:
@@ -118,9 +80,20 @@ def _check_options(fit: Any, args: Namespace) -> None:
 
 def answer(fit: Any, args: Namespace) -> int:
     """Emit the fit with the answers that were asked for, and give the exit status."""
+    from bayesstrata.cli.bundle import Bundle
+
     _check_options(fit, args)
-    common.emit(Answered(fit, dict(_answers(fit, args)), args.plot_kind), args)
-    return 0 if getattr(fit, "passed", True) else common.FAILED_CHECKS
+    answers = dict(_answers(fit, args))
+    headline, *rest = fit.sections()
+    by_row = {name: each.table.to_dict("index") for name, each in answers.items()}
+    answered = Bundle(
+        fit=fit,
+        answers=answers,
+        printed=[headline, *answers.values(), *rest],
+        draw=lambda: fit.plot(args.plot_kind),
+        also_in_json={"answers": by_row} if answers else {},
+    )
+    return emit(answered, args, getattr(fit, "passed", True))
 
 
 def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
@@ -130,10 +103,7 @@ def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
 
     estimated = args.estimated_weights
     asked = {"estimated_weights": fit.average(estimated=True)} if estimated else {}
-    ends = {
-        name: value for name in ("above", "below") if (value := getattr(args, name)) is not None
-    }
-    if ends:
+    if ends := given_values(args, ["above", "below"]):
         if not ends.get("above", -math.inf) <= ends.get("below", math.inf):
             raise DataError("Give --above a smaller number than --below.")
         name = args.quantity or fit.headline
@@ -163,7 +133,7 @@ def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
         values = _assignments(args.new_stratum, design)
         weight = None if "weight" in names else values.pop("weight", None)
         asked["new_stratum"] = fit.predict(values, weight)
-    yield from ((name, quantity.sections()[0]) for name, quantity in asked.items())
+    yield from ((name, quantity.section()) for name, quantity in asked.items())
     if args.ranks:
         yield "ranks", Section("Ranks (1 is the smallest theta)", fit.ranks())
 

@@ -5,22 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bayesstrata.cli import common
+from bayesstrata.cli.arguments import comma_list, given_values
+from bayesstrata.cli.options import roles
+from bayesstrata.cli.options.roles import Role
+from bayesstrata.cli.outputs import say
 from bayesstrata.core.errors import DataError, listed
 
 _ROLES = [
-    replace(common.RESPONSE, unless=("formula",)),
-    common.GROUP,
-    common.PREDICTORS,
-    common.Role("factors", "the predictors that are categories", text=True, many=True),
-    common.Role("se", "each row's standard error, if known"),
-    common.Role("group_weight", "each group's weight in an average"),
+    replace(roles.RESPONSE, unless=("formula",)),
+    roles.GROUP,
+    roles.PREDICTORS,
+    Role("factors", "the predictors that are categories", text=True, many=True),
+    Role("se", "each row's standard error, if known"),
+    Role("group_weight", "each group's weight in an average"),
 ]
 
 
 def add_groups_options(parser: ArgumentParser) -> None:
     """Add the file, its columns and the formula."""
-    common.add_input_options(parser, _ROLES)
+    roles.add_input_options(parser, _ROLES)
     add = parser.add_argument_group("design").add_argument
     add("--formula", metavar="'y ~ x * C(f)'", help="in place of --response and --predictors")
     add("--no-intercept", action="store_true", help="fit no intercept")
@@ -44,11 +47,11 @@ def add_model_options(parser: ArgumentParser) -> None:
         "by_group",
     )
     add("--covariance", choices=["full", "diagonal"], help="of the coefficients (default: full)")
-    add("--fixed", metavar="A,B", type=common.comma_list, help="coefficients that do not vary")
+    add("--fixed", metavar="A,B", type=comma_list, help="coefficients that do not vary")
     add(
         "--vary",
         metavar="A,B",
-        type=common.comma_list,
+        type=comma_list,
         help="coefficients that vary although they are constant within groups",
     )
     add = parser.add_argument_group("priors, such as 'half-normal(5)'").add_argument
@@ -86,7 +89,7 @@ def read_groups(args: Namespace) -> tuple[Any, Any]:
 
 def _read_file(asked: Namespace) -> tuple[Any, dict[str, Any]]:
     try:
-        return common.read_input(asked, _ROLES)
+        return roles.read_input(asked, _ROLES)
     except DataError as error:
         if any(f"{name!r} is not a number" in str(error) for name in asked.predictors):
             raise DataError(f"{error} If it holds categories, name it in --factors.") from None
@@ -98,7 +101,7 @@ def _open_folder(args: Namespace, asked: Namespace) -> dict[str, Any]:
         raise DataError("--known-covariance needs the rows in one file, not a folder.")
     if args.formula is not None and args.factors:
         raise DataError("With a folder, mark the formula's factors by C(), in place of --factors.")
-    return common.folder_columns(asked, _ROLES)
+    return roles.folder_columns(asked, _ROLES)
 
 
 def _groups_in_frame(
@@ -142,14 +145,14 @@ def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> An
     design = groups.design
     text = [each.tree[1] for each in design.variables if each.tree[0] == "factor"]
     numeric = [name for name in design.columns if name not in text] + ([extra] if extra else [])
-    with common.second_file(path, args) as options:
+    with roles.second_file(path, args) as options:
         table = open_table(path, [groups.group, *text, *numeric], encoding=args.encoding)
         if folded(groups.group) in map(folded, table.names):
             text.insert(0, groups.group)
         frame = table.to_frame(text, numeric, **options)
         design.matrix(frame)
     for note in frame.attrs["notes"]:
-        common.say(f"note: {path}: {common.about_second_file(note)}")
+        say(f"note: {path}: {roles.about_second_file(note)}")
     return frame
 
 
@@ -158,8 +161,7 @@ def build_model(args: Namespace, groups: Any) -> Any:
     from bayesstrata.regression.random_coefficients import RandomCoefficients
 
     names = ["residual", "covariance", "fixed", "vary", "mu", "corr", "sigma", "sigma_spread"]
-    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-    model = RandomCoefficients(groups, **given, centre=not args.no_centre)
+    model = RandomCoefficients(groups, **given_values(args, names), centre=not args.no_centre)
     if not args.sd:
         return model
     # A coefficient's name can hold "=", as I(x >= 2) does, and a prior's text cannot.
@@ -209,7 +211,7 @@ def _read_covariances(args: Namespace, group: Any) -> dict[str, Any]:
     from bayesstrata.inputs.columns import label_text, numbers, refuse
 
     path, names = args.known_covariance, ["i", "j", "covariance"]
-    with common.second_file(path, args) as options:
+    with roles.second_file(path, args) as options:
         entries = read_table(path, labels="group", numbers=names, encoding=args.encoding, **options)
 
     def place(position: int) -> str:

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from bayesstrata.cli.common import flag
+from bayesstrata.cli.arguments import flag, given_values
 
 _HELP = {
     "seed": (int, "seed, to repeat a run (default: a new one, which the output shows)"),
@@ -23,4 +23,4 @@ def add_sampler_options(parser: argparse.ArgumentParser) -> None:
 
 def sampler_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The options that the user gave, as keywords for `sample`."""
-    return {name: getattr(args, name) for name in _HELP if getattr(args, name) is not None}
+    return given_values(args, _HELP)

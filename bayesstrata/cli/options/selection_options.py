@@ -1,12 +1,10 @@
 """The options of `bayesstrata regress` that choose predictors and weigh the strategies."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from bayesstrata.cli import common
-from bayesstrata.cli.workers import add_workers_option, executor_for
+from bayesstrata.cli.arguments import comma_list, given_values
+from bayesstrata.cli.workers import add_workers_option
 from bayesstrata.core.errors import DataError
 
 
@@ -21,11 +19,11 @@ def add_options(parser: ArgumentParser) -> None:
         "alone: M1, I1, S1 or D1 (matching, importance, selection, dimension), MAIC or SEG",
     )
     add("--search", choices=["stepwise", "exhaustive"], help="default: stepwise")
-    add("--force", type=common.comma_list, metavar="A,B", help="terms that every group keeps")
+    add("--force", type=comma_list, metavar="A,B", help="terms that every group keeps")
     add("--common-set", action="store_true", help="choose one set of predictors for all groups")
     add("--tradeoff", action="store_true", help="cross-validate every strategy's prediction error")
     add("--folds", type=int, metavar="N", help="folds for --tradeoff (default: 10)")
-    add("--strategies", type=common.comma_list, metavar="A,B", help="for --tradeoff (default: all)")
+    add("--strategies", type=comma_list, metavar="A,B", help="for --tradeoff (default: all)")
     add_workers_option(group)
 
 
@@ -55,8 +53,8 @@ def needs_fit(args: Namespace) -> bool:
     return STRATEGIES[strategy_code(args.select)].pooling != "none"
 
 
-def select_and_compare(args: Namespace, guide: Any) -> "Results":
-    """What --select and --tradeoff ask for."""
+def select_and_compare(args: Namespace, guide: Any) -> dict[str, Any]:
+    """What --select and --tradeoff ask for, by name."""
     from bayesstrata.regression.selection.selecting import select
     from bayesstrata.regression.selection.tradeoff import tradeoff
 
@@ -66,40 +64,12 @@ def select_and_compare(args: Namespace, guide: Any) -> "Results":
         if chosen.groups.rows is not None:
             parts["guarantee"] = chosen.verify()
     if args.tradeoff:
-        options = _rules(args) | {"strategies": args.strategies}
-        options |= {} if args.folds is None else {"folds": args.folds}
-        seed = getattr(guide, "seed", args.seed)
-        with executor_for(args.workers) as executor:
-            parts["tradeoff"] = tradeoff(guide, **options, seed=seed, executor=executor)
-    return Results(guide, parts)
+        options = _rules(args) | given_values(args, ["strategies", "folds", "executor"])
+        seed = guide.seed if args.method == "mcmc" else args.seed
+        parts["tradeoff"] = tradeoff(guide, **options, seed=seed)
+    return parts
 
 
 def _rules(args: Namespace) -> dict[str, Any]:
     search = args.search or "stepwise"
     return {"search": search, "force": args.force or (), "common": args.common_set}
-
-
-@dataclass(frozen=True)
-class Results:
-    """Several results as one. --save and --report are about the guide."""
-
-    guide: Any
-    parts: dict[str, Any]
-
-    def sections(self) -> list[Any]:
-        return [section for part in self.parts.values() for section in part.sections()]
-
-    def predict(self, rows: Any) -> Any:
-        return self.parts["selection"].predict(rows)
-
-    def tables(self) -> dict[str, Any]:
-        return {name: t for part in self.parts.values() for name, t in part.tables().items()}
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: part.to_dict() for name, part in self.parts.items()}
-
-    def plot(self) -> Any:
-        return self.parts["tradeoff" if "tradeoff" in self.parts else "selection"].plot()
-
-    def save(self, path: Path) -> None:
-        self.guide.save(path)

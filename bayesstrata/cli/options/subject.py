@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import bayesstrata as bs
-from bayesstrata.cli.common import flag
+from bayesstrata.cli.arguments import flag
 from bayesstrata.cli.options import strata_input
 from bayesstrata.core.errors import DataError
 
@@ -16,9 +16,14 @@ def add_subject_options(parser: ArgumentParser) -> None:
     strata_input.add_model_options(parser)
 
 
+def is_saved_fit(args: Namespace) -> bool:
+    """Whether FILE is a fit, and not a table."""
+    return bool(args.file.suffix.lower() == ".nc")
+
+
 def read_subject(args: Namespace) -> Any:
     """The fit in FILE or, if FILE is a table, the model that the options describe."""
-    if args.file.suffix.lower() != ".nc":
+    if not is_saved_fit(args):
         return strata_input.build_model(args, strata_input.read_strata(args))
     plain = ArgumentParser()
     add_subject_options(plain)

@@ -1,0 +1,49 @@
+"""Several results that a command prints and writes as one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayesstrata.core.display import Section
+from bayesstrata.core.results import Result
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Bundle(Result):
+    """A fit, or the `parts` that were made from it, with the answers to further questions."""
+
+    fit: Any  # what --save and --report are about, and what is shown if there are no parts
+    printed: list[Section]
+    draw: Callable[[], Any]
+    parts: dict[str, Result] = field(default_factory=dict)
+    answers: dict[str, Section] = field(default_factory=dict)
+    also_in_json: dict[str, Any] = field(default_factory=dict)
+
+    def sections(self) -> list[Section]:
+        return self.printed
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables: dict[str, Any] = {}
+        for result in self.parts.values() or [self.fit]:
+            tables |= result.tables()
+        return tables | {name: answer.table for name, answer in self.answers.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        by_part = {name: part.to_dict() for name, part in self.parts.items()}
+        return (by_part or self.fit.to_dict()) | self.also_in_json
+
+    def plot(self) -> Any:
+        return self.draw()
+
+    def save(self, path: Path) -> None:
+        """Save the fit."""
+        self.fit.save(path)
+
+    def report(self, path: Path) -> None:
+        """The fit's report, with the answers among its results."""
+        from bayesstrata.report.page import write
+
+        write(self.fit, path, list(self.answers.values()))
