@@ -78,8 +78,7 @@ class Table:
         chosen, notes = list(dict.fromkeys(headers.values())), list(self.notes)
         columns, codes = dict(self.columns), {}
         for name in (name for name in chosen if name in self.value_labels):
-            role = "label" if name in text else "number" if name in numeric else None
-            role = role or ("either" if either else "any")
+            role = "label" if name in text else "number" if name in numeric else "either"
             columns[name], codes[name] = self._labelled(name, role, missing, notes)
 
         # Further right, "All" or "Combined" is more likely a category than a total.
@@ -128,9 +127,9 @@ class Table:
         column, labels = without(self.columns[name], missing), self.value_labels[name]
         column = column.mask(column.map(labels).isin(missing))
         used = {code: labels.get(code, "") for code in sorted(column.dropna().unique().tolist())}
-        # Doses may be labelled 10, 20 and 50, and among ages only 99 may be labelled.
-        is_numeric = role == "number" or (role == "either" and mostly_numbers(used.values()))
-        if role == "label" or (all(used.values()) and not is_numeric):
+        # Among ages only 99 may be labelled.
+        is_factor = role == "label" or (role == "either" and all(used.values()))
+        if role == "label" or (is_factor and not mostly_numbers(used.values())):
             return labelled(column, used)
         for code in [code for code in used if used[code]][-1:]:
             notes.append(
@@ -138,7 +137,8 @@ class Table:
                 f"{used[code]!r} for {label_text([code])[0]}. Name it as a factor for the labels, "
                 "and name any code that means no value in --missing."
             )
-        return column, {}
+        # A design takes a factor whose labels are numbers by its codes, unless told otherwise.
+        return labelled(column, used) if is_factor else (column, {})
 
 
 def _column_with_totals(columns: list[pd.Series]) -> pd.Series | None:

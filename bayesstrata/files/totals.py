@@ -1,7 +1,5 @@
 """Rows that sum other rows, and would count them twice."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,13 +10,14 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.inputs.numerals import PROBE
 
 _TOTAL = (
-    r"(?i)^\s*(grand |sub[- ]?|overall )?(totals?|totale|totaal|totalt|(ins)?gesamt|summe|sum"
-    r"|overall|all|pooled|combined|total events)(:| ?\(.*\))?\s*$"
+    r"(?i)^\s*((grand |sub[- ]?|overall )?(totals?|totale|totaal|totalt|(ins)?gesamt|summe|sum"
+    r"|overall|all|combined|summary|total events)\s*([:,(].*)?"
+    r"|(pooled|(overall|combined|summary) (effect|estimate|mean|result)s?|[cefr]e model"
+    r"|(random|fixed|common|equal).effects?|prediction interval)\b.*)$"
 )
 _LIKE_TOTAL = (
-    r"(?i:(grand |sub[- ]?)?total\b.*|.*\b(sub)?total:?|(weighted )?(mean|average)|statewide"
-    r"|(overall|pooled) (effect|estimate|mean).*|(re|fe|random.effects?|fixed.effects?) model.*)"
-    r"|(?i:all) [a-z]+"
+    r"^\s*((?i:(grand |sub[- ]?)?total\b.*|.*\b((sub)?total|overall):?|(weighted )?(mean|average)"
+    r"|statewide)|(?i:all|overall|summary) [a-z]+|(?i:overall|summary) [A-Z]{2,3}\b.*)\s*$"
 )
 _COINCIDENCE = 0.002  # sums that are likelier than this to be an accident are taken for one
 _ROUNDING = 0.02  # the most that rounding may take from a sum, as a share of it
@@ -31,11 +30,14 @@ def named_totals(labels: pd.Series) -> NDArray[np.bool_]:
     found = np.array(pc.match_substring_regex(cells, _TOTAL))
     if found.all():  # a column such as sex, which is "All" throughout
         return ~found
-    if found.any():
+    like = np.array(pc.match_substring_regex(cells, _LIKE_TOTAL))
+    at_foot = np.logical_and.accumulate((like | found)[::-1])[::-1]
+    if found.any():  # then "North total" is one too, and so is a "Mean" below it
         found |= np.array(pc.match_substring_regex(cells, r"(?i)\s(sub)?total:?\s*$"))
-    elif len(labels) > 2:
-        like = [bool(re.fullmatch(_LIKE_TOTAL, cells[i].as_py().strip())) for i in (0, 1, -2, -1)]
-        found[0], found[-1] = like[0] and not like[1], like[3] and not like[2]
+        found |= at_foot & np.logical_or.accumulate(found)
+    elif len(labels) > 2 and not at_foot.all():
+        found = at_foot
+        found[0] = like[0] and not like[1]
     return found
 
 

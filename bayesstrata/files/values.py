@@ -1,5 +1,6 @@
 """From columns of text to labels and numbers, settling the decimal mark on the way."""
 
+import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -151,6 +152,11 @@ class Reader:
         row, cell = next(odd.items())
         if cell.endswith("%") and looks_numeric(cell):
             return "Remove the % signs, and keep estimates and standard errors in one unit."
+        if flagged := re.fullmatch(r"(-?[\d.,]*\d) ([a-z]{1,3})", cell):
+            return (
+                f"Delete flags and units, so that {cell!r} becomes {flagged[1]}, and name any mark "
+                f"that means no value, as in {option('missing', ':')}."
+            )
         if not mostly_numbers(set(tidy(self.cells[name].iloc[:PROBE]).dropna()) - {cell}):
             return "It holds text. Choose a column of numbers, or leave only numbers in it."
         # Descriptions differ from one column to the next, as marks such as n/a do not.

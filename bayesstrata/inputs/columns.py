@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed, unknown
+from bayesstrata.inputs.numerals import PROBE
 
 type Place = Callable[[int], str]
 """Names the place at a position, for a message: "row 3", "stratum 'North'"."""
 
 _TRUTH = {"TRUE": "True", "true": "True", "FALSE": "False", "false": "False"}
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d|\d+ days)[ T](\d\d:\d\d:\d\d)(?:\.0+)?")
+_TIDY = "[!-9;-~]+( [!-9;-~]+)*"  # ASCII words with no colon, as a time would have
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\xad"))
 
 
@@ -131,8 +133,8 @@ def numbers(
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if series.dtype.kind in "mMc" or isinstance(series.dtype, pd.PeriodDtype):
         raise DataError(f"{what} holds {series.dtype} values. Convert them to plain numbers.")
-    if series.dtype == "category" and (codes := series.attrs.get("codes", {}).get(series.name)):
-        series = series.map(lambda level: codes.get(level, level))  # a file's labelled numbers
+    if codes := stored_codes(series):
+        series = series.map(lambda level: codes.get(level, level))
     floats = pd.to_numeric(series, errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
     if not np.isfinite(floats).all():
         missing = series.isna().to_numpy()
@@ -164,6 +166,16 @@ def _text(value: Any) -> str:
     return _TRUTH.get(text, text)
 
 
+def _texts(index: pd.Index) -> pd.Index:
+    """Each label by `_text`, which is slow, and needless for whole numbers and tidy words."""
+    is_many = len(index) > PROBE and not index.hasnans
+    if is_many and index.dtype in ("str", "int64"):
+        text = pd.Index(pd.array(pa.array(index).cast(pa.large_string()), "str"))
+        if text.str.fullmatch(_TIDY).all() and not text.isin(_TRUTH).any():
+            return text
+    return pd.Index([_text(value) for value in index.tolist()], dtype="str")
+
+
 def label_text(values: Any, known: Iterable[str] = ()) -> pd.Index:
     """Labels as text, which is empty for a missing one. The keys of a groupby become one each.
 
@@ -172,15 +184,15 @@ def label_text(values: Any, known: Iterable[str] = ()) -> pd.Index:
     """
     values = values.to_pandas() if hasattr(values, "to_pandas") else values
     index = pd.Index(values if hasattr(values, "dtype") else list(values)).to_flat_index()
-    text = [_text(value) for value in widened(index).tolist()]
+    found = _texts(widened(index))
     if known := set(known.tolist() if isinstance(known, pd.Index) else known):
-        to_search = [] if known.issuperset(text) else sorted(known)
+        to_search = [] if known.issuperset(found.tolist()) else sorted(known)
         spellings = {_text(old).removesuffix(".0"): old for old in to_search}
         text = [
             str(value) if str(value) in known else new if new in known else spellings.get(new, new)
-            for value, new in zip(index.tolist(), text, strict=True)
+            for value, new in zip(index.tolist(), found.tolist(), strict=True)
         ]
-    found = pd.Index(text, dtype="str")
+        found = pd.Index(text, dtype="str")
     return found.where(~index.isna(), "") if index.hasnans else found
 
 
@@ -190,7 +202,7 @@ def labels(values: Sequence[Any] | pd.Series | pd.Index, what: str, place: Place
         return pd.Index(list(values), dtype="str")
     text = label_text(values)
     refuse(np.asarray(text == ""), place, f"{what} is missing", "Give every row a label.")
-    refuse_twins(text.tolist(), what)
+    refuse_twins(text, what)
     return text
 
 
@@ -217,12 +229,21 @@ def labelled(codes: pd.Series, names: dict[Any, str]) -> tuple[pd.Series, dict[s
     return pd.Series(factor, codes.index), dict(zip(levels, names, strict=True))
 
 
-def refuse_twins(distinct: Iterable[str], what: str) -> None:
+def stored_codes(values: pd.Series) -> dict[str, Any]:
+    """The number behind each level, if `read_table` made this factor from labelled numbers."""
+    return values.attrs.get("codes", {}).get(values.name, {}) if values.dtype == "category" else {}
+
+
+def refuse_twins(labels: Sequence[str] | pd.Index, what: str) -> None:
     """North and north are one name typed two ways. Short codes, such as Aa and AA, are not."""
+    if len(labels) > PROBE:  # only labels that are alike, or are not ASCII, need a closer look
+        plain = pd.Index(labels).str.lower().str.rstrip(".")
+        if plain.str.isascii().all() and len(plain.unique()) == len(plain):
+            return
     first: dict[str, str] = {}
-    for label in distinct:
-        plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-        if len(plain) > 2 and (twin := first.setdefault(plain, label)) != label:
+    for label in list(labels):
+        key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        if len(key) > 2 and (twin := first.setdefault(key, label)) != label:
             raise DataError(
                 f"{what} holds {listed([twin, label])}, which differ only in letter case, letter "
                 "width or a final dot. Spell them alike, or give them clearly different labels."

@@ -259,7 +259,8 @@ def as_named(typed: Any, known: Collection[str], kind: str) -> str:
 
     def essence(name: str) -> list[str]:
         name = re.sub(r"\b(?:C|factor)\(([^,()]*)(?:,[^()]*)?\)", r"\1", name)
-        return sorted(re.sub(r"[\s`]", "", name).replace("^", "**").split(":"))
+        name = re.sub(r"[\s`_]|\.(?!\d)", "", name.casefold())  # as a command matches columns
+        return sorted(name.replace("^", "**").split(":"))
 
     if str(typed) in known:
         return str(typed)

@@ -2,18 +2,22 @@
 
 import re
 
-_LIMIT = "(?:ci|cl|conf|confidence|interval|limit|bound|lim)*"
+_LIMIT = "(?:ci|cl|conf|confidence|interval|limit|bound|lim| )*"
 _MEANINGS = {
-    "lower": f"{_LIMIT}(?:lower|low|lo|lwr|lb|ll|lcl|lci){_LIMIT}|cistart",
-    "upper": f"{_LIMIT}(?:upper|high|hi|upr|ub|ul|ucl|uci){_LIMIT}|ciend",
-    "margin": "(?!se|std).*(?:moe|marginoferror)(?!.*se$).*|margin|halfwidth",
-    "sampling weight": "(?:p|s|samp|sample|sampling|survey|design|final|person|per)?"
-    "(?:weights?|wt|wgt|wght)|pw|pwgtp",
-    "control": ".*(?:control|ctrl|placebo).*|(?:events?|e|n|total)c|c(?:pos|neg)",
+    "lower": f"{_LIMIT}(?:lower|low|lo|lwr|lb|ll|lcl|lci){_LIMIT}|ci ?start",
+    "upper": f"{_LIMIT}(?:upper|high|hi|upr|ub|ul|ucl|uci){_LIMIT}|ci ?end",
+    "margin": r"(?!.*\b(?:se|std)\b).*(?:\bmoe|moe\b|margin ?of ?error).*|margin|half ?width",
+    "sampling weight": r"(?!.*(?:birth|body|\bkg|\blb|size$|population$))"
+    r".*(?:weight|wgh?t|wt(?!h)|gewicht).*|pw",
+    "control": ".*(?:control|ctrl|placebo).*|(?:events?|e|n|total) ?c|c ?(?:pos|neg)",
 }
+_CENSUS_MARGIN = r"[A-Z]+\d\w*_\d+P?M"  # as the US Census Bureau names them: B19013_001M
 
 
 def suggests(name: object, meaning: str) -> bool:
-    """Whether a name has this meaning, going by its letters: "Lower 95% CI" is "lower"."""
-    letters = re.sub(r"[^a-z]", "", re.sub(r" \(column \d+\)$", "", str(name)).lower())
-    return re.fullmatch(_MEANINGS[meaning], letters[:100]) is not None
+    """Whether a name has this meaning, going by its words: "Lower 95% CI" is "lower"."""
+    name = re.sub(r" \(column \d+\)$", "", str(name))[:200]
+    if re.fullmatch(_CENSUS_MARGIN, name):
+        return meaning == "margin"
+    words = " ".join(re.findall("[a-z]+", name.lower()))
+    return re.fullmatch(_MEANINGS[meaning], words) is not None

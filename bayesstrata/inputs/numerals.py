@@ -14,7 +14,7 @@ from bayesstrata.core.arrays import Array
 
 _SPACES = " '’\u00a0\u2009\u202f"
 _MINUS = "[−–‐‑]"
-_CURRENCY = "^([+-]?)[$€£¥] ?|[ \xa0]?[$€£¥]$"
+_SIGNS = "^(?:±|[+]/-) ?|^([+-]?)[$€£¥] ?|[ \xa0]?[$€£¥]$"  # of margins and of money
 CODE = r"^0[0-9xX]|^[0-9]{17,}$"
 """Text that would lose something as a number: 01, 0x1F, a 20-digit identifier."""
 PROBE = 500  # cells to try before a whole column is worked on
@@ -28,7 +28,7 @@ def _grammar(decimal: str, thousands: str) -> str:
 
 
 _WRITTEN = re.compile(
-    rf"(?:[+-]|{_MINUS})?(?:[$€£¥] ?{_MINUS}?)?"
+    rf"(?:± ?|[+]/- ?|[+-]|{_MINUS})?(?:[$€£¥] ?{_MINUS}?)?"
     rf"(?:{_grammar('.', ',')}|{_grammar(',', '.')})\s?[$€£¥%]?"
 )
 
@@ -78,7 +78,7 @@ class Spelling:
 
     @classmethod
     def of(cls, cells: pd.Series) -> "Spelling":
-        text = cells.str.replace(_MINUS, "-", regex=True).str.replace(_CURRENCY, r"\1", regex=True)
+        text = cells.str.replace(_MINUS, "-", regex=True).str.replace(_SIGNS, r"\1", regex=True)
         point, comma = (
             text.str.fullmatch(_grammar(*marks)).to_numpy(bool, na_value=False)
             for marks in (".,", ",.")

@@ -24,6 +24,7 @@ from bayesstrata.inputs.columns import (
     refuse,
     refuse_twins,
     rows_of,
+    stored_codes,
 )
 from bayesstrata.inputs.numerals import mostly_numbers
 
@@ -148,6 +149,8 @@ def _in_declared_order(seen: set[str], orders: set[tuple[str, ...]]) -> list[str
 def _holds_labels(values: pd.Series) -> bool:
     if values.dtype.kind in "biufmMc":
         return False
+    if codes := stored_codes(values):  # a file may label the doses 1 and 2 as 10 and 50
+        return not mostly_numbers(codes)
     return pd.api.types.infer_dtype(values) in {"string", "categorical", "mixed", "mixed-integer"}
 
 

@@ -202,6 +202,12 @@ def test_value_labels(kind, tmp_path, run):
 
     plain = slopes("--predictors", "x").tolist()
     assert slopes("--predictors", "dose").tolist() == plain
+    for factors, names in [((), ["dose"]), (["dose"], ["dose[10]", "dose[20]"])]:
+        groups = bs.Groups.from_frame(table, "response", ["dose"], "group", factors=factors)
+        assert groups.coefficients[1:3].tolist() == names
+    groups = bs.Groups.from_frame(table, "response", ["dose"], "group")
+    assert groups.design.matrix(table)[:, 1].tolist() == frame["x"].tolist()
+    assert slopes("--predictors", "X", "--fixed", "X").index[1] == "x"
     assert slopes("--formula", "response ~ I(MOOD + 0)").tolist() == pytest.approx(plain)
     assert slopes("--factors", "dose", "--fixed", "dose").index[1] == "dose[10]"
     assert slopes("--predictors", "mood", "--fixed", "mood").index[1] == "mood[low]"

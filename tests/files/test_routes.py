@@ -299,3 +299,12 @@ def test_saved_strata_keep_their_labels():
     means = [fit.average(strata=[label]).summary()["mean"].item() for label in UNTIDY]
     assert_allclose(means, [1.375642, 2.239045, 3.965851, 7.419462], atol=1e-6)
     assert list(bs.load(FORMAT_1 / "untidy_labels_counts.nc").model.strata.labels) == UNTIDY
+
+
+@pytest.mark.parametrize("odd", ["a  b", " a", "Zu\u0308rich", "TRUE", "2020-01-01 00:00:00", "z"])
+def test_many_labels_are_written_as_a_few_are(odd):
+    labels = [f"plan {k}" for k in range(1000)]
+    many = bs.Strata(np.ones(1001), np.ones(1001), label=[*labels, odd]).labels
+    assert many.tolist() == [*labels, bs.Strata([1, 1], [1, 1], label=["x", odd]).labels[1]]
+    with pytest.raises(bs.DataError, match="letter case"):
+        bs.Strata(np.ones(1002), np.ones(1002), label=[*labels, odd, "Plan 7."])

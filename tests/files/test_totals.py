@@ -60,3 +60,29 @@ def test_ordinary_tables_are_seldom_taken_for_sums(make):
 def test_a_repeated_design_is_no_sum(cycle):
     x = np.resize(cycle, 120)
     assert not summed_totals(pd.DataFrame({"x": x, "y": np.sin(np.arange(120))}), False)
+
+
+@pytest.mark.parametrize(
+    "pooled",
+    [
+        ["FE Model", "RE Model"],
+        ["Common effect model", "Random effects model", "Prediction interval"],
+        ["Overall, IV", "Overall, DL"],
+        ["I-V Overall", "D+L Overall"],
+        ["Overall effect", "Pooled estimate"],
+        ["Summary"],
+        ["Summary OR"],
+        ["Total", "Weighted mean"],
+    ],
+)
+def test_pooled_rows_are_no_studies(pooled):
+    studies = ["Abel 1999", "Sumner 2004", "Poole 2010", "Allen 2011"]
+    frame = pd.DataFrame({"study": studies + pooled}).assign(y=lambda d: np.sin(d.index))
+    with pytest.raises(bs.DataError, match="--total drop"):
+        read(frame.to_csv(index=False))
+    assert read(frame.to_csv(index=False), total="drop")["study"].tolist() == studies
+
+
+def test_a_plan_above_the_total_may_have_total_in_its_name():
+    text = "plan,y\nAetna,1\nMolina,5\nTotal Health Care,2\nTotal,3\n"
+    assert len(read(text, total="drop")) == 3

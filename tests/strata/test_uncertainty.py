@@ -109,3 +109,19 @@ def test_both_remedies_for_several_effects_of_one_study_give_one_answer():
     apart = bs.Strata(y, covariance=[[0.04, 0.02, 0], [0.02, 0.04, 0], [0, 0, 0.09]])
     one, other = (bs.Model1(each, tau=0).exact().summary("mu") for each in (combined, apart))
     np.testing.assert_allclose(one, other)
+
+
+def test_the_other_columns_of_a_table_of_means_are_not_taken_for_limits():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        n = rng.integers(10, 60, rng.integers(3, 9))
+        samples = [pd.Series(rng.lognormal(rng.normal(1, 0.5), 0.6, size)) for size in n]
+        frame = pd.DataFrame(
+            [x.agg(["mean", "sem", "std", "min", "max", "count"]) for x in samples]
+        )
+        assert len(bs.Strata.from_frame(frame.round(2), "mean", "sem")) == len(n)
+
+
+def test_strata_without_weights_print_none():
+    assert "weight" not in str(bs.Strata([1, 2], [1, 1]))
+    assert "weight" in str(bs.Strata([1, 2], [1, 1], [1, 3]))

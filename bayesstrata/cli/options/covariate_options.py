@@ -36,7 +36,7 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> tuple[Any, dict[str, A
         rows, columns = args.file, common.folder_columns(asked, roles)
     else:
         rows, columns = common.read_input(asked, roles)
-    args.input, args.headers, args.unused = asked.input, asked.headers, asked.unused
+    args.input, args.cells = asked.input, asked.cells
     headers = dict(zip(others + factors, columns["covariates"] + columns["factors"], strict=True))
     if formula is None:
         return rows, columns | {"covariates": [headers[name] for name in names]}

@@ -1,15 +1,22 @@
 """Stop where the rest of a table contradicts what was taken from a column's name."""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from os.path import commonprefix
+from typing import TYPE_CHECKING, Any
 
+from bayesstrata.cli.options.roles import each_name
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.files.names import heading
 from bayesstrata.inputs.headings import suggests
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from bayesstrata.core.arrays import Array
     from bayesstrata.strata.data.strata import Strata
+
+_BESIDE_AN_SD = {"ne", "me", "nc", "mc", "sc", "sdc", "sp"}
+_NO_DUMMY = r"[2-9]|1\d"  # NE and SC may be states, in columns of 0 and 1
 
 
 def _guessed(args: Namespace, role: str) -> str | None:
@@ -17,25 +24,53 @@ def _guessed(args: Namespace, role: str) -> str | None:
     return args.input["columns"].get(role) if getattr(args, role) is None else None
 
 
+def _unused(args: Namespace) -> dict[str, Any]:
+    """The cells of the columns that play no part."""
+    used = {name for names in args.input["columns"].values() for name in each_name(names)}
+    return {name: cells for name, cells in args.cells.items() if name not in used}
+
+
 def check_se(args: Namespace) -> None:
-    """Beside Sc, Se is the experimental arm's SD. Beside Sp, it is a test's sensitivity."""
+    """Beside Me or Sc, Se is the experimental arm's SD. Beside Sp, it is a test's sensitivity."""
     name = _guessed(args, "se")
-    rivals = [header for header in args.headers if heading(header) in ("sc", "ne", "sp")]
-    if name and heading(name) == "se" and rivals:
+    if not name or heading(name) != "se":
+        return
+    rivals = [
+        header
+        for header, cells in args.cells.items()
+        if heading(header) in _BESIDE_AN_SD and cells.astype("str").str.contains(_NO_DUMMY).any()
+    ]
+    if rivals:
         raise DataError(
             f"Beside {listed(rivals)}, column {name!r} may be an arm's SD or a sensitivity. For an "
             f"SD, give --sd {name!r} and --n. If it is the standard error, give --se {name!r}."
         )
 
 
+def check_limits(args: Namespace, strata: "Strata", rows: "pd.Index") -> None:
+    """Limits that play no part still show the scale of the estimates in these rows."""
+    import pandas as pd
+
+    from bayesstrata.strata.data import ratios
+
+    if "" not in (args.lower, args.upper) and "lower" not in args.input["columns"]:
+        table = pd.DataFrame(_unused(args), rows[: ratios.ROWS_SEARCHED])
+        ratios.check_scale(table, strata.estimate, strata.se, args.log, strata.size is not None)
+
+
 def check_weight(args: Namespace, strata: "Strata", are_trials: bool = False) -> None:
     """A review's weights say how precise each study is, not which average is wanted."""
     name = _guessed(args, "weight")
-    if not name or heading(name) == "size" or strata.size is None or strata.has_equal_weights:
+    if not name or heading(name) == "size" or strata.size is None:
         return
+    headings = set(map(heading, args.cells))
     are_percents = abs(float(strata.size.sum()) - 100) <= 1
-    are_studies = are_trials or any(heading(each).startswith("study") for each in args.headers)
-    if (are_percents and are_studies) or _follow_precision(strata.size, strata.se, are_percents):
+    is_review = any(each == "yi" or each.startswith("study") for each in headings)
+    # Under proportional allocation, a survey's shares follow from its standard errors too.
+    if not is_review and "stratum" not in headings and not strata.has_equal_weights:
+        is_review = are_trials and are_percents
+        is_review = is_review or _follow_precision(strata.size, strata.se, are_percents)
+    if is_review:
         raise DataError(
             f"Column {name!r} looks like the weights that a meta-analysis prints, which follow "
             "from the standard errors. For the pooled effect, leave it out with --weight ''. If it "
@@ -68,7 +103,7 @@ def check_sampling_weights(args: Namespace) -> None:
     is_settled = args.weight is not None or args.population or args.sampling_weight
     if is_settled or "weight" in args.input["columns"]:
         return
-    for name in args.unused:
+    for name in _unused(args):
         if suggests(name, "sampling weight"):
             raise DataError(
                 f"Column {name!r} may hold each respondent's sampling weight. If so, give "
@@ -78,10 +113,25 @@ def check_sampling_weights(args: Namespace) -> None:
 
 def check_controls(args: Namespace) -> None:
     """Proportions would leave out the other arm of a table that has two."""
-    unused = [name for name in args.unused if suggests(name, "control")]
-    if args.control_events is None and len(unused) > 1:
+    columns, unused = args.input["columns"], list(_unused(args))
+    arm = columns["events"], columns.get("trials") or columns["non_events"]
+    controls = _named_alike(*arm, unused) or [name for name in unused if suggests(name, "control")]
+    if args.control_events is None and len(controls) > 1:
         raise DataError(
-            f"Columns {listed(unused)} look like a control arm. For odds ratios, name them with "
+            f"Columns {listed(controls)} look like a control arm. For odds ratios, name them with "
             "--control-events, and --control-trials or --control-non-events. For the proportions "
             "of one arm, give --control-events ''."
         )
+
+
+def _named_alike(events: str, trials: str, headers: list[str]) -> list[str]:
+    """Two headers that differ as these two do: given tpos and tneg, cpos and cneg."""
+    stems = [heading(events), heading(trials)]
+    for _ in ("start", "end"):  # what the two share at either end names their arm
+        shared = len(commonprefix(stems))  # noqa: RUF071  (these are no paths)
+        stems = [stem[shared:][::-1] for stem in stems]
+    for one in (header for header in headers if stems[0] in heading(header)):
+        twin = heading(one).replace(stems[0], stems[1], 1)
+        if others := [other for other in headers if other != one and heading(other) == twin]:
+            return [one, others[0]]
+    return []

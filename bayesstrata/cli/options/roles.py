@@ -133,15 +133,15 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
         raise DataError(
             f"{args.file} is a folder. Only `regress` and --units read one, as Parquet."
         )
-    wanted = [name for role in roles for name in _each(getattr(args, role.name))]
+    wanted = [name for role in roles for name in each_name(getattr(args, role.name))]
     wanted += [name for role in roles for name in role.conventional]
     rows = Rows(args.header_row, args.first_row, args.last_row)
     table = open_table(args.file, wanted, rows, args.sheet, args.encoding, args.delimiter)
     columns = _resolve(args, roles, table.names)
     if LABEL in roles and args.label is None and not columns["label"]:
-        taken = [name for names in columns.values() for name in _each(names)]
+        taken = [name for names in columns.values() for name in each_name(names)]
         columns["label"] = None if table.names[0] in taken else table.row_names
-    named = [(role, name) for role in roles for name in _each(columns[role.name])]
+    named = [(role, name) for role in roles for name in each_name(columns[role.name])]
     frame = table.to_frame(
         labels=[name for role, name in named if role.text],
         numbers=[name for role, name in named if not role.text and not role.factors],
@@ -187,21 +187,20 @@ def folder_columns(args: Namespace, roles: Sequence[Role]) -> dict[str, Any]:
 def _record(
     args: Namespace, columns: dict[str, Any], notes: list[str], cells: dict[str, Any]
 ) -> None:
-    """Keep what was used, for the output, and what was not, which may contradict it."""
+    """Keep what was used, for the output, and all the cells, which may contradict it."""
     used = {role: name for role, name in columns.items() if name}
-    taken = {name for names in used.values() for name in _each(names)}
-    args.headers, args.unused = list(cells), {k: v for k, v in cells.items() if k not in taken}
-    args.input = {"file": str(args.file), "columns": used, "notes": notes}
+    args.input, args.cells = {"file": str(args.file), "columns": used, "notes": notes}, cells
 
 
-def _each(names: str | list[str] | None) -> list[str]:
+def each_name(names: str | list[str] | None) -> list[str]:
+    """The columns of a role, which may have several, one or none."""
     return [] if not names else [names] if isinstance(names, str) else names
 
 
 def _resolve(args: Namespace, roles: Sequence[Role], headers: list[str]) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for role in roles:
-        found = [find_column(name, headers) for name in _each(getattr(args, role.name))]
+        found = [find_column(name, headers) for name in each_name(getattr(args, role.name))]
         columns[role.name] = found if role.many else next(iter(found), None)
     present = set(map(heading, headers))
     doubtful = {name for name, beside in _ONLY_BESIDE.items() if not beside & present}
@@ -214,7 +213,9 @@ def _resolve(args: Namespace, roles: Sequence[Role], headers: list[str]) -> dict
 
     def free() -> list[str]:
         sharing = {role.name for role in roles if role.shares}
-        taken = {n for role, names in columns.items() if role not in sharing for n in _each(names)}
+        taken = {
+            n for role, names in columns.items() if role not in sharing for n in each_name(names)
+        }
         return [header for header in headers if header not in taken]
 
     for role in open_roles:
@@ -246,9 +247,10 @@ def _refuse_if_needed(role: Role, free: list[str], headers: list[str]) -> None:
     close = [h for h in free if get_close_matches(folded(h), role.conventional, cutoff=0.8)]
     hint = f" Did you mean {close[0]!r}?" if close else ""
     if role.required:
+        others = f" In its place you may give {', '.join(map(flag, role.unless))}."
         raise DataError(
             f"No column was named as the {role.name}.{hint} Choose one with {role.flag}, "
-            f"from {listed(headers, most=20)}."
+            f"from {listed(headers, most=20)}.{others if role.unless else ''}"
         )
     if close and not role.text and not role.unless:
         raise DataError(

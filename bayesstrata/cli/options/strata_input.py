@@ -10,7 +10,6 @@ from bayesstrata.cli.common import Role
 from bayesstrata.cli.options import covariate_options, guesses
 from bayesstrata.core.errors import DataError
 from bayesstrata.files.names import folded
-from bayesstrata.inputs.headings import suggests
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,12 +110,9 @@ def read_strata(args: Namespace, extra: tuple[Role, ...] = ()) -> "Strata":
     named = {role.name: columns.pop(role.name) for role in others}
     args.values = {role: frame[name].to_numpy() for role, name in named.items() if name}
     covariance = args.covariance and _read_matrix(args.covariance, args)
-    if "" not in (args.lower, args.upper):  # limits that play no part still show the scale
-        for name, cells in args.unused.items():
-            if any(suggests(name, side) for side in _LIMITS):
-                frame[name] = cells
     declared |= {"covariance": covariance, "level": args.confidence, "log": args.log}
     strata = Strata.from_frame(frame, **(columns | equal), **declared)
+    guesses.check_limits(args, strata, frame.index)
     guesses.check_weight(args, strata)
     return strata
 

@@ -18,7 +18,8 @@ from bayesstrata.inputs.columns import Saved, as_frame, as_list, refuse
 from bayesstrata.inputs.matrices import Keys, check_columns, chosen
 from bayesstrata.strata.data import units, variances
 from bayesstrata.strata.data.covariates import Covariates, coded, named_columns
-from bayesstrata.strata.data.uncertainty import Uncertainty, check_scale
+from bayesstrata.strata.data.ratios import check_scale
+from bayesstrata.strata.data.uncertainty import Uncertainty
 from bayesstrata.strata.data.vectors import Inputs, Mask, from_columns, is_equal
 
 type Chosen = Sequence[Any] | Mask
@@ -211,7 +212,8 @@ class Strata(Printable):
             census=census,
         )
         if lower is None:
-            check_scale(frame, estimate, strata.se, log)
+            others = frame.loc[:, ~frame.columns.isin(names.values())]
+            check_scale(others, strata.estimate, strata.se, log, strata.size is not None)
         return strata
 
     @classmethod
@@ -409,4 +411,5 @@ class Strata(Printable):
         return [*notes, *self.remarks]
 
     def sections(self) -> list[Section]:
-        return [Section(f"{len(self):,} strata", self.to_frame(), "\n".join(self.notes()))]
+        table = self.to_frame() if self.has_average else self.to_frame().drop(columns="weight")
+        return [Section(f"{len(self):,} strata", table, "\n".join(self.notes()))]

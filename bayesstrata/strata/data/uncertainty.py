@@ -4,22 +4,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.special import stdtrit
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.core.summaries import tail_probabilities
-from bayesstrata.inputs import columns
 from bayesstrata.inputs.columns import refuse
 from bayesstrata.inputs.headings import suggests
 from bayesstrata.inputs.matrices import aligned_covariance
-from bayesstrata.inputs.numerals import Spelling, rounding_error
+from bayesstrata.strata.data.ratios import are_ratios, skew
 from bayesstrata.strata.data.vectors import Inputs, Mask
 
 _ZERO = 1e-13  # of the median standard error; survey software returns 1e-16 for 0
-_SKEWED = 0.02  # of an interval's width, beyond what rounding explains
-_LOPSIDED = 0.2
+_LOPSIDED = 0.2  # of an interval's half width: a skew that the reader should hear of
 _IF_ZERO = (
     "If it comes from one respondent, or from respondents who all agree, give n (--n), and the "
     "other strata lend it a variance. Only a stratum whose whole population was observed is a "
@@ -184,13 +181,14 @@ class Uncertainty:
             "The estimate is not between its lower and upper limits",
             "Check that the columns are the right way round, and on one scale.",
         )
-        if not self.log and _are_ratios(y, lower, upper):
+        if not self.log and are_ratios(y, lower, upper):
             raise DataError(
-                "The limits are symmetric about the estimates only on the log scale, so these are "
-                "ratios, such as odds ratios. Analyse their logs with --log (in Python, log=True)."
+                "The limits are symmetric about the estimates only on the log scale. If these are "
+                "ratios, such as odds ratios, analyse their logs with --log (in Python, log=True). "
+                "If they are prevalences or rates, give their standard errors or their counts."
             )
         widths = self._on_scale("upper", upper) - self._on_scale("lower", lower)
-        if (lopsided := _skew(y, lower, upper, self.log) > _LOPSIDED).any():
+        if (lopsided := skew(y, lower, upper, self.log) > _LOPSIDED).any():
             remarks.append(
                 f"The limits of {listed(inputs.labels[lopsided])} are far from symmetric, so their "
                 "standard errors are rough. Check them, and give proportions as counts."
@@ -210,59 +208,3 @@ class Uncertainty:
             remark += " For another level, give --confidence (in Python, level=)."
         remarks.append(remark)
         return stdtrit(df, probability)
-
-
-def _skew(y: Array, lower: Array, upper: Array, log: bool) -> Array:
-    """How far each estimate is off centre, beyond rounding, as a share of the half width."""
-    rows = np.array([lower, y, upper])
-    errors = rounding_error(rows)
-    errors[1] = np.minimum(errors[1], errors[::2].max(0))  # 0.40 arrives as 0.4
-    with np.errstate(all="ignore"):
-        if log:
-            rows, errors = np.log(rows), errors / rows
-        gap = np.abs([1, -2, 1] @ rows) - [1, 2, 1] @ errors
-        return np.maximum(gap, 0) / (rows[2] - rows[0])
-
-
-def _are_ratios(y: Array, lower: Array, upper: Array) -> bool:
-    """Whether the intervals that are not symmetric become so in logs."""
-    if (lower < 0).any():
-        return False
-    skew, log_skew = (_skew(y, lower, upper, log) for log in (False, True))
-    skewed = (skew > _SKEWED) & (lower > 0) & (lower < y) & (y < upper)
-    return bool(2 * (skewed & (log_skew < skew / 3)).sum() > skewed.sum())
-
-
-def check_scale(frame: pd.DataFrame, estimate: Any, se: Array, log: bool) -> None:
-    """Refuse estimates and standard errors on scales that the table's own limits contradict."""
-    sides = [[name for name in frame if suggests(name, side)] for side in ("lower", "upper")]
-    if any(len(names) != 1 for names in sides):
-        return
-    (low,), (high,) = sides
-    lower, upper = (_legible(columns.column(frame, name)) for name in (low, high))
-    y = columns.numbers(frame[estimate], "", columns.rows_of(frame.index), may_be_missing=True)
-    if not _are_ratios(y, lower, upper):
-        return
-    used = (lower > 0) & (upper > lower) & (y > 0) & (se > 0)
-    # Stata prints the se of the ratio itself, and RevMan that of its log.
-    widths = np.log(upper[used] / lower[used]) / (2 * 1.96 * se[used])
-    misfits = np.abs(np.log([widths, widths * y[used]])).sum(1)
-    if misfits.min() >= np.log(1.5) * used.sum():  # limits of something else, such as a band
-        return
-    is_se_of_log = misfits[0] <= misfits[1]
-    are_proportions = not is_se_of_log and (upper[used] <= 1).all()
-    if is_se_of_log if log else are_proportions:
-        return
-    fault = "The standard errors are not those of the logs" if log else "They must be logged"
-    raise DataError(
-        f"Columns {low!r} and {high!r} are symmetric about {estimate!r} only on the log scale, so "
-        f"the estimates are ratios, such as odds ratios. {fault}: in place of the se, give --log "
-        f"--lower {low!r} --upper {high!r} (in Python, log=True, lower= and upper=). To use the "
-        "numbers as they stand, give --lower '' (in Python, drop those columns)."
-    )
-
-
-def _legible(cells: pd.Series) -> Array:
-    """The numbers in a column that nobody asked to have read, with NaN for the rest."""
-    spelling = Spelling.of(cells.astype("str").str.strip())
-    return spelling.values("," if spelling.marks == {","} else ".")

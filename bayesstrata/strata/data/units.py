@@ -1,5 +1,6 @@
 """From a row for each respondent to a mean and standard deviation for each stratum."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,12 +28,6 @@ def summarise(
     columns.check_names(response=response, label=label, sampling_weight=sampling_weight)
     if sampling_weight is not None and population is not None:
         raise DataError("Give population sizes or sampling weights, not both.")
-    if isinstance(population, str) and suggests(population, "sampling weight"):
-        raise DataError(
-            f"Column {population!r} is named like each respondent's sampling weight, which is not "
-            f"the size of a stratum. If it is one, give --sampling-weight {population!r} (in "
-            "Python, sampling_weight=). If it holds population sizes, rename it 'population_size'."
-        )
     size_column = population if isinstance(population, str) else sampling_weight
     table = pd.DataFrame()
     for frame in partitions(rows, [response, label, *filter(None, [size_column])]):
@@ -41,6 +36,8 @@ def summarise(
     if table.empty:
         raise DataError("The data have no rows.")
     columns.refuse_twins(table.index, f"Column {label!r}")
+    if isinstance(population, str):
+        _refuse_sampling_weights(population, table["population"])
     if size_column:
         varies = (table["least_size"] != table["population"]).to_numpy()
         problem = f"Column {size_column!r} is not constant"
@@ -76,6 +73,17 @@ def summarise(
         remarks.append(f"From {n.sum():,.0f} respondents in a population of {N.sum():,.0f}.")
     squares = table["squares"].where(table["least"] < table["most"], 0)
     return table.assign(sd=np.sqrt(squares / np.maximum(n - 1, 1))), remarks
+
+
+def _refuse_sampling_weights(name: str, sizes: pd.Series) -> None:
+    """A column of population sizes counts people, and is not called a weight."""
+    has_fractions = (sizes % 1).any() and not re.search("pop|size", name.lower())
+    if has_fractions or suggests(name, "sampling weight"):
+        raise DataError(
+            f"Column {name!r} looks like each respondent's sampling weight, which is not the size "
+            f"of a stratum. If it is one, give --sampling-weight {name!r} (in Python, "
+            "sampling_weight=). If it holds population sizes, rename it 'population_size'."
+        )
 
 
 def by_stratum(rows: Any, label: str, names: list[Any], labels: pd.Index) -> pd.DataFrame:
