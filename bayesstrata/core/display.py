@@ -53,10 +53,10 @@ def number(value: float, spread: float = math.nan) -> str:
     if scale == 0:
         return "0"
     decimals = 2 - math.floor(math.log10(scale))
-    if -9 <= decimals <= 7 and abs(value) < 1e15:
+    if -9 <= decimals <= 7 and abs(value) < 1e15:  # few enough zeros to count by eye
         return f"{value:z.{max(decimals, 0)}f}"
     digits = decimals + math.floor(math.log10(abs(value) or scale))
-    return f"{value:.{min(max(digits, 1), 15)}e}"
+    return f"{value:.{min(max(digits, 1), 15)}e}"  # a float holds 16 digits
 
 
 def _cell(value: object, heading: object, spread: float) -> str:

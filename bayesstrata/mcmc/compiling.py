@@ -62,10 +62,10 @@ def compile_model(
     sizes = [math.prod(shapes[name]) for name in free]
     data = [np.array(each.get_value(borrow=True), order="C") for each in shared]
     table = np.zeros((len(inputs), _ROW), np.int64)
-    table[:, 0] = [*(8 * np.cumsum([0, *sizes[:-1]])), *(array.ctypes.data for array in data)]
-    for row, shape in zip(
-        table, [*(shapes[name] for name in free), *(each.shape for each in data)], strict=True
-    ):
+    offsets = np.dtype(float).itemsize * np.cumsum([0, *sizes[:-1]])  # within nutpie's position
+    table[:, 0] = [*offsets, *(array.ctypes.data for array in data)]
+    input_shapes = [*(shapes[name] for name in free), *(array.shape for array in data)]
+    for row, shape in zip(table, input_shapes, strict=True):
         row[1 : 1 + len(shape)] = shape
 
     def initial_point(seed: int) -> Array:
@@ -97,24 +97,10 @@ def compile_model(
 
 
 def identify(graph: pm.Model, keep: Sequence[str]) -> tuple[str, list[Any]]:
-    """The name of a model's compiled code, and the data that the code will read.
-
-    Potentials and recorded variables are read as they were written, in terms of the random
-    variables. Putting values in place of those takes a fifth of a small run.
-    """
-    random = graph.basic_RVs
-    modelled = [each for each in random if not _is_plain_flat(graph, each)]
-    outputs = [graph.logp(modelled), *graph.replace_rvs_by_values(modelled)] if modelled else []
-    outputs += [*graph.potentials, *(graph[name] for name in keep)]
-    shared = [each for each in ancestors(outputs, random) if isinstance(each, SharedVariable)]
-    inputs = [*graph.value_vars, *shared, *random]
-    return f"{_structure(outputs, inputs)}_{len(modelled)}_{len(keep)}", shared
-
-
-def _is_plain_flat(graph: pm.Model, variable: Any) -> bool:
-    """Such a variable is its own value, and adds nothing to the density."""
-    is_flat = isinstance(variable.owner.op, pm.Flat) and variable in graph.free_RVs
-    return is_flat and graph.rvs_to_transforms[variable] is None
+    """The name of a model's compiled code, and the data that the code will read."""
+    outputs = [graph.logp(), *graph.replace_rvs_by_values([graph[name] for name in keep])]
+    shared = [each for each in ancestors(outputs) if isinstance(each, SharedVariable)]
+    return _structure(outputs, [*graph.value_vars, *shared]), shared
 
 
 def _shape(graph: pm.Model, name: str) -> tuple[int, ...]:
