@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, reduce
 from itertools import chain, combinations, product
 from typing import Any
@@ -50,14 +50,22 @@ class Design:
         cls, response: Any, predictors: Sequence[Any], factors: Sequence[Any], intercept: bool
     ) -> "Design":
         """One term for each named column. Names are looked up, never parsed."""
-        if strays := [name for name in factors if name not in predictors]:
-            raise DataError(f"The factors {listed(strays)} must be among the predictors too.")
-        variables = tuple(
-            Variable(str(name), ("factor" if name in factors else "column", _plain(name)))
-            for name in predictors
-        )
+        variables = tuple(Variable(str(name), ("column", _plain(name))) for name in predictors)
         products = (*([()] if intercept else []), *((k,) for k in range(len(variables))))
-        return cls(Variable(str(response), ("column", _plain(response))), variables, products)
+        target = Variable(str(response), ("column", _plain(response)))
+        return cls(target, variables, products).with_factors(factors)
+
+    def with_factors(self, factors: Sequence[Any], among: str = "predictors") -> "Design":
+        """The same design, with these columns as factors whatever they hold."""
+        if strays := [name for name in factors if name not in self.columns]:
+            raise DataError(f"The factors {listed(strays)} must be among the {among} too.")
+        variables = tuple(
+            Variable(each.name, ("factor", each.tree[1]))
+            if each.tree[0] == "column" and each.tree[1] in factors
+            else each
+            for each in self.variables
+        )
+        return replace(self, variables=variables)
 
     @property
     def response(self) -> str:
@@ -230,19 +238,7 @@ class Design:
             )
 
     def to_state(self) -> dict[str, Any]:
-        def variable(each: Variable) -> dict[str, Any]:
-            return {
-                "name": each.name,
-                "tree": _as_lists(each.tree),
-                "levels": _as_lists(each.levels),
-            }
-
-        return {
-            "target": variable(self.target),
-            "variables": list(map(variable, self.variables)),
-            "products": _as_lists(self.products),
-            "empty_cells": _as_lists(self.empty_cells),
-        }
+        return _as_lists(asdict(self))
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Design":
@@ -302,6 +298,8 @@ def _plain(name: Any) -> Any:
 
 
 def _as_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_lists(each) for key, each in value.items()}
     return [_as_lists(each) for each in value] if isinstance(value, tuple) else value
 
 

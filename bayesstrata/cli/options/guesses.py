@@ -55,7 +55,7 @@ def check_limits(args: Namespace, strata: "Strata", rows: "pd.Index") -> None:
 
     if "" not in (args.lower, args.upper) and "lower" not in args.input["columns"]:
         table = pd.DataFrame(_unused(args), rows[: ratios.ROWS_SEARCHED])
-        ratios.check_scale(table, strata.estimate, strata.se, args.log, strata.size is not None)
+        ratios.check_scale(table, strata, args.log)
 
 
 def check_weight(args: Namespace, strata: "Strata", are_trials: bool = False) -> None:

@@ -12,7 +12,6 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.inputs import columns
 from bayesstrata.inputs.design import NO_RESPONSE, Design
-from bayesstrata.inputs.variables import Variable
 
 if TYPE_CHECKING:
     from bayesstrata.strata.data.vectors import Inputs, Mask
@@ -86,13 +85,14 @@ def coded(given: Any, factors: Any, formula: Any, inputs: "Inputs", sampled: "Ma
         inputs.check_length("Each covariate", given.values)
         return given
     table = _by_name(given)
-    design = None if formula is None else formula_design(formula)
-    used = list(table) if design is None else design.columns
+    if formula is None:
+        design = replace(Design.of_columns("", list(table), (), True), target=NO_RESPONSE)
+    else:
+        design = formula_design(formula)
+    design, used = design.with_factors(factors, "covariates"), design.columns
     for name in used:
         if name not in table:
             raise unknown("covariate", name, table)
-    if strays := [name for name in factors if name not in used]:
-        raise DataError(f"The factors {listed(strays)} must be among the covariates too.")
     limits.check(len(used), limits.COVARIATES, "covariates", "Use fewer.")
 
     found, numbers = {}, []
@@ -101,16 +101,15 @@ def coded(given: Any, factors: Any, formula: Any, inputs: "Inputs", sampled: "Ma
         if columns.dimensions(values) != 1:
             raise DataError(f"Covariate {name!r} must be a list, with one value for each stratum.")
         found[name] = values = pd.Series(values)
-        if values.dtype.kind != "O" and name not in factors and design is None:
+        if values.dtype.kind != "O" and name not in factors and formula is None:
             numbers.append(columns.numbers(values, f"Covariate {name!r}", inputs.place))
-    if design is None and len(numbers) == len(used):
+    if formula is None and len(numbers) == len(used):
         return Covariates(tuple(used), np.reshape(numbers, (len(used), inputs.count)).T)
 
     rows = pd.RangeIndex(1, inputs.count + 1) if inputs.index is None else inputs.index
     frame = pd.DataFrame({name: values.array for name, values in found.items()}, rows)
     for values in found.values():
         frame.attrs |= values.attrs  # what `read_table` knows of codes and doubtful labels
-    design = _with_factors(design or Design.of_columns("", used, (), True), factors)
     design = design.learn(lambda _: [frame], frame)
     _refuse_unseen_levels(design, frame, sampled)
     return Covariates(design.names[1:], design.matrix(frame)[:, 1:], design)
@@ -137,16 +136,6 @@ def _by_name(given: Any) -> dict[str, Any]:
     return table
 
 
-def _with_factors(design: Design, factors: Sequence[str]) -> Design:
-    variables = tuple(
-        Variable(each.name, ("factor", each.tree[1]))
-        if each.tree[0] == "column" and each.tree[1] in factors
-        else each
-        for each in design.variables
-    )
-    return replace(design, target=NO_RESPONSE, variables=variables)
-
-
 def _refuse_unseen_levels(design: Design, frame: pd.DataFrame, sampled: "Mask") -> None:
     for each in design.variables:
         seen = set(each.values(frame)[sampled]) if each.levels else set()
@@ -166,11 +155,9 @@ def new_rows(
     if design:
         Z = design.matrix(frame)
     else:
-        place = columns.rows_of(frame.index)
         Z = np.ones((len(frame), len(coefficients)))
-        for name in needed:
-            values = columns.column(frame, name)
-            Z[:, coefficients.index(name)] = columns.numbers(values, f"Covariate {name!r}", place)
+        slopes = Design.of_columns("", needed, (), False).matrix(frame)
+        Z[:, [coefficients.index(name) for name in needed]] = slopes
     if len(frame) == 1:
         return pd.Index(["theta_new"]), Z
     return "theta_new[" + columns.label_text(frame.index) + "]", Z

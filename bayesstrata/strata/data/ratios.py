@@ -1,7 +1,7 @@
 """Tell ratios that have not been logged by their limits, which are symmetric only in logs."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,9 @@ import pandas as pd
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
 from bayesstrata.inputs.numerals import rounding_error
+
+if TYPE_CHECKING:
+    from bayesstrata.strata.data.strata import Strata
 
 ROWS_SEARCHED = 30  # enough to recognise a column of limits
 _SKEWED = 0.02  # of an interval's width, beyond what rounding explains
@@ -38,13 +41,14 @@ def are_ratios(y: Array, lower: Array, upper: Array) -> bool:
     return bool(2 * (skewed & (logged < plain / 3)).sum() > skewed.sum())
 
 
-def check_scale(table: pd.DataFrame, y: Array, se: Array, log: bool, has_sizes: bool) -> None:
+def check_scale(table: pd.DataFrame, strata: "Strata", log: bool) -> None:
     """Refuse estimates and standard errors on scales that the table's own limits contradict.
 
-    The limits are known by where they lie, whatever their names. With `log`, y holds the logs.
+    The limits are known by where they lie, whatever their names.
     """
-    rows = np.flatnonzero(se[:ROWS_SEARCHED] > 0)
-    y, se = np.exp(y[rows]) if log else y[rows], se[rows]
+    rows = np.flatnonzero(strata.se[:ROWS_SEARCHED] > 0)
+    y, se = strata.estimate[rows], strata.se[rows]
+    y = np.exp(y) if log else y
     if not (rows.size and table.shape[1] and y.min() > 0):
         return
     names, numbers = _last_numbers(table.iloc[rows])
@@ -59,7 +63,9 @@ def check_scale(table: pd.DataFrame, y: Array, se: Array, log: bool, has_sizes: 
         return
     # Surveys print such limits for prevalences, which are rightly averaged as they stand.
     is_se_of_log = of_log <= of_ratio
-    are_prevalences = not is_se_of_log and (has_sizes or np.nanmax(numbers[high]) <= 1)
+    are_prevalences = not is_se_of_log and (
+        strata.size is not None or np.nanmax(numbers[high]) <= 1
+    )
     if is_se_of_log if log else are_prevalences:
         return
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.special import stdtrit
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Printable, Section
-from bayesstrata.core.errors import DataError, listed
+from bayesstrata.core.errors import DataError, check_keywords, listed
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs.columns import Saved, as_frame, as_list, refuse
 from bayesstrata.inputs.matrices import Keys, check_columns, chosen
@@ -23,6 +24,9 @@ from bayesstrata.strata.data.uncertainty import Uncertainty
 from bayesstrata.strata.data.vectors import Inputs, Mask, from_columns, is_equal
 
 type Chosen = Sequence[Any] | Mask
+VECTORS = "variance", "sd", "n", "lower", "upper", "margin", "sampling_fraction", "label"
+"""The keywords of `Strata` that hold a value for each stratum."""
+_PASSED_ON = "factors", "known_se", "pool"  # by `from_units`
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -95,10 +99,9 @@ class Strata(Printable):
         census: Chosen = (),
         remarks: Sequence[str] = (),
     ) -> None:
-        given = {"estimate": estimate, "se": se, "variance": variance, "sd": sd, "n": n}
-        given |= {"weight": None if is_equal(weight) else weight, "label": label}
-        given |= {"lower": lower, "upper": upper, "margin": margin}
-        given |= {"sampling_fraction": sampling_fraction}
+        vectors = variance, sd, n, lower, upper, margin, sampling_fraction, label
+        given = {"estimate": estimate, "se": se, "weight": None if is_equal(weight) else weight}
+        given |= dict(zip(VECTORS, vectors, strict=True))
         inputs = Inputs({k: v for k, v in given.items() if v is not None or k == "estimate"})
         is_unsampled, is_census = chosen(unsampled, inputs.keys), chosen(census, inputs.keys)
         place = inputs.place
@@ -110,21 +113,20 @@ class Strata(Printable):
             )
 
         stated = Uncertainty(inputs, is_unsampled, is_census, covariance, level, log, known_se)
-        y, (errors, rows, matrix, how) = stated.estimates(), stated.errors()
-        unobserved, remarks = stated.unobserved_share(), [*as_list(remarks), *how]
-        errors = errors * np.sqrt(unobserved)
+        y, (errors, matrix) = stated.estimates(), stated.errors()
         size = inputs.positive("weight", "Remove the row.") if "weight" in inputs.given else None
         shares = np.ones(len(y)) if size is None else size / size.max()
         predictors = coded(covariates, factors, formula, inputs, ~is_unsampled)
         with_intercept = np.column_stack([np.ones(len(y)), predictors.values])
         check_columns(with_intercept[~is_unsampled], ["Intercept", *predictors.names])
 
-        self._set(keys=inputs.keys, estimate=y, predictors=predictors, remarks=tuple(remarks))
+        remarks = (*as_list(remarks), *stated.remarks)
+        self._set(keys=inputs.keys, estimate=y, predictors=predictors, remarks=remarks)
         self._set(weight=shares / shares.sum(), size=size, has_average=weight is not None)
-        self._set(se=errors, n=rows, covariance=matrix)
+        self._set(se=errors * np.sqrt(stated.unobserved_share), n=stated.n, covariance=matrix)
         self._take_as_known()
-        if rows is not None:
-            self._allow_for_estimation(rows, unobserved, ~stated.excused, pool)
+        if stated.n is not None:
+            self._allow_for_estimation(stated.n, stated.unobserved_share, ~stated.excused, pool)
         if known_se:
             self._take_as_known()
 
@@ -175,45 +177,26 @@ class Strata(Printable):
         estimate: str,
         se: str | None = None,
         weight: str | None = None,
-        *,
-        variance: str | None = None,
-        sd: str | None = None,
-        n: str | None = None,
-        lower: str | None = None,
-        upper: str | None = None,
-        margin: str | None = None,
-        level: float | None = None,
-        log: bool = False,
-        known_se: bool = False,
-        covariance: ArrayLike | pd.DataFrame | None = None,
-        label: str | None = None,
-        covariates: Sequence[str] = (),
-        factors: Sequence[str] = (),
-        formula: str | None = None,
-        unsampled: Chosen = (),
-        census: Chosen = (),
+        **keywords: Any,
     ) -> Self:
         """Strata from a table with a row for each, by column names.
+
+        The keywords are those of `Strata`, with a column's name in place of each vector, and a
+        list of names as `covariates`.
 
         >>> import bayesstrata as bs
         >>> len(Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size", label="plan"))
         5
         """
-        names = {"estimate": estimate, "se": se, "weight": weight, "variance": variance}
-        names |= {"sd": sd, "n": n, "lower": lower, "upper": upper, "margin": margin}
+        check_keywords(keywords, signature(cls).parameters)
+        names = {"estimate": estimate, "se": se, "weight": weight}
+        names |= {role: keywords.pop(role) for role in VECTORS if role in keywords}
+        design = [keywords.pop(key, None) for key in ("covariates", "factors", "formula")]
         frame = as_frame(frame)
-        strata = cls(
-            **from_columns(frame, names | {"label": label}, covariates, factors, formula),
-            level=level,
-            log=log,
-            known_se=known_se,
-            covariance=covariance,
-            unsampled=unsampled,
-            census=census,
-        )
-        if lower is None:
+        strata = cls(**from_columns(frame, names, *design), **keywords)
+        if names.get("lower") is None:
             others = frame.loc[:, ~frame.columns.isin(names.values())]
-            check_scale(others, strata.estimate, strata.se, log, strata.size is not None)
+            check_scale(others, strata, bool(keywords.get("log")))
         return strata
 
     @classmethod
@@ -227,12 +210,10 @@ class Strata(Printable):
         weight: Literal["equal"] | None = None,
         sampling_weight: str | None = None,
         covariates: Sequence[str] | pd.DataFrame = (),
-        factors: Sequence[str] = (),
         formula: str | None = None,
-        known_se: bool = False,
-        pool: bool = False,
         unsampled: Sequence[Any] = (),
         census: Sequence[Any] = (),
+        **keywords: Any,
     ) -> Self:
         """Strata from a simple random sample in each, with the finite population correction.
 
@@ -240,39 +221,25 @@ class Strata(Printable):
         that become the weights, unless `weight` is "equal": a column, or a Series or dict by label.
         In its place, a `sampling_weight` that is constant within strata sums to those sizes.
         `covariates` are columns that are constant within strata, or a DataFrame indexed by label.
+        The other keywords are `factors`, `known_se` and `pool`, as for `Strata`.
 
-        >>> import bayesstrata as bs
         >>> units = pd.DataFrame({"age": [30, 34, 50, 58], "town": ["a", "a", "b", "b"]})
         >>> Strata.from_units(units, "age", "town", {"a": 8, "b": 200}).se.round(2)
         array([1.73, 3.98])
         """
+        check_keywords(keywords, [*signature(cls.from_units).parameters, *_PASSED_ON])
         if weight is not None and not is_equal(weight):
             raise DataError(
                 'weight can only be "equal" here. Give population sizes as population, and each '
                 "respondent's weight as sampling_weight."
             )
-        table, remarks = units.summarise(
-            rows, response, label, population, sampling_weight, unsampled, census
-        )
+        declared = {"unsampled": unsampled, "census": census}
+        found = units.summarise(rows, response, label, population, sampling_weight, **declared)
         if not isinstance(covariates, pd.DataFrame):
-            wanted, formula = named_columns(covariates, factors, formula)
-            covariates = units.by_stratum(rows, label, wanted, table.index)
-        sizes = table.get("population")
-        return cls(
-            table["mean"],
-            weight=weight or sizes,
-            sd=table["sd"],
-            n=table["n"],
-            sampling_fraction=None if sizes is None else table["n"] / sizes,
-            covariates=covariates,
-            factors=factors,
-            formula=formula,
-            known_se=known_se,
-            pool=pool,
-            remarks=remarks,
-            unsampled=unsampled,
-            census=census,
-        )
+            wanted, formula = named_columns(covariates, keywords.get("factors"), formula)
+            covariates = units.by_stratum(rows, label, wanted, found["estimate"].index)
+        found |= {"weight": weight} if weight else {}
+        return cls(**found, covariates=covariates, formula=formula, **declared, **keywords)
 
     @property
     def given_weight(self) -> Array | str | None:

@@ -1,7 +1,8 @@
 """The forms in which uncertainty is published, each turned into a standard error."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -17,20 +18,14 @@ from bayesstrata.strata.data.vectors import Inputs, Mask
 
 _ZERO = 1e-13  # of the median standard error; survey software returns 1e-16 for 0
 _LOPSIDED = 0.2  # of an interval's half width: a skew that the reader should hear of
+_FORMS = [["se"], ["variance"], ["lower", "upper"], ["margin"]]  # each of these may come with n
+_FORMS += [[*form, "n"] for form in _FORMS] + [["sd", "n"], ["covariance"]]
+_EXTREME = 1e60  # well inside the range in which a fourth power is still a finite number
 _IF_ZERO = (
     "If it comes from one respondent, or from respondents who all agree, give n (--n), and the "
     "other strata lend it a variance. Only a stratum whose whole population was observed is a "
     "census."
 )
-
-
-class Errors(NamedTuple):
-    """The standard errors, with n and the full matrix where there are such."""
-
-    se: Array
-    n: Array | None
-    matrix: Array | None
-    remarks: list[str]
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,7 @@ class Uncertainty:
     level: float | None
     log: bool
     known_se: bool
+    remarks: list[str] = field(default_factory=list)  # how `errors` read what was given
 
     @property
     def excused(self) -> Mask:
@@ -54,28 +50,32 @@ class Uncertainty:
         y, place = self.inputs.numbers("estimate", self.unsampled), self.inputs.place
         remedy = "Empty the cell, or do not declare the stratum unsampled."
         refuse(self.unsampled & ~np.isnan(y), place, "An unsampled stratum has an estimate", remedy)
-        refuse(np.abs(y) > 1e60, place, "The estimate is beyond 1e60", "Change the units.")
+        refuse(np.abs(y) > _EXTREME, place, "The estimate is beyond 1e60", "Change the units.")
         return self._on_scale("estimate", y)
 
-    def errors(self) -> Errors:
-        """Where n is given, one row or rows that all agree may have a standard error of 0."""
-        inputs, excused, form = self.inputs, self.excused, self._form()
-        n = inputs.positive("n", "remove the row.", excused) if "n" in inputs.given else None
+    @cached_property
+    def n(self) -> Array | None:
+        """The rows behind each estimate. One row, or rows that agree, may have an se of 0."""
+        is_given = "n" in self.inputs.given
+        return self.inputs.positive("n", "remove the row.", self.excused) if is_given else None
+
+    def errors(self) -> tuple[Array, Array | None]:
+        """The standard errors, and their covariance matrix unless they are independent."""
+        inputs, excused, form, n = self.inputs, self.excused, self._form(), self.n
         may_be_missing = excused if n is None else excused | (n == 1)
         matrix = None
-        remarks: list[str] = []
         if form == "covariance":
             matrix = aligned_covariance(
                 self.covariance, inputs.keys, "The covariance", ~self.unsampled
             )
             se, title = np.sqrt(np.diag(matrix)), "The variance"
         elif form == "lower":
-            se, title = self._half_widths(may_be_missing, remarks), "The interval's width"
+            se, title = self._half_widths(may_be_missing), "The interval's width"
         else:
             se, title = self._spread(form, may_be_missing), inputs.title(form)
 
         if form in ("lower", "margin"):
-            se = se / self._multiplier(form, n, remarks)
+            se = se / self._multiplier(form)
         elif form == "variance":
             se = np.sqrt(se)
         elif form == "sd" and n is not None:
@@ -87,15 +87,18 @@ class Uncertainty:
         problem = "A census stratum has a standard error"
         remedy = "Make it 0 or empty, or do not declare the stratum a census."
         refuse(self.census & (se > 0), inputs.place, problem, remedy)
-        extreme = ~excused & (se > 0) & ((se < 1e-60) | (se > 1e60))
+        extreme = ~excused & (se > 0) & ((se < 1 / _EXTREME) | (se > _EXTREME))
         problem = "The standard error is beyond 1e-60 to 1e60"
         refuse(extreme, inputs.place, problem, "Change the units.")
         if matrix is not None and np.count_nonzero(matrix) == np.count_nonzero(np.diag(matrix)):
             matrix = None
         if self.log:
-            remarks.append("The estimates are ratios, so every result is on the natural log scale.")
-        return Errors(np.where(self.unsampled, np.nan, se), n, matrix, remarks)
+            self.remarks.append(
+                "The estimates are ratios, so every result is on the natural log scale."
+            )
+        return np.where(self.unsampled, np.nan, se), matrix
 
+    @cached_property
     def unobserved_share(self) -> Array:
         """1 less the sampling fraction: the finite population correction to a variance."""
         inputs = self.inputs
@@ -117,22 +120,15 @@ class Uncertainty:
 
     def _form(self) -> str:
         """The one form that was given. "lower" stands for both limits."""
-        roles = ("se", "variance", "sd", "n", "lower", "upper", "margin")
+        roles = ("se", "variance", "sd", "lower", "upper", "margin", "n")
         given = [role for role in roles if role in self.inputs.given]
         given += [] if self.covariance is None else ["covariance"]
-        form: str
-        match given:
-            case ["se" | "variance" | "margin" | "covariance" as form]:
-                pass
-            case ["se" | "variance" | "sd" as form, "n"] | ["n", "margin" as form]:
-                pass
-            case ["lower", "upper"] | ["n", "lower", "upper"]:
-                form = "lower"
-            case _:
-                raise DataError(
-                    "Give the uncertainty as exactly one of se, variance, sd with n, lower with "
-                    f"upper, margin, or covariance (given: {listed(given) or 'none'})."
-                )
+        if given not in _FORMS:
+            raise DataError(
+                "Give the uncertainty as exactly one of se, variance, sd with n, lower with "
+                f"upper, margin, or covariance (given: {listed(given) or 'none'})."
+            )
+        form = given[0]
         if self.level is not None and form not in ("lower", "margin"):
             raise DataError("The confidence level goes with limits or a margin. Leave it out.")
         if self.level is None and form == "margin":
@@ -172,7 +168,7 @@ class Uncertainty:
         )
         return values
 
-    def _half_widths(self, may_be_missing: Mask, remarks: list[str]) -> Array:
+    def _half_widths(self, may_be_missing: Mask) -> Array:
         inputs, y = self.inputs, self.inputs.numbers("estimate", self.unsampled)
         lower, upper = (inputs.numbers(role, may_be_missing) for role in ("lower", "upper"))
         refuse(
@@ -189,22 +185,22 @@ class Uncertainty:
             )
         widths = self._on_scale("upper", upper) - self._on_scale("lower", lower)
         if (lopsided := skew(y, lower, upper, self.log) > _LOPSIDED).any():
-            remarks.append(
+            self.remarks.append(
                 f"The limits of {listed(inputs.labels[lopsided])} are far from symmetric, so their "
                 "standard errors are rough. Check them, and give proportions as counts."
             )
         return np.nan_to_num(widths) / 2
 
-    def _multiplier(self, form: str, n: Array | None, remarks: list[str]) -> Array:
+    def _multiplier(self, form: str) -> Array:
         """How many standard errors make half an interval. That of a mean of n rows is a t."""
         level = 0.95 if self.level is None else self.level
         probability, df = tail_probabilities(level)[-1], np.full(self.inputs.count, np.inf)
         how = "normal intervals"
-        if n is not None and not self.known_se and not self.log:
+        if (n := self.n) is not None and not self.known_se and not self.log:
             df, how = np.where(n >= 2, n - 1, np.inf), "t intervals on n - 1 degrees of freedom"
         source = "margins of error" if form == "margin" else "confidence limits"
         remark = f"The standard errors come from the {source}, read as {100 * level:g}% {how}."
         if self.level is None:
             remark += " For another level, give --confidence (in Python, level=)."
-        remarks.append(remark)
+        self.remarks.append(remark)
         return stdtrit(df, probability)

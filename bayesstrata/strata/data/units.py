@@ -23,8 +23,8 @@ def summarise(
     sampling_weight: str | None,
     unsampled: Sequence[Any],
     census: Sequence[Any],
-) -> tuple[pd.DataFrame, list[str]]:
-    """Columns n, mean, sd and, if known, population; and remarks."""
+) -> dict[str, Any]:
+    """The keywords of `Strata` that these rows give: means, sds, n and, if known, sizes."""
     columns.check_names(response=response, label=label, sampling_weight=sampling_weight)
     if sampling_weight is not None and population is not None:
         raise DataError("Give population sizes or sampling weights, not both.")
@@ -57,6 +57,12 @@ def summarise(
     remedy = "Remove its rows, or do not declare it unsampled."
     has_rows = chosen(unsampled, Keys(table.index)) & (n > 0)
     refuse(has_rows, place, "An unsampled stratum has respondents", remedy)
+    squares = table["squares"].where(table["least"] < table["most"], 0)
+    found: dict[str, Any] = {
+        "estimate": table["mean"],
+        "sd": np.sqrt(squares / np.maximum(n - 1, 1)),
+        "n": table["n"],
+    }
     if "population" in table:
         N = table["population"].to_numpy()
         if sampling_weight:
@@ -68,11 +74,9 @@ def summarise(
         refuse((n == N) & ~is_census, place, "The whole population was observed", remedy)
         remedy = "Correct its population size, or do not declare it a census."
         refuse((n < N) & is_census, place, "Part of a census is unobserved", remedy)
-    remarks = []
-    if "population" in table:
-        remarks.append(f"From {n.sum():,.0f} respondents in a population of {N.sum():,.0f}.")
-    squares = table["squares"].where(table["least"] < table["most"], 0)
-    return table.assign(sd=np.sqrt(squares / np.maximum(n - 1, 1))), remarks
+        remark = f"From {n.sum():,.0f} respondents in a population of {N.sum():,.0f}."
+        found |= {"weight": table["population"], "sampling_fraction": n / N, "remarks": [remark]}
+    return found
 
 
 def _refuse_sampling_weights(name: str, sizes: pd.Series) -> None:

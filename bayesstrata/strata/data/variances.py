@@ -23,7 +23,7 @@ _ROUNDING = 1e-20  # a variance this small beside the largest is that of rows wh
 _TIES_BY_CHANCE = 5  # rows that may well agree, however much the variable varies
 
 
-class Errors(NamedTuple):
+class EstimatedErrors(NamedTuple):
     """The standard errors of means, as they are reported and as the models use them."""
 
     se: Array
@@ -35,7 +35,7 @@ class Errors(NamedTuple):
 
 def of_means(
     mean: Array, se: Array, n: Array, unobserved: Array, weight: Array, *, pool: bool
-) -> Errors:
+) -> EstimatedErrors:
     """For se^2 = unobserved s^2 / n, where `unobserved` is 1 less the sampling fraction.
 
     One row, or rows that all agree, come with an se of 0. The models give such a stratum the
@@ -66,7 +66,7 @@ def of_means(
     # Each s^2 counts for its own stratum, and through the pool for those that borrow.
     influence = weight**2 * per_row
     parts = (influence * s2 + influence[is_borrowed].sum() * in_pool)[~is_borrowed]
-    return Errors(
+    return EstimatedErrors(
         np.where(is_borrowed, np.sqrt(per_row * pooled), se),
         np.where(is_borrowed, pooled_df, own_df),
         np.sqrt(per_row * working),
@@ -101,6 +101,7 @@ def _hyperparameters(s2: Array, df: Array) -> tuple[Array, Array, Array]:
     evenly = np.linspace(0, len(s2) - 1, min(len(s2), _MOST_FITTED)).round().astype(int)
     chosen = np.lexsort([df, s2])[evenly]
     s2, df = s2[chosen], df[chosen]
+    # The grid reaches further down, where the likelihood of s0^2 falls slowly.
     log_scales = np.arange(np.log(s2[0]) - 8, np.log(s2[-1]) + 4, _LOG_STEP)
     d0, scale = _PRIOR_DF[:, None, None], np.exp(log_scales)[:, None]
     log_likelihood = (
@@ -110,7 +111,7 @@ def _hyperparameters(s2: Array, df: Array) -> tuple[Array, Array, Array]:
         - (d0 + df) / 2 * np.log(d0 * scale / s2 + df)
     )
     mass = softmax(log_likelihood.sum(-1))
-    rows, columns = np.nonzero(mass > 1e-4 * mass.max())
+    rows, columns = np.nonzero(mass > 1e-4 * mass.max())  # the rest are negligible
     kept = mass[rows, columns]
     return kept / kept.sum(), _PRIOR_DF[rows, None], scale[columns]
 
@@ -128,6 +129,7 @@ def _share_when_skewed(mean: Array, s2: Array, df: Array, variance: Array) -> Ar
         return np.zeros(len(s2))
     beyond_chance = abs(np.corrcoef(means, logs)[0, 1]) - 2 / np.sqrt(len(means))
     unevenness = variance.mean() * (1 / variance).mean()  # 1 if they are all equal
+    # Each factor is a ramp between 0 and 1, so that no result jumps as the data change.
     return (
         np.interp(beyond_chance, [0, 0.2], [0, 1])
         * np.interp(np.log(unevenness), np.log([10, 30]), [1, 0])

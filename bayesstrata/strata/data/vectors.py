@@ -31,10 +31,11 @@ class Inputs:
     def __init__(self, given: dict[str, Any]) -> None:
         self.given = given
         role, first = next(iter(given.items()))
-        if columns.is_frame(first) or isinstance(first, str):
-            raise DataError(f"{role} must be a list of numbers. To name columns, use from_frame.")
         if columns.dimensions(first) != 1:
-            raise DataError(f"{role} must be a list of numbers, one for each stratum.")
+            raise DataError(
+                f"{role} must be a list of numbers, one for each stratum. To name columns, use "
+                "from_frame."
+            )
         self.count = len(first)
         limits.check(self.count, limits.STRATA, "strata", "Merge strata.")
         series = [each for each in (first, given.get("label")) if isinstance(each, pd.Series)]
