@@ -14,6 +14,7 @@ from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.defaults import group_level
 
 _MOST_PANELS, _MOST_POINTS = 24, 300
+_UNSETTLED = 1e-9  # a singular value below this share of the largest counts as zero
 _STYLES: list[dict[str, Any]] = [
     {"label": "no pooling", "color": DIRECT, "ls": "--", "lw": 1.2, "zorder": 3},
     {"label": "partial pooling", "color": POSTERIOR, "lw": 2},
@@ -21,10 +22,10 @@ _STYLES: list[dict[str, Any]] = [
 ]
 
 
-def _least_squares(groups: Groups, R: Array, free: NDArray[np.bool_], others: Array) -> Array:
-    """The `free` coefficients for rows reduced to R, among `others`; NaN if they are unsettled."""
-    X, beta = R[:, :-1], groups.scaling.to_scaled(others) * ~free
-    beta[free], _, rank, _ = np.linalg.lstsq(X[:, free], R[:, -1] - X @ beta, rcond=1e-9)
+def _own_fit(groups: Groups, i: int, free: NDArray[np.bool_], others: Array) -> Array:
+    """Group i's own `free` coefficients, among `others`; NaN if its rows leave them unsettled."""
+    X, y, beta = groups.R[i, :, :-1], groups.R[i, :, -1], groups.scaling.to_scaled(others) * ~free
+    beta[free], _, rank, _ = np.linalg.lstsq(X[:, free], y - X @ beta, rcond=_UNSETTLED)
     return groups.scaling.to_user(beta if rank == free.sum() else beta * np.nan)
 
 
@@ -44,8 +45,7 @@ def lines(fit: Any, predictor: str | None = None) -> Figure:
         if hasattr(fit, "idata")
         else fit.beta
     )
-    all_rows, every = groups.R.reshape(-1, len(names) + 1), np.ones(len(names), bool)
-    pooled = _least_squares(groups, all_rows, every, np.zeros(len(names)))
+    pooled = groups.scaling.to_user(groups.pooled_fit)
 
     shown = np.arange(count)
     if count > _MOST_PANELS:
@@ -65,7 +65,7 @@ def lines(fit: Any, predictor: str | None = None) -> Figure:
             X = groups.rows.X[rows]
             elsewhere = (X - centre - np.outer(X[:, j] - centre[j], along)) @ partial
             axes.plot(X[:, j], groups.rows.y[rows] - elsewhere, ".", color=MUTED, ms=3)
-        own = _least_squares(groups, groups.R[i], has_own, partial)
+        own = _own_fit(groups, i, has_own, partial)
         for b, style in zip([own, partial, pooled], _STYLES, strict=True):
             x = np.array([0, 2]) if is_level else ends
             axes.plot(x, centre @ b + (x - centre[j]) * (along @ b), **style)
@@ -91,7 +91,7 @@ def _direction(groups: Groups, i: int, j: int, has_own: NDArray[np.bool_]) -> Ar
     """How group i's columns move with column j: ses:sector follows ses, and the others stay."""
     X, scale = groups.R[i, :, :-1], groups.scaling.scale[:-1]
     along = np.eye(len(scale))[j]
-    shares, _, rank, _ = np.linalg.lstsq(X[:, has_own], X[:, ~has_own], rcond=1e-9)
+    shares, _, rank, _ = np.linalg.lstsq(X[:, has_own], X[:, ~has_own], rcond=_UNSETTLED)
     if has_own[j] and rank == has_own.sum():
         along[~has_own] = shares[has_own[:j].sum()] * scale[~has_own] / scale[j]
     return along
@@ -107,4 +107,4 @@ def _extent(groups: Groups, i: int, j: int) -> tuple[Array, Array]:
         return np.zeros(R.shape[1]), np.array([0, 2 * scaling.scale[j]])
     centre = scaling.centre[:-1] + scaling.scale[:-1] * R[0] / R[0, 0]
     sd = scaling.scale[j] * np.linalg.norm(R[1:, j]) / abs(R[0, 0])
-    return centre, centre[j] + np.array([-1.6, 1.6]) * sd
+    return centre, centre[j] + np.array([-1.6, 1.6]) * sd  # about the range of evenly spaced rows

@@ -1,5 +1,7 @@
 """Plots of medial information pooling: what was kept, and what it does to prediction error."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -23,6 +25,11 @@ _SYMBOLS = {
     "HNRM": (style.ACCENT, "D"),
 }
 _RATIO = "Squared prediction error over that of the full model (SEG)"
+
+
+def plot_selection(chosen: Any) -> Figure:
+    """What each group of a `Selection` kept."""
+    return plot_kept(chosen.included, chosen.title)
 
 
 @style.styled()
@@ -52,8 +59,9 @@ def plot_kept(included: pd.DataFrame, title: str) -> Figure:
 
 
 @style.styled()
-def plot_tradeoff(table: pd.DataFrame) -> Figure:
+def plot_tradeoff(tradeoff: Any) -> Figure:
     """Each procedure's relative error, from no pooling at the top to full pooling at the bottom."""
+    table = tradeoff.table
     figure = style.new_figure(7.5, 1.7 + 0.32 * len(table))
     axes = figure.subplots()
     ratio, reach = table["ratio"].to_numpy(), 2 * table["ratio_se"].to_numpy()
@@ -74,8 +82,9 @@ def plot_tradeoff(table: pd.DataFrame) -> Figure:
 
 
 @style.styled()
-def plot_study(table: pd.DataFrame) -> Figure:
+def plot_study(study: Any) -> Figure:
     """A band for each scenario and a symbol for each procedure. The paper's figures are hollow."""
+    table = study.table
     scenarios = table.index.unique("scenario")
     codes = [code for code in _SYMBOLS if code in table.index.unique("procedure")]
     figure = style.new_figure(7.5, min(1.6 + 0.7 * len(scenarios), 30))

@@ -14,7 +14,7 @@ from bayesstrata.core.arrays import Array
 
 
 @dataclass(frozen=True)
-class Conditional:
+class Coefficients:
     """Means and covariances. beta_i | mu has the mean beta_mean + pull (mu - mu_mean)."""
 
     mu_mean: Array
@@ -31,7 +31,7 @@ class Conditional:
 
 def conditional(
     R: Array, root: Array, sigma: Array, prior: tuple[Array, Array] | None = None
-) -> Conditional:
+) -> Coefficients:
     """The posterior for R (G, p + 1, p + 1), root (..., p, q) and sigma (..., G).
 
     `prior` is (A, b), for A mu ~ N(b, I); without it mu is flat.
@@ -61,7 +61,7 @@ def conditional(
     beta_root = root @ np.linalg.inv(system[..., :q, :q])
     gain = beta_root @ system[..., :q, q:]
     pull = np.eye(p) - gain[..., :p]
-    return Conditional(
+    return Coefficients(
         mu_mean=mu[..., 0],
         mu_cov=mu_root @ mu_root.mT,
         beta_mean=(pull @ mu[..., None, :, :])[..., 0] + gain[..., p],

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,32 +10,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, listed
-from bayesstrata.inputs.columns import as_frame, label_codes, numbers, refuse
-from bayesstrata.regression.closed_form import Conditional, conditional
+from bayesstrata.core.results import Result
+from bayesstrata.inputs.columns import dimensions, numbers, refuse
+from bayesstrata.inputs.matrices import by_label, checked_covariance
+from bayesstrata.regression.closed_form import Coefficients, conditional
 from bayesstrata.regression.data.groups import Groups
+from bayesstrata.regression.prediction import Expected, expected
 
 if TYPE_CHECKING:
     from bayesstrata.regression.random_coefficients import RandomCoefficients
 
 
-class Expected(pd.Series):
-    """Expected responses, which carry and print the `new_group` flag of a posterior's table."""
-
-    _metadata = ["_name", "new_group"]  # noqa: RUF012  (pandas reads this list)
-    new_group: pd.Series
-
-    def __getitem__(self, key: Any) -> Any:
-        is_flag = isinstance(key, str) and key == "new_group"
-        return self.new_group if is_flag else super().__getitem__(key)
-
-    def __repr__(self) -> str:
-        return repr(self.to_frame().assign(new_group=self.new_group))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Given(Printable):
+class Given(Result):
     """The normal posterior of mu and of each group's coefficients, for one Sigma and sigma.
 
     >>> import bayesstrata as bs
@@ -44,29 +34,52 @@ class Given(Printable):
     (18, 2)
     """
 
-    groups: Groups
-    residual: str
-    varying: NDArray[np.bool_]
-    root: Array  # Sigma = root root'; this and the next two are in the scaled units
+    model: "RandomCoefficients"
+    root: Array  # Sigma = root root'; this and each group's sigma are in the scaled units
     noise: Array
-    scaled: Conditional
-    structure: dict[str, Any]  # the model's own account of itself
+
+    @property
+    def estimated_by(self) -> str:
+        """How the variances were estimated; empty here, where they were given."""
+        return ""
+
+    @property
+    def groups(self) -> Groups:
+        """The data."""
+        return self.model.groups
+
+    @property
+    def varying(self) -> NDArray[np.bool_]:
+        """Which coefficients differ between groups."""
+        return self.model.varying
+
+    @property
+    def residual(self) -> str:
+        """Whether the residual variance is "by_group", "common" or "known"."""
+        return self.model.residual
+
+    @cached_property
+    def scaled(self) -> Coefficients:
+        """The posterior in the scaled units. Maximum likelihood ignores the prior on mu."""
+        scaling = self.groups.scaling
+        prior = None if self.estimated_by else scaling.equations(*self.model.mu_equations)
+        return conditional(self.groups.R, self.root, self.noise, prior)
 
     @property
     def mu(self) -> pd.Series:
         """The mean coefficients."""
-        return pd.Series(self._to_user(self.scaled.mu_mean), self.groups.coefficients, name="mu")
+        mu = self.groups.scaling.to_user(self.scaled.mu_mean)
+        return pd.Series(mu, self.groups.coefficients, name="mu")
 
     @property
     def mu_cov(self) -> pd.DataFrame:
         """The covariance of `mu`."""
-        return self._square(self._covariance(self.scaled.mu_cov))
+        return self._square(self.groups.scaling.covariance(self.scaled.mu_cov))
 
     @property
     def mu_se(self) -> pd.Series:
         """The standard error, or posterior SD, of `mu`."""
-        se = np.sqrt(self._covariance(self.scaled.mu_cov).diagonal())
-        return pd.Series(se, self.groups.coefficients, name="se")
+        return pd.Series(np.sqrt(np.diag(self.mu_cov)), self.groups.coefficients, name="se")
 
     @property
     def Sigma(self) -> pd.DataFrame:
@@ -85,28 +98,22 @@ class Given(Printable):
     @property
     def beta(self) -> pd.DataFrame:
         """Each group's coefficients, groups by coefficients."""
-        mu, beta = self._to_user(self.scaled.mu_mean), self._to_user(self.scaled.beta_mean)
-        return self._by_group(np.where(self.varying, beta, mu))
+        beta = self.groups.scaling.to_user(self.scaled.beta_mean)
+        return self.groups.labelled(np.where(self.varying, beta, self.mu))
 
     @property
     def beta_cov(self) -> Array:
         """The covariance of each group's coefficients, with mu's uncertainty but not Sigma's."""
-        return self._covariance(self.scaled.beta_cov)
+        return self.groups.scaling.covariance(self.scaled.beta_cov)
 
     @property
     def beta_sd(self) -> pd.DataFrame:
         """The SDs in `beta_cov`, groups by coefficients."""
-        return self._by_group(np.sqrt(self.beta_cov.diagonal(0, 1, 2)))
+        return self.groups.labelled(np.sqrt(self.beta_cov.diagonal(0, 1, 2)))
 
     def predict(self, frame: pd.DataFrame) -> Expected:
         """The expected response of each row. A `new_group` was not fitted, and gets `mu`."""
-        codes, _ = self.groups.locate(frame)
-        frame = as_frame(frame)
-        beta = np.vstack([self.beta, self.mu])[np.minimum(codes, len(self.groups.labels))]
-        values = (self.groups.design.matrix(frame) * beta).sum(1)
-        expected = Expected(values, frame.index, name=self.groups.design.response)
-        expected.new_group = pd.Series(codes >= len(self.groups.n), frame.index, name="new_group")
-        return expected
+        return expected(self.groups, frame, self.beta, self.mu)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Tidy tables of `mu`, `Sigma` (a row a pair), `beta` and `sigma`."""
@@ -125,10 +132,10 @@ class Given(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """The tables and the model's structure, for JSON."""
-        return {**self.tables(), "model": self.structure}
+        return {**self.tables(), "model": self.model.to_dict()}
 
     def sections(self) -> list[Section]:
-        notes = "\n".join(self.structure["notes"])
+        notes = "\n".join(self.model.to_dict()["notes"])
         return [Section("Posterior given Sigma and sigma", text=notes), *self._estimates()]
 
     def _estimates(self) -> list[Section]:
@@ -150,68 +157,45 @@ class Given(Printable):
         sd = np.where(sd > 0, sd, np.nan)
         return self.Sigma.to_numpy() / np.outer(sd, sd)
 
-    def _to_user(self, beta: Array) -> Array:
-        return self.groups.scaling.to_user(beta)
-
-    def _covariance(self, scaled: Array) -> Array:
-        return self.groups.scaling.matrix @ scaled @ self.groups.scaling.matrix.T
-
     def _square(self, values: Array) -> pd.DataFrame:
         return pd.DataFrame(values, self.groups.coefficients, self.groups.coefficients.rename(None))
-
-    def _by_group(self, values: Array) -> pd.DataFrame:
-        return pd.DataFrame(values, self.groups.labels, self.groups.coefficients)
 
 
 def given(model: "RandomCoefficients", Sigma: Any, sigma: Any) -> Given:
     """The model's posterior at these variances."""
     groups, varying, scaling = model.groups, model.varying, model.groups.scaling
     user_root = _root(Sigma, groups.coefficients, varying, model.covariance == "diagonal")
-    root = scaling.inverse[:, varying] @ user_root
-    noise = _sigma(sigma, groups, model.residual) / scaling.y_scale
-    scaled = conditional(groups.R, root, noise, scaling.equations(*model.mu_equations))
-    return Given(groups, model.residual, varying, root, noise, scaled, model.to_dict())
+    noise = _sigma(sigma, groups.labels, model.residual) / scaling.y_scale
+    return Given(model, scaling.inverse[:, varying] @ user_root, noise)
 
 
 def _root(Sigma: Any, names: pd.Index, varying: NDArray[np.bool_], diagonal: bool) -> Array:
     """A root of Sigma's varying block, having checked that it is a covariance for this model."""
     wanted = f"Give a matrix with a row and a column for each of {listed(names[varying])}."
+    # Sigma may have rows for the fixed coefficients too.
+    has_row = varying | (dimensions(Sigma) == 2 and len(Sigma) == len(names))
     if isinstance(Sigma, pd.DataFrame):
-        order = names if len(Sigma) == len(names) else names[varying]
-        if any(sorted(map(str, axis)) != sorted(order) for axis in Sigma.axes):
-            raise DataError(f"Sigma is labelled {listed(Sigma.columns)}. {wanted}")
-        Sigma = Sigma.loc[order, order]
-    try:
-        S = np.array(Sigma, float, ndmin=2)
-    except (TypeError, ValueError):
-        raise DataError(f"Sigma must hold only numbers. {wanted}") from None
-    if S.shape == (len(names), len(names)):
-        if (stray := ~varying & (S.any(0) | S.any(1))).any():
-            raise DataError(
-                f"{listed(names[stray])} is fixed, so its entries in Sigma must be 0. If it is "
-                "constant within groups and should vary all the same, name it in `vary` (--vary)."
-            )
-        S = S[np.ix_(varying, varying)]
-    if S.shape != (varying.sum(),) * 2 or not np.isfinite(S).all():
-        raise DataError(f"Sigma has shape {S.shape} or missing values. {wanted}")
+        down, across = (by_label(axis, names[has_row], "Sigma", wanted) for axis in Sigma.axes)
+        Sigma = Sigma.iloc[down, across]
+    S = np.zeros((len(names), len(names)))
+    what = f"Sigma, for {listed(names[has_row])},"
+    S[np.ix_(has_row, has_row)] = checked_covariance(Sigma, names[has_row], what)
+    if (stray := ~varying & S.any(0)).any():
+        raise DataError(
+            f"{listed(names[stray])} is fixed, so its entries in Sigma must be 0. If it is "
+            "constant within groups and should vary all the same, name it in `vary` (--vary)."
+        )
 
-    sd = np.sqrt(np.abs(S.diagonal()))
+    sd = np.sqrt(S.diagonal()[varying])
     unit = np.where(sd > 0, sd, 1)
-    correlation = S / np.outer(unit, unit)
-    if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-8):
-        raise DataError("Sigma is not symmetric. Fill in both triangles alike.")
-    if diagonal and (np.abs(np.triu(correlation, 1)) > 1e-8).any():
+    correlation = S[np.ix_(varying, varying)] / np.outer(unit, unit)
+    if diagonal and (np.abs(np.triu(correlation, 1)) > 1e-8).any():  # beyond rounding error
         raise DataError("The model's Sigma is diagonal. Zero the rest, or use covariance='full'.")
     values, vectors = np.linalg.eigh(correlation)
-    if (values < -1e-8).any() or S[sd == 0].any():
-        raise DataError(
-            "Sigma is not positive semi-definite. Check its variances and correlations."
-        )
     return sd[:, None] * vectors * np.sqrt(np.maximum(values, 0))
 
 
-def _sigma(sigma: Any, groups: Groups, residual: str) -> Array:
-    labels = groups.labels
+def _sigma(sigma: Any, labels: pd.Index, residual: str) -> Array:
     if residual == "known":
         if sigma is not None and np.any(np.asarray(sigma) != 1):
             raise DataError("The residual variances are known. Leave `sigma` out.")
@@ -219,11 +203,10 @@ def _sigma(sigma: Any, groups: Groups, residual: str) -> Array:
     if sigma is None:
         raise DataError("Give `sigma`, the residual SD: one number, or one for each group.")
     if isinstance(sigma, Mapping | pd.Series):
-        sigma = pd.Series(sigma)
-        codes, found = label_codes(sigma.index.to_series(name="sigma"), labels)
-        if len(found) < len(sigma):
-            raise DataError("`sigma` names a group twice. Give one value for each.")
-        sigma = sigma.set_axis(found[codes]).reindex(labels)
+        sigma, lacking = pd.Series(sigma), "is missing in group {}"
+        remedy = "Give one value for each group."
+        order = by_label(sigma.index, labels, "`sigma`", remedy, lacking=lacking, unknown=None)
+        sigma = sigma.iloc[order]
     elif np.ndim(sigma) == 0:
         sigma = [sigma] * len(labels)
     if len(sigma) != len(labels):

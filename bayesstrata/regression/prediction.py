@@ -1,6 +1,6 @@
-"""Predictions and weighted averages from a regression's draws, for fitted and for new groups."""
+"""Predictions and weighted averages from a regression, for fitted and for new groups."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,21 +8,62 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.core.quantities import Quantities
 from bayesstrata.core.summaries import COLUMNS, describe_draws, tail_probabilities
 from bayesstrata.inputs.columns import Place, as_frame, column, is_frame, numbers, refuse, rows_of
+from bayesstrata.inputs.matrices import by_label
 from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.regression.data.groups import Groups
 
 if TYPE_CHECKING:
     from bayesstrata.regression.regression_fit import RegressionFit
 
-_BLOCK = 2**20  # numbers held at a time
+
+class Predicted(pd.DataFrame):
+    """A posterior's predictions: mean, sd, lower, median, upper and new_group for each row."""
+
+    def summary(self) -> pd.DataFrame:
+        """The same table, as every kind of prediction gives it."""
+        return pd.DataFrame(self, copy=True)
 
 
-class _Population:
+class Expected(pd.Series):
+    """Predictions from point estimates, which carry and print each row's `new_group` flag."""
+
+    _metadata = ["_name", "new_group"]  # noqa: RUF012  (pandas reads this list)
+    new_group: pd.Series
+
+    def summary(self) -> pd.DataFrame:
+        """The columns of a posterior's predictions that need no draws: mean and new_group."""
+        return self.to_frame("mean").assign(new_group=self.new_group)
+
+    def __getitem__(self, key: Any) -> Any:
+        is_flag = isinstance(key, str) and key == "new_group"
+        return self.new_group if is_flag else super().__getitem__(key)
+
+    def __repr__(self) -> str:
+        return repr(self.to_frame().assign(new_group=self.new_group))
+
+
+def expected(groups: Groups, frame: Any, beta: pd.DataFrame, mu: pd.Series | None) -> Expected:
+    """x beta_i for each row. A group that was not fitted gets `mu`, or without one is refused."""
+    frame, fitted = as_frame(frame), len(groups.n)
+    codes, labels = groups.locate(frame)
+    if mu is None and len(labels) > fitted:
+        raise DataError(
+            f"Group {listed(labels[fitted:])} has no rows in the fitted data, so it has no "
+            "estimates of its own. Remove its rows, or predict from the hierarchical fit."
+        )
+    lines = beta.to_numpy() if mu is None else np.vstack([beta, mu])
+    values = np.vecdot(groups.design.matrix(frame), lines[np.minimum(codes, fitted)])
+    found = Expected(values, frame.index, name=groups.design.response)
+    found.new_group = pd.Series(codes >= fitted, frame.index, name="new_group")
+    return found
+
+
+class _GroupDraws:
     """Draws of any group's coefficients and sigma. A new group's follow its label and the seed."""
 
     def __init__(self, fit: "RegressionFit", labels: pd.Index, seed: int | None) -> None:
@@ -62,25 +103,26 @@ class _Population:
 
 def predict(
     fit: "RegressionFit", frame: pd.DataFrame, noise: bool, se: Any, level: float, seed: int | None
-) -> pd.DataFrame:
+) -> Predicted:
     """Summaries of x beta_i + sigma_i e for each row, or of x beta_i alone."""
     groups = fit.model.groups
     tail_probabilities(level)
-    frame = as_frame(frame) if is_frame(frame) else frame
+    frame = as_frame(frame)
     X = _design(groups, frame)
     codes, labels = groups.locate(frame)
     errors = _errors(groups, frame, noise, se)
-    population, table = _Population(fit, labels, seed), np.empty((len(frame), len(COLUMNS)))
+    population, table = _GroupDraws(fit, labels, seed), np.empty((len(frame), len(COLUMNS)))
     for code, members in _members(codes):
         beta, rng = population.beta(code), population.generator(code, 2)
         sigma = population.sigma(code) if noise else None
-        for rows in np.array_split(members, -(-len(members) * len(beta) // _BLOCK)):
+        for rows in (members[block] for block in blocks(len(members), len(beta))):
             draws = X[rows] @ beta.T
             if sigma is not None:
                 draws += errors[rows, None] * sigma * rng.standard_normal(draws.shape)
             table[rows] = np.column_stack(list(describe_draws(draws, level).values()))
         table[members, 0] = X[members] @ population.centre(code)
-    return pd.DataFrame(table, frame.index, COLUMNS).assign(new_group=codes >= len(groups.n))
+    summary = pd.DataFrame(table, frame.index, COLUMNS)
+    return Predicted(summary.assign(new_group=codes >= len(groups.n)))
 
 
 def average(fit: "RegressionFit", of: Any, weights: Any, seed: int | None) -> Quantities:
@@ -89,7 +131,7 @@ def average(fit: "RegressionFit", of: Any, weights: Any, seed: int | None) -> Qu
     of = as_frame(of) if is_frame(of) else of
     if isinstance(of, pd.DataFrame) and groups.group in of.columns:
         X, (codes, labels) = _design(groups, of), groups.locate(of)
-        w, population = _row_weights(of, weights), _Population(fit, labels, seed)
+        w, population = _row_weights(of, weights), _GroupDraws(fit, labels, seed)
         draws = np.zeros((1, fit.sigmas[..., 0].size))
         for code, rows in _members(codes):
             draws += population.beta(code) @ (w[rows] @ X[rows])
@@ -100,7 +142,7 @@ def average(fit: "RegressionFit", of: Any, weights: Any, seed: int | None) -> Qu
             len(X) * fit.sigmas[..., 0].size, limits.STORED_VALUES, "draws", "Ask for less."
         )
         w, labels = _group_weights(groups, weights)
-        population = _Population(fit, labels, seed)
+        population = _GroupDraws(fit, labels, seed)
         beta = np.zeros((fit.sigmas[..., 0].size, X.shape[1]))
         for code in np.flatnonzero(w).tolist():
             beta += w[code] * population.beta(code)
@@ -112,14 +154,13 @@ def average(fit: "RegressionFit", of: Any, weights: Any, seed: int | None) -> Qu
     return Quantities.from_draws(title, names, draws, note.strip())
 
 
-def _members(codes: NDArray[np.intp]) -> Iterator[tuple[int, NDArray[np.intp]]]:
-    order = np.argsort(codes, kind="stable")
-    found, firsts = np.unique(codes[order], return_index=True)
-    return zip(found.tolist(), np.split(order, firsts[1:]), strict=True)
+def _members(codes: NDArray[np.intp]) -> Iterable[tuple[Any, Any]]:
+    """Each code that occurs, and its positions."""
+    return pd.Series(codes).groupby(codes).indices.items()
 
 
-def _design(groups: Groups, frame: Any) -> Array:
-    if not isinstance(frame, pd.DataFrame) or not len(frame):
+def _design(groups: Groups, frame: pd.DataFrame) -> Array:
+    if not len(frame):
         raise DataError("Give the new rows as a pandas DataFrame with at least one row.")
     return groups.design.matrix(frame)
 
@@ -164,21 +205,18 @@ def _group_weights(groups: Groups, weights: Any) -> tuple[Array, pd.Index]:
     if not isinstance(weights, dict | pd.Series):
         raise DataError("Give the weights as a dict or Series by group label, or as 'size'.")
     given = pd.Series(weights)
-    codes, labels = groups.locate(pd.DataFrame({groups.group: given.index}))
-    counts = np.bincount(codes, minlength=len(labels))
-    if (counts == 0).any():
-        raise DataError(f"Group {listed(labels[counts == 0])} has no weight. Give one, or 0.")
-    if (counts > 1).any():
-        raise DataError(f"Group {listed(labels[counts > 1])} has several weights. Give one.")
-    w = _not_negative(given, "The weight", lambda position: f"group {labels[codes[position]]!r}")
-    return _normalised(np.bincount(codes, w)), labels
+    _, labels = groups.locate(pd.DataFrame({groups.group: given.index}))
+    lacking = "leaves out group {}, which has no weight"
+    order = by_label(given.index, labels, "`weight`", "Give one for each, or 0.", lacking=lacking)
+    w = _not_negative(given.iloc[order], "The weight", lambda at: f"group {labels[at]!r}")
+    return _normalised(w), labels
 
 
 def _row_weights(frame: pd.DataFrame, name: Any) -> Array:
     if name is None:
         return _normalised(np.ones(len(frame)))
     if not isinstance(name, str | int):
-        raise DataError("These rows name their groups, so `weights` must name a column of theirs.")
+        raise DataError("These rows name their groups, so `weight` must name a column of theirs.")
     return _normalised(_not_negative(column(frame, name), f"Column {name!r}", rows_of(frame.index)))
 
 

@@ -208,6 +208,18 @@ def test_a_search_cut_short_warns(monkeypatch):
         assert not bs.RandomCoefficients(sleep_groups()).ml().converged
 
 
+@pytest.mark.parametrize("reml", [pd.DataFrame({"a": [1, 2]}), np.ones(2), "yes", None, 2])
+def test_reml_must_be_true_or_false(reml):
+    with pytest.raises(bs.DataError, match="`reml` must be True or False"):
+        bs.RandomCoefficients(sleep_groups()).ml(reml=reml)
+
+
+def test_ml_ignores_the_prior_on_mu():
+    plain = bs.RandomCoefficients(sleep_groups()).ml()
+    informed = bs.RandomCoefficients(sleep_groups(), mu=bs.priors.Normal(0, 1)).ml()
+    assert_allclose(informed.beta, plain.beta)
+
+
 def test_a_saved_fit_reads_the_same(tmp_path):
     fit = bs.RandomCoefficients(sleep_groups(), fixed="Days").ml(reml=True)
     fit.save(tmp_path / "fit.nc")

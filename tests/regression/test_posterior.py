@@ -158,6 +158,17 @@ def test_predictions_follow_the_law_of_total_variance(fit):
         assert table["new_group"].to_dict() == {"a": False, "b": True}
 
 
+def test_every_kind_of_prediction_has_a_summary(fit):
+    new = pd.DataFrame({"Subject": ["308", "309"], "Days": 4}, index=["a", "b"])
+    ml = fit.model.ml()
+    for source in (fit, ml, fit.model.given(ml.Sigma, ml.sigma), bs.select(ml, "SEG")):
+        table = source.predict(new).summary()
+        assert type(table) is pd.DataFrame
+        assert table["new_group"].to_dict() == {"a": False, "b": False}
+        # The two subjects differ by 120 ms at day 4, and pooling moves neither by a quarter of it.
+        assert table["mean"].tolist() == pytest.approx([331, 214], abs=30)
+
+
 def test_a_new_group_follows_the_seed_and_not_the_other_rows(fit):
     new = pd.DataFrame({"Subject": ["p", "q", "q"], "Days": 3})
     table = fit.predict(new, noise=False, seed=5)

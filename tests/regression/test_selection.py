@@ -46,7 +46,7 @@ def known_variances(frame, kind):
 def any_guide(groups):
     """Halfway between each group's own fit and the average. The strategies take any guide."""
     own = bs.select(groups, "SEG").coefficients
-    return SimpleNamespace(groups=groups, beta=(own + own.mean()) / 2)
+    return SimpleNamespace(model=bs.RandomCoefficients(groups), beta=(own + own.mean()) / 2)
 
 
 class Literal:
@@ -251,7 +251,9 @@ def test_a_posterior_guides_through_its_means():
     groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
     fit = bs.RandomCoefficients(groups).sample(seed=1)
     means = fit.summary("beta")["mean"].to_numpy().reshape(18, 2)
-    expected = bs.select(SimpleNamespace(groups=groups, beta=pd.DataFrame(means)))
+    expected = bs.select(
+        SimpleNamespace(model=bs.RandomCoefficients(groups), beta=pd.DataFrame(means))
+    )
     assert bs.select(fit).criterion.to_numpy() == pytest.approx(expected.criterion.to_numpy())
 
 

@@ -1,7 +1,7 @@
 """Rows in groups, checked and reduced to what a regression needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from typing import Any
@@ -19,7 +19,6 @@ from bayesstrata.inputs.columns import (
     as_list,
     check_names,
     column,
-    is_frame,
     label_codes,
     refuse,
     refuse_twins,
@@ -28,7 +27,7 @@ from bayesstrata.inputs.columns import (
 from bayesstrata.inputs.design import Design
 from bayesstrata.inputs.partitions import partitions
 from bayesstrata.regression.data.group_labels import extend, refuse_respelt
-from bayesstrata.regression.data.rank import EXACT, project_out, refuse_aliased
+from bayesstrata.regression.data.rank import EXACT, project_out, refuse_aliased, stacked
 from bayesstrata.regression.data.rows import Rows, checked_rows, read_rows
 from bayesstrata.regression.data.triangular import Reducer, Scaling
 
@@ -150,9 +149,8 @@ class Groups(Printable):
             raise DataError(f"Give a covariance matrix for each of the {len(labels)} groups.")
         by_label = None if covariances is None else dict(zip(labels, covariances, strict=True))
         X = np.column_stack([np.ones((len(y), int(intercept))), X])
-        return cls._of_rows(
-            design, "group", labels, checked_rows(X, y, codes, labels, se, by_label, place)
-        )
+        rows = checked_rows(X, y, codes, labels, se, by_label, place)
+        return cls._reduced(design, "group", [(rows, labels)])
 
     @classmethod
     def from_parquet(
@@ -212,16 +210,10 @@ class Groups(Printable):
             raise DataError("Name the column that says which group a row is in, with `group`.")
         check_names(group=group, se=se)
         columns = [*design.target.columns, *design.columns, group, *([] if se is None else [se])]
-        labels = pd.Index([], dtype="str")
         scan = partial(partitions, source)
         design = design.learn(scan, next(scan(columns), pd.DataFrame()))
-        reducer = Reducer(len(design.names) + 1, design.intercept)
-        for piece in scan(columns):
-            rows, found = read_rows(design, piece, group, se)
-            positions, labels = extend(labels, found)
-            _check_size(design, labels)
-            reducer.add(rows, positions)
-        return cls._of_reducer(design, group, labels, reducer, se is not None, None)
+        pieces = (read_rows(design, piece, group, se) for piece in scan(columns))
+        return replace(cls._reduced(design, group, pieces), rows=None)
 
     @classmethod
     def _of_frame(
@@ -235,28 +227,23 @@ class Groups(Printable):
         frame = as_frame(frame, "Convert it, or use Groups.from_parquet or Groups.from_dask.")
         check_names(group=group, se=se)
         design = design.learn(lambda _: [frame], frame)
-        rows, labels = read_rows(design, frame, group, se, covariance)
-        return cls._of_rows(design, group, labels, rows)
+        return cls._reduced(design, group, [read_rows(design, frame, group, se, covariance)])
 
     @classmethod
-    def _of_rows(cls, design: Design, group: Any, labels: pd.Index, rows: Rows) -> "Groups":
-        if not len(labels):
-            raise DataError("The data have no rows.")
-        _check_size(design, labels)
-        reducer = Reducer(len(design.names) + 1, design.intercept)
-        reducer.add(rows, np.arange(len(labels)))
-        return cls._of_reducer(design, group, labels, reducer, rows.known, rows)
-
-    @classmethod
-    def _of_reducer(
-        cls,
-        design: Design,
-        group: Any,
-        labels: pd.Index,
-        reducer: Reducer,
-        known: bool,
-        rows: Rows | None,
+    def _reduced(
+        cls, design: Design, group: Any, pieces: Iterable[tuple[Rows, pd.Index]]
     ) -> "Groups":
+        """From pieces of rows, each with the labels of its groups. The last piece is held."""
+        width, labels = len(design.names) + 1, pd.Index([], dtype="str")
+        reducer = Reducer(width, design.intercept)
+        for rows, found in pieces:
+            if found.empty:
+                raise DataError("The data have no rows.")
+            positions, labels = extend(labels, found)
+            limits.check(len(labels), limits.GROUPS, "groups", "Merge groups or fit them in parts.")
+            remedy = "Use fewer groups or predictors."
+            limits.check(len(labels) * width**2, limits.STORED_VALUES, "stored values", remedy)
+            reducer.add(rows, positions)
         if len(labels) == 1:
             raise DataError(
                 f"Column {group!r} has a single group, {listed(labels)}. Pooling needs at least "
@@ -264,28 +251,44 @@ class Groups(Printable):
             )
         refuse_twins(labels.tolist(), f"Column {group!r}")
         R, scaling = reducer.finish()
-        refuse_aliased(design, R, known)
+        refuse_aliased(design, stacked(R), rows.known)
         labels = labels.rename("group")
-        return cls(design, group, labels, reducer.n, R, scaling, known, reducer.log_det, rows)
+        return cls(design, group, labels, reducer.n, R, scaling, rows.known, reducer.log_det, rows)
 
     @cached_property
     def coefficients(self) -> pd.Index:
         """The names of the design's columns."""
         return pd.Index(self.design.names, name="coefficient")
 
-    def take(self, rows: ArrayLike) -> "Groups":
-        """The same design on some of the rows, given as a mask or as positions."""
+    @cached_property
+    def pooled(self) -> Array:
+        """The triangular factor of the scaled [X y] of all the groups together."""
+        return stacked(self.R)
+
+    @property
+    def pooled_fit(self) -> Array:
+        """The scaled coefficients of one regression through all the rows."""
+        return np.linalg.inv(self.pooled[:-1, :-1]) @ self.pooled[:-1, -1]
+
+    def labelled(self, values: ArrayLike) -> pd.DataFrame:
+        """An array as a table of groups by coefficients."""
+        return pd.DataFrame(np.array(values), self.labels, self.coefficients)
+
+    def held_rows(self) -> Rows:
+        """The rows, for work that the triangular factors cannot do."""
         if self.rows is None:
             raise DataError("These groups do not hold their rows. Build them from a DataFrame.")
-        keep = np.zeros(len(self.rows.y), bool)
+        return self.rows
+
+    def take(self, rows: ArrayLike) -> "Groups":
+        """The same design on some of the rows, given as a mask or as positions."""
+        keep = np.zeros(self.n.sum(), bool)
         keep[np.asarray(rows)] = True
-        kept, old = self.rows.take(keep)
-        return self._of_rows(self.design, self.group, self.labels[old], kept)
+        kept, old = self.held_rows().take(keep)
+        return self._reduced(self.design, self.group, [(kept, self.labels[old])])
 
     def locate(self, frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.Index]:
         """Each row's position in a list of labels: these groups, and then any new ones."""
-        if not is_frame(frame):
-            raise DataError(f"Give the new rows as a pandas DataFrame, not {type(frame).__name__}.")
         codes, found = label_codes(column(frame, self.group), self.labels)
         positions, labels = extend(self.labels, found)
         refuse_respelt(self.labels, labels[len(self.labels) :])
@@ -362,9 +365,3 @@ def _design(
     if formula is None or response is not None or len(predictors) or len(factors) or not intercept:
         raise DataError("Give either a `formula`, or a `response` and `predictors`.")
     return _parse(formula)
-
-
-def _check_size(design: Design, labels: pd.Index) -> None:
-    limits.check(len(labels), limits.GROUPS, "groups", "Merge groups or fit them in parts.")
-    stored = len(labels) * (len(design.names) + 1) ** 2
-    limits.check(stored, limits.STORED_VALUES, "stored values", "Use fewer groups or predictors.")

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs.design import Design
+from bayesstrata.inputs.matrices import first_collinear
 
 ALIASED = 1e-7
 """A column is aliased if the columns before it leave less than this share of its length."""
@@ -21,22 +22,21 @@ def project_out(X: Array, others: Array) -> tuple[NDArray[np.intp], Array]:
     return used.sum(1), others - U @ (U.mT @ others)
 
 
-def refuse_aliased(design: Design, R: Array, known: bool) -> None:
+def stacked(R: Array) -> Array:
+    """The triangular factor of all the groups' rows together."""
+    return np.linalg.qr(R.reshape(-1, R.shape[-1]), mode="r")
+
+
+def refuse_aliased(design: Design, pooled: Array, known: bool) -> None:
     """Name the first column that those before it determine, over all the groups together."""
-    pooled = np.linalg.qr(R.reshape(-1, R.shape[-1]), mode="r")
-    lengths = np.linalg.norm(pooled, axis=0)
-    if lengths[-1] == 0 and not known:
+    if not pooled[:, -1].any() and not known:
         raise DataError(
             f"The response {design.response!r} is constant, so there is nothing to fit."
         )
-    for j in np.flatnonzero(np.abs(pooled.diagonal()) <= ALIASED * lengths)[:1]:
-        if j == len(design.names):
-            return
-        name = design.names[j]
-        if lengths[j] == 0:
+    if found := first_collinear(pooled[:, :-1], ALIASED):
+        name, others = design.names[found[0]], [design.names[k] for k in found[1]]
+        if not others:
             raise DataError(f"{name!r} is the same in every row. Remove it from the model.")
-        shares = np.abs(np.linalg.solve(pooled[:j, :j], pooled[:j, j])) * lengths[:j] / lengths[j]
-        others = [design.names[k] for k in np.flatnonzero(shares > 1e-6)]
         raise DataError(
             f"{name!r} is aliased with {listed(others)}: it is a linear combination of them, so "
             "their coefficients cannot be told apart. Remove one from the model."

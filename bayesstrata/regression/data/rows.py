@@ -10,9 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.errors import DataError, listed
+from bayesstrata.core.errors import DataError
 from bayesstrata.inputs.columns import Place, column, label_codes, numbers, refuse, rows_of
 from bayesstrata.inputs.design import Design
+from bayesstrata.inputs.matrices import by_label, checked_covariance
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,27 +100,10 @@ def checked_rows(
         raise DataError("Give standard errors or covariance matrices, not both.")
     if not isinstance(covariance, Mapping):
         raise DataError("`covariance` must be a dict from each group's label to its matrix.")
-    keys, found = label_codes(pd.Series(list(covariance), name="covariance"))
-    by_label = dict(zip(found[keys], covariance.values(), strict=True))
-    if absent := [label for label in labels if label not in by_label]:
-        raise DataError(f"There is no covariance matrix for group {listed(absent)}. Give one.")
-    sizes = zip(labels, np.bincount(codes).tolist(), strict=True)
-    return Rows(X, y, codes, None, tuple(_covariance(by_label[k], k, n) for k, n in sizes))
-
-
-def _covariance(values: ArrayLike, label: str, n: int) -> Array:
-    what = f"The covariance matrix of group {label!r}"
-    try:
-        V = np.array(values, float, ndmin=2)
-    except (TypeError, ValueError):
-        raise DataError(f"{what} must hold only numbers.") from None
-    if V.shape != (n, n):
-        raise DataError(f"{what} has shape {V.shape}. Give {n} by {n}, in the order of its rows.")
-    if not np.isfinite(V).all():
-        raise DataError(f"{what} has missing or infinite values. Fill them in.")
-    sd = np.sqrt(np.abs(V.diagonal()))
-    if (np.abs(V - V.T) > 1e-8 * np.outer(sd, sd)).any():
-        raise DataError(f"{what} is not symmetric. Fill in both triangles alike.")
-    if (sd == 0).any() or np.linalg.eigvalsh(V / np.outer(sd, sd))[0] < 1e-12:
-        raise DataError(f"{what} is not positive definite. Correct it, or drop a redundant row.")
-    return (V + V.T) / 2
+    lacking, given = "has no covariance matrix for group {}", list(covariance.values())
+    order = by_label(covariance, labels, "The dict", "Give one.", lacking=lacking, unknown=None)
+    matrices = []
+    for label, position, n in zip(labels, order, np.bincount(codes), strict=True):
+        what = f"The covariance matrix of group {label!r}"
+        matrices.append(checked_covariance(given[position], range(n), what, definite=True))
+    return Rows(X, y, codes, None, tuple(matrices))

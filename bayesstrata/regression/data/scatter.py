@@ -37,7 +37,7 @@ class Scatter:
         U = U[:, lengths > EXACT * np.linalg.norm(R[:, :, :-1])]
         rss = ((rows[:, -1] - U @ (U.T @ rows[:, -1])).reshape(len(R), -1) ** 2).sum(1)
         df = groups.n - rank - (U**2).reshape(len(R), -1).sum(1)
-        df[df < 1e-6] = 0
+        df[df < 1e-6] = 0  # rounding error
         rss[(df == 0) | (rss <= EXACT**2 * (R[:, :, -1] ** 2).sum() / len(R))] = 0
         rss *= groups.scaling.y_scale**2
 

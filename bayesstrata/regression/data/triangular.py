@@ -47,6 +47,10 @@ class Scaling:
     def to_scaled(self, beta: Array) -> Array:
         return (beta - self.offset) @ self.inverse.T
 
+    def covariance(self, scaled: Array) -> Array:
+        """The covariance of beta, from that of the scaled beta."""
+        return self.matrix @ scaled @ self.matrix.T
+
     def equations(self, A: Array, b: Array) -> tuple[Array, Array]:
         """The equations A beta = b, for the scaled beta."""
         return A @ self.matrix, b - A @ self.offset
@@ -93,7 +97,7 @@ class Reducer:
         shift[0] = 0
         centre = self.origin + shift
         scale = np.sqrt(np.maximum(self.squares / self.n.sum() - shift**2, 0))
-        constant = scale <= 1e-14 * np.abs(centre)
+        constant = scale <= 1e-14 * np.abs(centre)  # it varies by rounding error alone
         scale[constant] = 1
         R = (self.R - self.R[:, :, :1] * shift) / scale * ~constant
         R *= np.where(np.diagonal(R, axis1=1, axis2=2) < 0, -1, 1)[:, :, None]
@@ -105,7 +109,7 @@ def _factors(table: Array, codes: NDArray[np.intp], n: NDArray[np.intp]) -> Arra
     width = table.shape[1]
     order = np.argsort(codes.astype(np.min_scalar_type(len(n))), kind="stable")
     starts = n.cumsum() - n
-    size_class = np.ceil(2 * np.log2(np.maximum(n, width)))
+    size_class = np.ceil(2 * np.log2(np.maximum(n, width)))  # padding adds at most 41%
     R = np.empty((len(n), width, width))
     for size in np.unique(size_class):
         alike = np.flatnonzero(size_class == size)

@@ -16,6 +16,7 @@ from bayesstrata.regression.ml.modes import lowest
 
 _NEGLIGIBLE = 1e-7
 """A variance is zero if removing it could change the deviance by no more than this."""
+_COLLAPSED = 1e-6  # of its start: a residual variance below this is on its way to zero
 
 
 class SaturatedError(DataError):
@@ -44,7 +45,7 @@ def maximise(
 
     best, converged = lowest(problem, variance)
     rows, p = int(groups.n.sum()), len(basis)
-    if (best.variance < 1e-6 * variance).any():
+    if (best.variance < _COLLAPSED * variance).any():
         raise SaturatedError(
             "The groups have so few rows that the model can fit them exactly, and the residual "
             "variance goes to zero. List more coefficients in `fixed`, or use sample()."
@@ -80,13 +81,6 @@ def _first_variance(groups: Groups, varying: NDArray[np.bool_], problem: Problem
     if problem.residual == "known":
         return np.full(len(groups.n), groups.scaling.y_scale**-2)
 
-    p = len(groups.coefficients)
-    own, size = groups.R[:, p, p] ** 2, (groups.R[:, :, p] ** 2).sum(1)
-    if (own > 1e4 * EXACT**2 * size).all():
-        if problem.residual == "by_group":
-            return own / (groups.n - p)
-        return np.full(len(own), own.sum() / (groups.n - p).sum())
-
     if problem.residual == "by_group":
         rank, rss = groups.own_fits()
         if not rss.all():
@@ -98,19 +92,16 @@ def _first_variance(groups: Groups, varying: NDArray[np.bool_], problem: Problem
             )
         return rss / np.maximum(groups.n - rank, 1)
 
-    return np.full(len(own), _variance_of_small_groups(groups, varying, problem))
+    return np.full(len(groups.n), _common_variance(groups, varying, problem))
 
 
-def _variance_of_small_groups(
-    groups: Groups, varying: NDArray[np.bool_], problem: Problem
-) -> float:
+def _common_variance(groups: Groups, varying: NDArray[np.bool_], problem: Problem) -> float:
     """From what is left when the varying coefficients are free and the others are shared."""
-    p, size = len(groups.coefficients), (groups.R[:, :, -1] ** 2).sum()
     scatter = Scatter.of(groups, varying, "common")
     if scatter.df.any():
         return scatter.rss.sum() / scatter.df.sum() / groups.scaling.y_scale**2
-    pooled = np.linalg.qr(groups.R.reshape(-1, p + 1), mode="r")
-    if pooled[p, p] ** 2 <= EXACT**2 * size:
+    size = (groups.pooled[:, -1] ** 2).sum()
+    if groups.pooled[-1, -1] ** 2 <= EXACT**2 * size:
         raise DataError(
             f"The predictors fit {groups.design.response!r} exactly in every group, so the "
             "likelihood has no maximum. Check that there are enough rows, and that the response "
@@ -135,4 +126,4 @@ def _noise_mimics_sigma(problem: Problem) -> bool:
     normal = pairs[a[:, None], a, k[:, None], k] + pairs[a[:, None], k, k[:, None], a]
     target = (F.mT @ F).sum(0)[a, k]
     explained = 2 * target @ np.linalg.lstsq(normal, target)[0]
-    return bool(explained > (1 - 1e-9) * problem.n.sum())
+    return bool(explained > (1 - 1e-9) * problem.n.sum())  # all, but for rounding error

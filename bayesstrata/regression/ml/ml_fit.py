@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import pandas as pd
 from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, FitWarning
 from bayesstrata.fits import Shareable
-from bayesstrata.regression.closed_form import conditional
 from bayesstrata.regression.given_variances import Given
 from bayesstrata.regression.ml.maximum import maximise
 
@@ -30,10 +30,14 @@ class MLFit(Given, Shareable):
     (-875.97, 25.59, False)
     """
 
-    model: "RandomCoefficients"
     reml: bool
     loglik: float
     converged: bool
+
+    @property
+    def estimated_by(self) -> str:
+        """Either "ML" or "REML"."""
+        return "REML" if self.reml else "ML"
 
     @property
     def rank(self) -> int:
@@ -73,19 +77,8 @@ class MLFit(Given, Shareable):
     def from_state(cls, model: "RandomCoefficients", state: Mapping[str, Any]) -> "MLFit":
         """The fit of this model that `to_state` described."""
         root, noise = np.asarray(state["root"], float), np.asarray(state["sigma"], float)
-        return cls(
-            groups=model.groups,
-            residual=model.residual,
-            varying=model.varying,
-            root=root,
-            noise=noise,
-            scaled=conditional(model.groups.R, root, noise),
-            structure=model.to_dict(),
-            model=model,
-            reml=bool(state["reml"]),
-            loglik=float(state["loglik"]),
-            converged=bool(state["converged"]),
-        )
+        facts = bool(state["reml"]), float(state["loglik"]), bool(state["converged"])
+        return cls(model, root, noise, *facts)
 
     def sections(self) -> list[Section]:
         groups, sigma = self.groups, np.asarray(self.sigma)
@@ -99,7 +92,7 @@ class MLFit(Given, Shareable):
             f"{groups.group!r}. {residual}.",
             f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, {self.n_parameters:,} "
             "parameters. Standard errors treat the variances as known.",
-            *self.structure["notes"],
+            *self.model.to_dict()["notes"],
         ]
         if self.boundary:
             state = f"has rank {self.rank} of {self.varying.sum()}" if self.rank else "is zero"
@@ -121,9 +114,9 @@ _NOT_CONVERGED = (
 
 def fit_ml(model: "RandomCoefficients", reml: bool) -> MLFit:
     """The model at the maximum of its likelihood, or of its restricted likelihood."""
-    if reml not in (True, False):
-        raise DataError(f"`reml` must be True or False, not {reml!r}.")
+    if not isinstance(reml, Real | np.bool_) or reml not in (True, False):
+        raise DataError("`reml` must be True or False, as in ml(reml=True).")
     found = maximise(model.groups, model.residual, model.covariance, model.varying, reml)
     if not found.converged:
         warnings.warn(_NOT_CONVERGED, FitWarning, stacklevel=3)
-    return MLFit.from_state(model, vars(found) | {"reml": reml})
+    return MLFit(model, found.root, found.sigma, bool(reml), found.loglik, found.converged)

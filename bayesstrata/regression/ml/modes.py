@@ -11,6 +11,7 @@ from bayesstrata.regression.ml.newton import minimise
 
 _SCATTERED_STARTS = 10
 _FEW_GROUPS = 20
+_SAME = 1e-5  # deviances this close belong to one maximum
 AMPLE_ROWS = 15  # beyond its coefficients, for a group's own variance to mean much
 _UNEVEN = 0.35
 """The log of the groups' mean precision over their geometric mean, past which they are unlike."""
@@ -22,18 +23,18 @@ def lowest(problem: Problem, variance: Array) -> tuple[Point, bool]:
     Enough groups that are alike in precision get one start. Others also start from no pooling and
     from full pooling; and if they are few and unlike, or the ends disagree, from scattered points.
     """
-    tolerance = 1e-9 + 1e-14 * problem.n.sum()
+    tolerance = 1e-9 + 1e-14 * problem.n.sum()  # rounding error grows with the rows
     size = np.sqrt((problem.D[:, :, -1] ** 2).sum() / problem.n.sum() + variance.mean())
     middle = _after_em_step(problem, size, variance)
     ends = [minimise(middle, tolerance)]
     (G, q), alike = problem.F.shape[:2], _alike(problem, variance)
-    if not alike or 3 * q > G:
+    if not alike or 3 * q > G:  # three groups for each varying coefficient are enough
         ends += [minimise(start, tolerance) for start in _extremes(problem, size, variance)]
-        disagree = np.ptp([end.value for end, _ in ends]) > 1e-5 + 10 * tolerance
+        disagree = np.ptp([end.value for end, _ in ends]) > _SAME + 10 * tolerance
         if disagree or (not alike and len(problem.n) < min(4 * q, _FEW_GROUPS)):
             ends += [minimise(start, tolerance) for start in _scattered(problem, size, variance)]
     ends += [minimise(start, tolerance) for start in _taking_sides(ends[0][0], variance)]
-    return min(ends, key=lambda end: end[0].value - 1e-5 * end[1])
+    return min(ends, key=lambda end: end[0].value - _SAME * end[1])
 
 
 def _after_em_step(problem: Problem, sd: float, variance: Array) -> Point:

@@ -1,14 +1,18 @@
 """Damped Newton steps for a few dense parameters and one more for each group."""
 
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesstrata.core.arrays import Array
 
+if TYPE_CHECKING:
+    from bayesstrata.regression.ml.deviance import Point
+
 _MOST_STEPS = 500
-_LEAST_DAMPING = 1e-8
+_LEAST_DAMPING, _MOST_DAMPING = 1e-8, 1e12  # in units of `Quadratic.damping`
+_FLAT = 1e-4  # the squared length, in those units, of a gradient that has vanished
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,11 @@ class Quadratic:
 
     def downhill_curve(self) -> Array | None:
         """The direction of most negative curvature, if there is one, by inverse iteration."""
-        damping = 1e-6
+        damping = 1e-6  # a curvature less negative than this is rounding error
         direction = np.cos(np.arange(len(self.damping))) / np.sqrt(self.damping)
         if self.solve(damping, direction) is not None:
             return None
-        while damping < 1e12 and self.solve(damping, direction) is None:
+        while damping < _MOST_DAMPING and self.solve(damping, direction) is None:
             damping *= 1.5
         for _ in range(20):
             solved = self.solve(damping, direction * self.damping)
@@ -68,14 +72,7 @@ class Quadratic:
         return direction
 
 
-class Movable(Protocol):
-    value: float
-
-    def quadratic(self) -> Quadratic: ...
-    def moved(self, step: Array) -> Self: ...
-
-
-def minimise[P: Movable](point: P, tolerance: float) -> tuple[P, bool]:
+def minimise(point: "Point", tolerance: float) -> tuple["Point", bool]:
     """A local minimum by Levenberg-Marquardt steps, and whether the gradient vanished there."""
     damping = 0.1
     for _ in range(_MOST_STEPS):
@@ -88,24 +85,24 @@ def minimise[P: Movable](point: P, tolerance: float) -> tuple[P, bool]:
                 gained = point.value - trial.value if trial else -np.inf
                 if gained > 0 or not promised > tolerance:
                     break
-            elif damping > 1e12:
+            elif damping > _MOST_DAMPING:
                 return point, False
             damping = max(4 * damping, 1e-3)
+        last = point
         if trial and gained > -tolerance:
-            last, point = point, trial
-        else:
-            last = point
+            point = trial
         if promised > tolerance:
+            # The usual rule: damp less if the step kept its promise, and more if it fell short.
             damping *= 0.1 if gained > 0.75 * promised else 1 if gained > 0.25 * promised else 3
             damping = max(damping, _LEAST_DAMPING)
         elif (lower := _leave_saddle(last, model, tolerance)) is not None:
             point = lower
         else:
-            return point, bool(model.gradient**2 @ (1 / model.damping) < 1e-4)
+            return point, bool(model.gradient**2 @ (1 / model.damping) < _FLAT)
     return point, False
 
 
-def _try[P: Movable](point: P, step: Array) -> P | None:
+def _try(point: "Point", step: Array) -> "Point | None":
     with np.errstate(all="ignore"):
         try:
             trial = point.moved(step)
@@ -114,7 +111,7 @@ def _try[P: Movable](point: P, step: Array) -> P | None:
     return trial if np.isfinite(trial.value) else None
 
 
-def _leave_saddle[P: Movable](point: P, model: Quadratic, tolerance: float) -> P | None:
+def _leave_saddle(point: "Point", model: Quadratic, tolerance: float) -> "Point | None":
     """A variance at zero has no gradient in its SD, even where it ought to grow."""
     direction = model.downhill_curve()
     for length in () if direction is None else 0.25 ** np.arange(6):

@@ -90,9 +90,7 @@ def _coefficients(
     """Finish the graph with beta_i = mu + loading u_i, W u_i ~ N(0, I), and the data."""
     groups, scaling = model.groups, model.groups.scaling
     G, (p, q) = len(groups.n), loading.shape
-    pooled = np.linalg.qr(groups.R.reshape(-1, p + 1), mode="r")
-    rotation = np.linalg.inv(pooled[:p, :p])
-    pooled_fit = rotation @ pooled[:p, p]
+    rotation, pooled_fit = np.linalg.inv(groups.pooled[:p, :p]), groups.pooled_fit
     origin, axes = scaling.to_user(pooled_fit), scaling.matrix @ rotation
 
     # With x_i = (u_i, step, -1), group i's residuals are -factor_i @ x_i.

@@ -1,10 +1,11 @@
 """Validate a regression's draws against the closed form given the variances."""
 
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.mcmc.validation import Reference, Validation, compare, judge
 from bayesstrata.regression.closed_form import conditional
 
@@ -36,12 +37,9 @@ def validate(fit: "RegressionFit") -> Validation:
         scope = "mu and every beta were checked independently, with the variances held fixed."
     else:
         roots, sigmas = roots[:, ::step], sigmas[:, ::step]
-        size = max(1, _BLOCK // cost)
-        for chain in range(chains):
-            for first in range(0, draws.shape[1], size):
-                block = chain, slice(first, first + size)
-                mean, sd = _moments(fit, roots[block], sigmas[block])
-                draws[block] = (draws[block] - mean[:, distinct]) / sd[:, distinct]
+        for block in product(range(chains), blocks(draws.shape[1], cost, _BLOCK)):
+            mean, sd = _moments(fit, roots[block], sigmas[block])
+            draws[block] = (draws[block] - mean[:, distinct]) / sd[:, distinct]
         mean, sd = np.zeros(len(labels)), np.ones(len(labels))
         scope = (
             "mu and every beta were checked independently, standardised by their closed-form mean "
@@ -49,14 +47,10 @@ def validate(fit: "RegressionFit") -> Validation:
             "The variances have no closed form: only the diagnostics speak for them."
         )
 
-    draws, size = np.moveaxis(draws, -1, 0), max(1, _BLOCK // draws[..., 0].size)
-    blocks = [slice(first, first + size) for first in range(0, len(labels), size)]
-    rows = [
-        compare(
-            labels[b].tolist(), np.ascontiguousarray(draws[b]), Reference.normal(mean[b], sd[b])
-        )
-        for b in blocks
-    ]
+    draws, rows = np.moveaxis(draws, -1, 0), []
+    for block in blocks(len(labels), draws[0].size, _BLOCK):
+        reference = Reference.normal(mean[block], sd[block])
+        rows.append(compare(labels[block].tolist(), np.ascontiguousarray(draws[block]), reference))
     return judge(rows, scope)
 
 
@@ -67,5 +61,5 @@ def _moments(fit: "RegressionFit", roots: Array, sigmas: Array) -> tuple[Array, 
     exact = conditional(groups.R, scaling.inverse @ roots, sigmas / scaling.y_scale, prior)
     means = np.concatenate([exact.mu_mean[:, None], exact.beta_mean], 1)
     covariances = np.concatenate([exact.mu_cov[:, None], exact.beta_cov], 1)
-    sds = np.sqrt(((scaling.matrix @ covariances) * scaling.matrix).sum(-1))
+    sds = np.sqrt(scaling.covariance(covariances).diagonal(0, -2, -1))
     return scaling.to_user(means).reshape(len(roots), -1), sds.reshape(len(roots), -1)

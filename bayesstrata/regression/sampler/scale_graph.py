@@ -17,7 +17,7 @@ from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.regression.hierarchy import Hierarchy
 
-_STRETCH = 0.2
+_STRETCH = 0.2  # of a scale's coordinate; see `_scale`
 
 
 def data(name: str, values: Any) -> Any:
@@ -82,7 +82,7 @@ def log_sigma(parts: Parts, priors: Hierarchy) -> Any:
 
     # The log-likelihood of l = log(sigma_i / guess) is about slope l - curvature l^2 / 2.
     guess = np.sqrt(np.median(rss[rss > 0] / df[rss > 0])) if rss.any() else priors.residual_sd / 2
-    borrowed = 2 * (df < 5)
+    borrowed = np.where(df < 5, 2, 0)  # a small group borrows two degrees of freedom at the guess
     variance = (rss / guess**2 + borrowed) / (df + borrowed)
     information = 2 * rss / guess**2 / variance
     curvature = data("sigma_curvature", information)

@@ -26,25 +26,20 @@ def procedure_codes(strategies: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(code for code in PROCEDURES if code in wanted or code in always)
 
 
-def coefficients(chooser: Chooser, code: str) -> Array:
-    """A procedure's coefficients for each group, in the user's units."""
-    R = chooser.groups.R
-    if code == "HNRM":
-        assert chooser.guide is not None
-        scaled = chooser.guide
-    elif code == "POOLED":
-        stacked = R.reshape(-1, R.shape[-1])
-        scaled = np.tile(np.linalg.lstsq(stacked[:, :-1], stacked[:, -1])[0], (len(R), 1))
-    else:
-        scaled = chooser.coefficients(code)
-    return chooser.groups.scaling.to_user(scaled)
-
-
-def sizes(chooser: Chooser, code: str) -> Array:
-    """How many columns each group kept, besides the intercept."""
-    groups = chooser.groups
-    kept = chooser.kept(code) if code in STRATEGIES else np.ones(groups.R[:, 0, 1:].shape)
-    return kept.sum(axis=1, dtype=float) - groups.design.intercept
+def estimates(chooser: Chooser, codes: Iterable[str]) -> tuple[Array, Array]:
+    """Each procedure's beta in the user's units, and its mean number of predictors in a group."""
+    groups, scaled = chooser.groups, []
+    sizes: list[float] = []
+    pooling = {"HNRM": chooser.guide, "POOLED": np.tile(groups.pooled_fit, (len(groups.n), 1))}
+    for code in codes:
+        if code in pooling:
+            scaled.append(pooling[code])
+            sizes.append(len(groups.coefficients))
+        else:
+            scaled.append(chooser.coefficients(code))
+            sizes.append(chooser.kept(code).sum(axis=1).mean())
+    predictors = np.array(sizes, float) - groups.design.intercept
+    return groups.scaling.to_user(np.array(scaled)), predictors
 
 
 def relative_errors(squares: pd.DataFrame) -> pd.DataFrame:

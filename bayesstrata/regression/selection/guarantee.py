@@ -1,20 +1,22 @@
 """The check that no group's estimates use another group's rows."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
 from bayesstrata.core.errors import listed
+from bayesstrata.core.results import Result
 from bayesstrata.regression.data.rows import Rows
 
-TOLERANCE = 1e-7
+TOLERANCE = 1e-7  # the largest gap that counts as rounding error
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Guarantee(Printable):
+class Guarantee(Result):
     """Each group's estimates beside a fresh least-squares fit of that group's rows alone.
 
     In `table`, `gap` is the largest difference in one coefficient's contribution to the fitted
@@ -28,6 +30,8 @@ class Guarantee(Printable):
 
     table: pd.DataFrame
 
+    table_names: ClassVar = {"guarantee": "table"}
+
     @property
     def passed(self) -> bool:
         """Whether every group's estimates agree to rounding error."""
@@ -35,10 +39,6 @@ class Guarantee(Printable):
 
     def __bool__(self) -> bool:
         return self.passed
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The gaps, as a tidy table."""
-        return {"guarantee": self.table}
 
     def to_dict(self) -> dict[str, bool | float]:
         """The verdict, for JSON."""

@@ -4,18 +4,18 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, FitWarning, listed
+from bayesstrata.core.results import Result
 from bayesstrata.fits import Fit
-from bayesstrata.inputs.columns import as_frame
 from bayesstrata.regression.data.groups import Groups
-from bayesstrata.regression.data.rows import Rows
+from bayesstrata.regression.prediction import Expected, expected
 from bayesstrata.regression.random_coefficients import RandomCoefficients
 from bayesstrata.regression.selection.guarantee import Guarantee, verify
 from bayesstrata.regression.selection.strategies import (
@@ -27,9 +27,6 @@ from bayesstrata.regression.selection.strategies import (
     strategy_code,
 )
 from bayesstrata.regression.selection.subsets import Mask
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def select(
@@ -56,28 +53,32 @@ def select(
     >>> chosen.verify().passed
     True
     """
-    code, groups = strategy_code(strategy), groups_of(guide)
-    rules = Rules.of(groups.design, [code], search, force, common)
+    code, model = strategy_code(strategy), regression_behind(guide)
+    rules = Rules.of(model.groups.design, [code], search, force, common)
     is_guided = STRATEGIES[code].pooling != "none"
-    beta = guide_coefficients(guide) if is_guided else None
-    chooser = Chooser(groups, beta, rules, variances_known(guide))
-    notes = guide_notes(guide.model) if is_guided and hasattr(guide, "model") else ()
+    if is_guided and (guide is model or guide is model.groups):
+        raise DataError(
+            f"{code} needs a hierarchical fit as its guide. Pass model.ml() or model.sample()."
+        )
+    chooser = Chooser.of(model, guide_coefficients(guide) if is_guided else None, rules)
+    notes = guide_notes(model) if is_guided else ()
     chosen = Selection(code, chooser, chooser.coefficients(code), notes)
     if shortfall := chosen._shortfall:
         warnings.warn(shortfall, FitWarning, stacklevel=2)
     return chosen
 
 
-def groups_of(source: Any) -> Groups:
-    """The data behind a fit or a model."""
-    model = getattr(source, "model", source)
-    groups = model if isinstance(model, Groups) else getattr(model, "groups", None)
-    if not isinstance(groups, Groups):
+def regression_behind(guide: Any) -> RandomCoefficients:
+    """The model behind what the user passed: a fit, a model or plain groups."""
+    if isinstance(guide, Groups):
+        return RandomCoefficients(guide)
+    model = getattr(guide, "model", guide)
+    if not isinstance(model, RandomCoefficients):
         raise DataError(
-            f"Expected a fit of RandomCoefficients, not {type(source).__name__}. Pass "
+            f"Expected a fit of RandomCoefficients, not {type(guide).__name__}. Pass "
             "bs.RandomCoefficients(groups).ml(), or its .sample()."
         )
-    return groups
+    return model
 
 
 def guide_notes(model: RandomCoefficients) -> tuple[str, ...]:
@@ -90,25 +91,15 @@ def guide_notes(model: RandomCoefficients) -> tuple[str, ...]:
     return (f"The guide has {residual}.", *model.notes)
 
 
-def variances_known(source: Any) -> bool:
-    """A model may take the data's standard errors as weights only, and estimate their scale."""
-    model = getattr(source, "model", source)
-    return model.residual == "known" if hasattr(model, "residual") else groups_of(source).known
-
-
-def guide_coefficients(guide: Any) -> Array | None:
-    """A fit's group coefficients, or their posterior means, in scaled units."""
+def guide_coefficients(guide: Any) -> Array:
+    """A fit's group coefficients, or their posterior means."""
     if isinstance(guide, Fit):
-        beta = guide.idata["posterior"]["beta"].to_numpy().mean(axis=(0, 1))
-    elif hasattr(guide, "beta"):
-        beta = guide.beta.to_numpy()
-    else:
-        return None
-    return groups_of(guide).scaling.to_scaled(beta)
+        return guide.idata["posterior"]["beta"].to_numpy().mean(axis=(0, 1))
+    return guide.beta.to_numpy()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection(Printable):
+class Selection(Result):
     """What each group kept, and its least-squares estimates from its own rows.
 
     >>> import bayesstrata as bs
@@ -123,6 +114,8 @@ class Selection(Printable):
     _scaled: Array
     guide_notes: tuple[str, ...]
 
+    drawn_by = "selection_plots:plot_selection"
+
     @property
     def groups(self) -> Groups:
         """The data."""
@@ -131,12 +124,12 @@ class Selection(Printable):
     @property
     def included(self) -> pd.DataFrame:
         """Whether each group kept each coefficient."""
-        return self._wide(self._chooser.kept(self.strategy))
+        return self.groups.labelled(self._chooser.kept(self.strategy))
 
     @property
     def coefficients(self) -> pd.DataFrame:
         """Groups by coefficients. A dropped predictor has coefficient 0."""
-        return self._wide(self._beta)
+        return self.groups.labelled(self._beta)
 
     @property
     def se_ignoring_selection(self) -> pd.DataFrame:
@@ -148,7 +141,7 @@ class Selection(Printable):
         root = np.linalg.inv(restricted(self.groups.R[:, :, :-1], kept)) * kept[:, :, None]
         se = np.linalg.norm(self.groups.scaling.matrix @ root, axis=2)
         se *= self.sigma.to_numpy()[:, None] / self.groups.scaling.y_scale
-        return self._wide(np.where(kept, se, 0.0))
+        return self.groups.labelled(np.where(kept, se, 0.0))
 
     @property
     def sigma(self) -> pd.Series:
@@ -168,24 +161,16 @@ class Selection(Printable):
     @property
     def fitted(self) -> Array:
         """The fitted value of each row, in the order of the data."""
-        rows = self._rows("Use predict() on the rows that you want.")
+        rows = self.groups.held_rows()
         return np.vecdot(rows.X, self._beta[rows.codes])
 
-    def predict(self, frame: pd.DataFrame) -> pd.Series:
+    def predict(self, frame: pd.DataFrame) -> Expected:
         """Predictions for new rows of the same groups."""
-        codes, labels = self.groups.locate(frame)
-        if len(new := labels[len(self.groups.labels) :]):
-            raise DataError(
-                f"Group {listed(new)} has no rows in the fitted data, so it has no estimates of "
-                "its own. Remove its rows, or predict from the hierarchical fit."
-            )
-        frame = as_frame(frame)
-        values = np.vecdot(self.groups.design.matrix(frame), self._beta[codes])
-        return pd.Series(values, frame.index, name="prediction")
+        return expected(self.groups, frame, self.coefficients, None)
 
     def verify(self) -> Guarantee:
         """Check that each group's estimates equal least squares on its own rows alone."""
-        rows = self._rows("Build the groups from a DataFrame.")
+        rows = self.groups.held_rows()
         return verify(rows, self.groups.design.intercept, self.included, self._beta)
 
     @property
@@ -221,12 +206,6 @@ class Selection(Printable):
         settings = {"search": rules.search, "common": rules.common, "forced": list(rules.forced)}
         settings["guide_notes"] = list(self.guide_notes)
         return {"strategy": self.strategy, **settings, **self._estimates()}
-
-    def plot(self) -> "Figure":
-        """A groups-by-predictors chart of what was kept."""
-        from bayesstrata.plots.selection_plots import plot_kept
-
-        return plot_kept(self.included, self.title)
 
     @property
     def title(self) -> str:
@@ -309,11 +288,3 @@ class Selection(Printable):
             "note": self.notes["note"].reindex(included.index, fill_value=""),
         }
         return {"coefficients": pd.DataFrame(coefficients), "groups": pd.DataFrame(groups)}
-
-    def _wide(self, values: Any) -> pd.DataFrame:
-        return pd.DataFrame(values, self.groups.labels, self.groups.coefficients, copy=True)
-
-    def _rows(self, remedy: str) -> Rows:
-        if self.groups.rows is None:
-            raise DataError(f"These groups do not hold their rows. {remedy}")
-        return self.groups.rows

@@ -19,11 +19,12 @@ import numpy as np
 
 from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.errors import DataError, unknown
+from bayesstrata.core.errors import unknown
 from bayesstrata.inputs.columns import as_list
 from bayesstrata.inputs.design import Design, as_named
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import ALIASED, EXACT
+from bayesstrata.regression.random_coefficients import RandomCoefficients
 from bayesstrata.regression.selection.subsets import Criterion, Mask, Terms, search
 
 SEARCHES = ("stepwise", "exhaustive")
@@ -155,12 +156,6 @@ def restricted(table: Array, kept: Mask) -> Array:
     return np.linalg.qr(masked, mode="r")
 
 
-def least_squares(R: Array, kept: Mask) -> Array:
-    """Each group's coefficients on its kept columns, from its own factor and nothing else."""
-    factor = restricted(R, kept)
-    return np.where(kept, np.linalg.solve(factor[:, :-1, :-1], factor[:, :-1, -1:])[..., 0], 0.0)
-
-
 def residual_squares(R: Array, beta: Array) -> Array:
     """|y - X beta|^2 in each group."""
     return ((R[:, :, -1] - np.matvec(R[:, :, :-1], beta)) ** 2).sum(axis=1)
@@ -190,22 +185,27 @@ class Chooser:
     known: bool = False  # whether the variances are known outright, and not just as weights
     _kept: dict[str, Mask] = field(default_factory=dict, init=False)
 
+    @classmethod
+    def of(cls, model: RandomCoefficients, beta: Array | None, rules: Rules) -> "Chooser":
+        """For a model's data, guided by coefficients in the user's units."""
+        guide = None if beta is None else model.groups.scaling.to_scaled(beta)
+        return cls(model.groups, guide, rules, model.residual == "known")
+
     @cached_property
     def support(self) -> Support:
         return support(self.groups, self.rules.terms, self.known)
 
     def kept(self, code: str) -> Mask:
         """The columns that each group keeps under a strategy."""
-        if self.guide is None and STRATEGIES[code].pooling != "none":
-            raise DataError(
-                f"{code} needs a hierarchical fit as its guide. Pass model.ml() or model.sample()."
-            )
         if code not in self._kept:
             self._kept[code] = self._choose(code)
         return self._kept[code]
 
     def coefficients(self, code: str) -> Array:
-        return least_squares(self.groups.R, self.kept(code))
+        """Each group's coefficients on its kept columns, from its own factor and nothing else."""
+        factor = restricted(self.groups.R, self.kept(code))
+        solved = np.linalg.solve(factor[:, :-1, :-1], factor[:, :-1, -1:])[..., 0]
+        return np.where(self.kept(code), solved, 0.0)
 
     def criterion(self, code: str) -> Array:
         """What the strategy minimised, at its choice, in the user's units."""

@@ -9,16 +9,17 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, FitWarning, whole_number
 from bayesstrata.core.parallel import run_jobs
+from bayesstrata.core.results import Result
 from bayesstrata.inputs.columns import as_list
 from bayesstrata.inputs.design import Design
 from bayesstrata.mcmc.sampling import choose_seed
@@ -27,9 +28,6 @@ from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.ml.maximum import maximise
 from bayesstrata.regression.selection import continuum
 from bayesstrata.regression.selection.strategies import Chooser, Rules
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 PAPER = ("mu=4", "mu=3", "mu=2", "mu=1", "mu=0", "mu=0/4")
 DIFFERING = ("mu=1,sd=1", "mu=0,sd=2", "mu=0/4,sd=1", "mu=0/4,shuffled")
@@ -133,7 +131,7 @@ def pooling_study(
         tables[name] = continuum.relative_errors(errors).assign(
             mean_squared_error=errors.mean(), predictors=np.mean(sizes, axis=0)
         )
-        if layout == (50, 40, 14, 40):
+        if layout == (50, 40, 14, 40):  # the paper's sizes
             tables[name]["paper"] = pd.Series(_REPORTED.get(name, {}), dtype=float)
     if failed := sum(not converged for *_, converged in outcomes):
         message = f"The guide did not converge on {failed} of {len(jobs)} data sets."
@@ -142,7 +140,7 @@ def pooling_study(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PoolingStudy(Printable):
+class PoolingStudy(Result):
     """Relative prediction errors by scenario and procedure.
 
     With the paper's sizes, `table` also has the column `paper`: the figures that its text gives.
@@ -159,25 +157,18 @@ class PoolingStudy(Printable):
     search: str
     seed: int
 
+    table_names: ClassVar = {"study": "table"}
+    drawn_by = "selection_plots:plot_study"
+
     @property
     def ratios(self) -> pd.DataFrame:
         """Scenarios by procedures: squared prediction error over SEG's."""
         return self._wide("ratio")
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The tidy table."""
-        return {"study": self.table}
-
     def to_dict(self) -> dict[str, Any]:
         """The table and the settings that repeat it, for JSON."""
         how = {"datasets": self.datasets, "search": self.search, "seed": self.seed}
         return {"study": self.table, **self.layout._asdict(), **how}
-
-    def plot(self) -> "Figure":
-        """The paper's chart of relative prediction errors."""
-        from bayesstrata.plots.selection_plots import plot_study
-
-        return plot_study(self.table)
 
     def sections(self) -> list[Section]:
         groups, rows, predictors, variance = self.layout
@@ -215,7 +206,7 @@ def _layout(groups: int, rows: int, predictors: int, variance: float) -> Layout:
 
 def _one_dataset(
     layout: Layout, rules: Rules, codes: tuple[str, ...], job: tuple[Scenario, int, int]
-) -> tuple[Array, list[float], bool]:
+) -> tuple[Array, Array, bool]:
     """Each group's mean squared error by procedure, the mean sizes, and whether ML converged."""
     scenario, number, seed = job
     # Seeded by name, so that a scenario's result does not depend on which others are run.
@@ -228,7 +219,6 @@ def _one_dataset(
 
     best = maximise(groups, "by_group", "full", np.ones(p + 1, bool), False)
     chooser = Chooser(groups, conditional(groups.R, best.root, best.sigma).beta_mean, rules)
-    beta = np.array([continuum.coefficients(chooser, code) for code in codes])
+    beta, sizes = continuum.estimates(chooser, codes)
     errors = y[1] - beta[..., :1] - np.matvec(X[1], beta[..., 1:])
-    sizes = [float(continuum.sizes(chooser, code).mean()) for code in codes]
     return (errors**2).mean(axis=2).T, sizes, best.converged

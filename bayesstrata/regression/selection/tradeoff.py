@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, FitWarning, listed, whole_number
 from bayesstrata.core.parallel import run_jobs
+from bayesstrata.core.results import Result
 from bayesstrata.fits import Fit
 from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.regression.data.groups import Groups
@@ -23,15 +24,11 @@ from bayesstrata.regression.data.rows import Rows
 from bayesstrata.regression.random_coefficients import RandomCoefficients
 from bayesstrata.regression.selection import continuum
 from bayesstrata.regression.selection.selecting import (
-    groups_of,
     guide_coefficients,
     guide_notes,
-    variances_known,
+    regression_behind,
 )
 from bayesstrata.regression.selection.strategies import Chooser, Rules
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def tradeoff(
@@ -61,15 +58,18 @@ def tradeoff(
     >>> bool(table.loc["POOLED", "ratio"] > 2)  # the subjects really do differ
     True
     """
-    groups = groups_of(guide)
-    model = RandomCoefficients(guide) if guide is groups else getattr(guide, "model", guide)
-    if not isinstance(model, RandomCoefficients) or getattr(guide, "variances_fixed", False):
+    model = regression_behind(guide)
+    groups = model.groups
+    if isinstance(guide, Fit):
+        method = "" if getattr(guide, "variances_fixed", False) else "MCMC"
+    else:
+        method = "ML" if guide is model or guide is groups else guide.estimated_by
+    if not method:
         raise DataError("A guide with given variances cannot be refitted. Pass the model itself.")
     codes = continuum.procedure_codes(strategies)
     rules = Rules.of(groups.design, codes, search, force, common)
     seed = choose_seed(seed)
     fold_of = _deal(groups, whole_number(folds, "folds", 2), seed)
-    method = "MCMC" if isinstance(guide, Fit) else "REML" if getattr(guide, "reml", 0) else "ML"
     work = partial(_score_fold, _Plan(model, method, rules, codes, fold_of, seed))
     scores = run_jobs(work, range(folds), executor, "Cross-validating", progress)
 
@@ -101,7 +101,7 @@ def tradeoff(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tradeoff(Printable):
+class Tradeoff(Result):
     """Prediction errors from no pooling to full pooling.
 
     `table` has a row for each procedure, and `by_group` each group's mean squared errors.
@@ -121,6 +121,8 @@ class Tradeoff(Printable):
     notes: tuple[str, ...]
     guide_notes: tuple[str, ...]
 
+    drawn_by = "selection_plots:plot_tradeoff"
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """Tidy tables: the procedures, and their errors in each group."""
         by_group = self.by_group.stack().to_frame("mean_squared_error")
@@ -130,12 +132,6 @@ class Tradeoff(Printable):
         """The table and how it was made, for JSON."""
         how = {"folds": self.folds, "guide": self.method, "seed": self.seed, "notes": self.notes}
         return {"table": self.table, **how, "guide_notes": self.guide_notes}
-
-    def plot(self) -> "Figure":
-        """Each procedure's relative error, with two standard errors either side."""
-        from bayesstrata.plots.selection_plots import plot_tradeoff
-
-        return plot_tradeoff(self.table)
 
     def sections(self) -> list[Section]:
         text = (
@@ -159,7 +155,7 @@ class _Plan(NamedTuple):
 
 class _Score(NamedTuple):
     squares: Array  # (groups, procedures)
-    sizes: list[float]
+    sizes: Array
     short: NDArray[np.bool_]
     guide_passed: bool
     guide_notes: tuple[str, ...]
@@ -167,8 +163,7 @@ class _Score(NamedTuple):
 
 def _deal(groups: Groups, folds: int, seed: int) -> NDArray[np.intp]:
     """Each row's fold, spread evenly within each group. A group's only row gets none."""
-    if groups.rows is None:
-        raise DataError("Cross-validation needs the rows. Build the groups from a DataFrame.")
+    codes = groups.held_rows().codes
     if (groups.n > 1).sum() < 2:
         raise DataError("Cross-validation needs at least two groups with more than one row.")
     if folds > groups.n.max():
@@ -176,7 +171,6 @@ def _deal(groups: Groups, folds: int, seed: int) -> NDArray[np.intp]:
             f"The largest group has {groups.n.max():,} rows, too few for {folds:,} folds. Ask for "
             f"at most {groups.n.max():,}."
         )
-    codes = groups.rows.codes
     shuffled = np.lexsort((np.random.default_rng(seed).random(len(codes)), codes))
     return np.where(groups.n[codes] > 1, np.argsort(shuffled) % folds, -1)
 
@@ -190,11 +184,9 @@ def _score_fold(plan: _Plan, fold: int) -> _Score:
         raise DataError(
             f"The guide cannot be fitted without the rows of fold {fold + 1}. {error}"
         ) from None
-    chooser = Chooser(model.groups, guide_coefficients(guide), plan.rules, variances_known(model))
-    assert groups.rows is not None
-    betas = [continuum.coefficients(chooser, code) for code in plan.codes]
-    squares = _held_out_squares(groups.rows, held_out, betas)
-    sizes = [float(continuum.sizes(chooser, code).mean()) for code in plan.codes]
+    chooser = Chooser.of(model, guide_coefficients(guide), plan.rules)
+    betas, sizes = continuum.estimates(chooser, plan.codes)
+    squares = _held_out_squares(groups.held_rows(), held_out, betas)
     short = ~chooser.support.beyond_those.usable.all(axis=1)
     return _Score(squares, sizes, short, passed, guide_notes(guide.model))
 
@@ -207,7 +199,7 @@ def _refit(model: RandomCoefficients, method: str, seed: int) -> tuple[Any, bool
     return ml, ml.converged
 
 
-def _held_out_squares(rows: Rows, held_out: NDArray[np.bool_], betas: list[Array]) -> Array:
+def _held_out_squares(rows: Rows, held_out: NDArray[np.bool_], betas: Array) -> Array:
     """Sums of squared errors on the held-out rows, for each group and each set of coefficients."""
     used = held_out | (rows.covariances is not None)
     X, y, codes = rows.X[used], rows.y[used], rows.codes[used]
