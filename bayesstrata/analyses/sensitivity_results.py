@@ -3,19 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section, number
-from bayesstrata.core.errors import listed, unknown
-from bayesstrata.core.summaries import COLUMNS, tail_probabilities
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from bayesstrata.core.display import Section, number
+from bayesstrata.core.errors import listed
+from bayesstrata.core.results import Result
+from bayesstrata.core.summaries import COLUMNS, find_rows, tail_probabilities
 
 FEW_ROWS = 12  # a variable with more rows than this is printed by its most affected row
 ALPHAS = (0.99, 1.01)  # the powers to which a density is raised
@@ -23,7 +21,7 @@ THRESHOLD = 0.05  # Kallioinen et al.'s, and ArviZ's
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Sensitivity(Printable):
+class Sensitivity(Result):
     """The posterior under each of a set of priors, beside that under the chosen ones.
 
     `priors` has a row for each prior, indexed by its name, and any columns that describe it.
@@ -49,6 +47,8 @@ class Sensitivity(Printable):
     passed: bool = True  # False if a refit failed its diagnostics or validation
     _described: dict[str, Array] = field(default_factory=dict, init=False)
 
+    drawn_by = "sensitivity_plots:sensitivity"
+
     @property
     def table(self) -> pd.DataFrame:
         """A row for each prior: the summary of theta_s if there are weights, or else of mu."""
@@ -56,8 +56,8 @@ class Sensitivity(Printable):
 
     def summary(self, name: str) -> pd.DataFrame:
         """A row for each prior, and for each row of a variable such as "theta" that has several."""
-        variable, rows = self._find(name)
-        values, labels = self._values(variable)[1:, rows], self.labels(variable)[rows]
+        variable, rows = find_rows(name, self.variables, self.labels)
+        values, labels = self._values(variable)[1:, rows], pd.Index(self.labels(variable))[rows]
         index = self.priors.index.rename("prior")
         if len(labels) > 1:
             index = pd.MultiIndex.from_product([index, labels], names=["prior", "quantity"])
@@ -65,8 +65,10 @@ class Sensitivity(Printable):
 
     def chosen(self, name: str | None = None) -> pd.DataFrame:
         """The summary under the model's own priors, from which every shift is measured."""
-        variable, rows = self._find(name or self.variables[0])
-        return pd.DataFrame(self._values(variable)[0, rows], self.labels(variable)[rows], COLUMNS)
+        variable, rows = find_rows(name or self.variables[0], self.variables, self.labels)
+        return pd.DataFrame(
+            self._values(variable)[0, rows], pd.Index(self.labels(variable))[rows], COLUMNS
+        )
 
     @cached_property
     def movement(self) -> pd.DataFrame:
@@ -111,7 +113,7 @@ class Sensitivity(Printable):
             for table in self._movements.values()
         ]
         cut = [name for name, table in self._movements.items() if len(table) > FEW_ROWS]
-        remarks = [f"Of {', '.join(cut)}, only the row that moves most is shown."] * bool(cut)
+        remarks = [f"Of {', '.join(cut)}, only the row that moves most is shown."] if cut else []
         movement = pd.concat(moved)
         if (medians := movement.index[movement.pop("centre") == "median"]).size:
             remarks.append(f"Medians stand in for moments that do not exist: {', '.join(medians)}.")
@@ -146,29 +148,6 @@ class Sensitivity(Printable):
             "notes": list(self.notes),
             "verdict": self.verdict,
         }
-
-    def plot(self, names: str | Sequence[str] | None = None) -> "Figure":
-        """Intervals under each prior, a panel for each quantity: by default the first few."""
-        from bayesstrata.plots.sensitivity_plots import sensitivity
-
-        if names is None:
-            names = [
-                self.variables[0],
-                *(v for v in self.variables[1:3] if len(self.labels(v)) < 3),
-            ]
-        wanted = [names] if isinstance(names, str) else names
-        rows = [label for name in wanted for label in self.chosen(name).index]
-        return sensitivity(self, rows[:FEW_ROWS])
-
-    def _find(self, name: str) -> tuple[str, slice]:
-        variable = str(name).partition("[")[0]
-        if variable not in self.variables:
-            raise unknown("variable", name, self.variables)
-        if name == variable:
-            return variable, slice(None)
-        if name not in (labels := self.labels(variable)):
-            raise unknown("row", name, labels)
-        return variable, slice(labels.index(name), labels.index(name) + 1)
 
     def _values(self, variable: str) -> Array:
         if variable not in self._described:
@@ -209,7 +188,7 @@ def _in_sds(centre: Array, sd: Array) -> Array:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PowerScaling(Printable):
+class PowerScaling(Result):
     """How much each quantity's posterior changes when the prior or likelihood is raised to a power.
 
     `values` has a row for each quantity, the headline first, and columns `prior` and `likelihood`.
@@ -222,6 +201,9 @@ class PowerScaling(Printable):
 
     values: pd.DataFrame
     notes: Sequence[str] = ()
+
+    table_names = {"power_scaling": "table"}
+    drawn_by = "sensitivity_plots:power_scaling"
 
     @property
     def table(self) -> pd.DataFrame:
@@ -251,17 +233,7 @@ class PowerScaling(Printable):
             Section(text=self.verdict),
         ]
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The table, by name."""
-        return {"power_scaling": self.table}
-
     def to_dict(self) -> dict[str, Any]:
         """The result for JSON."""
         table = self.table.to_dict("index")
         return {"power_scaling": table, "notes": list(self.notes), "verdict": self.verdict}
-
-    def plot(self) -> "Figure":
-        """The two sensitivities of each quantity against the threshold."""
-        from bayesstrata.plots.sensitivity_plots import power_scaling
-
-        return power_scaling(self.table, THRESHOLD)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 type Array = NDArray[np.float64]
+type Indices = NDArray[np.intp]
 _BLOCK = 2**14  # values in a working array; larger ones miss the cache and cost page faults
 
 

@@ -107,14 +107,13 @@ def leave_one_out(result: "LeaveOneOut", canvas: Canvas = style.new_figure) -> F
     figure = canvas(WIDTH, _height(len(table)))
     if count > MOST_LABELLED:
         figure.suptitle(f"The {len(table)} most outlying or influential of {count:,} strata")
-    misses, shifts = figure.subplots(1, 2, sharey=True)
-    rows, limit = style.label_rows(misses, table.index), result.outlying_z
+    misses, shifts = style.row_panels(figure, table.index, 2)
+    rows, limit = np.arange(len(table)), result.outlying_z
     misses.axvspan(-limit, limit, color=FAINT, alpha=0.6, linewidth=0)
     for axes, column, colour in [(misses, "z", DIRECT), (shifts, "shift", POSTERIOR)]:
         axes.axvline(0, color=MUTED, linewidth=0.8)
         axes.hlines(rows, 0, table[column], colour, linewidth=1.2)
         axes.plot(table[column], rows, "o", color=colour)
-        axes.tick_params(axis="y", length=0)
     misses.set(
         title="Estimate less the others' prediction",
         xlabel="Normal score (outlying outside the band)",
@@ -132,16 +131,14 @@ def comparison(result: "Comparison", canvas: Canvas = style.new_figure) -> Figur
     table, summary = result.table, result.summary()
     summary = summary.reindex([*table.index, summary.index[-1]])
     figure = canvas(WIDTH, _height(len(summary)) + 0.4)
-    bars, intervals = figure.subplots(1, 2, sharey=True)
-    rows = style.label_rows(bars, summary.index)
-    bars.barh(rows[:-1], table["probability"], 0.6, color=POSTERIOR, label="Posterior")
-    bars.plot(table["prior"], rows[:-1], "D", color=PRIOR, markeredgecolor="white", label="Prior")
+    bars, intervals = style.row_panels(figure, summary.index, 2)
+    rows = np.arange(len(table))
+    bars.barh(rows, table["probability"], 0.6, color=POSTERIOR, label="Posterior")
+    bars.plot(table["prior"], rows, "D", color=PRIOR, markeredgecolor="white", label="Prior")
     bars.set(xlim=(0, 1), title="Probability of each model", xlabel="Probability")
     bars.legend(loc="lower right", ncols=2)
     colours = [MUTED] * len(table) + [POSTERIOR]
-    intervals.hlines(rows, summary["lower"], summary["upper"], colours, linewidth=2)
-    intervals.scatter(summary["median"], rows, c=colours, zorder=3)
-    intervals.tick_params(axis="y", length=0)
+    style.interval_rows(intervals, summary[["lower", "median", "upper"]], colours)
     intervals.set(title="Median and 95% interval", xlabel=style.symbol(result.headline))
     return figure
 

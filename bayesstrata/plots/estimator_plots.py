@@ -5,11 +5,22 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesstrata.plots import style
+from bayesstrata.strata.estimators.estimator_results import Estimate, EstimatorTable
+from bayesstrata.strata.estimators.simulation import Simulation
+
+
+def estimate(result: Estimate) -> Figure:
+    """The estimate and its interval."""
+    return _intervals(result.table.assign(quantity=result.quantity), [], result.level)
+
+
+def estimates(result: EstimatorTable) -> Figure:
+    """Each estimate and its interval."""
+    return _intervals(result.table, list(result.priors), result.level)
 
 
 @style.styled()
-def intervals(table: pd.DataFrame, posteriors: list[str], level: float) -> Figure:
-    """A point and an interval for each row of a table of estimates."""
+def _intervals(table: pd.DataFrame, posteriors: list[str], level: float) -> Figure:
     figure = style.new_figure(height=min(1.4 + 0.26 * len(table), 12))
     axes = figure.subplots()
     is_direct, is_posterior = table.index == "direct", table.index.isin(posteriors)
@@ -20,9 +31,8 @@ def intervals(table: pd.DataFrame, posteriors: list[str], level: float) -> Figur
     }
     for kind, (chosen, colour, marker) in kinds.items():
         if chosen.any():
-            rows, at = table[chosen], np.flatnonzero(chosen)
-            axes.hlines(at, rows["lower"], rows["upper"], colour)
-            axes.plot(rows["value"], at, marker, color=colour, label=kind)
+            limits = table.loc[chosen, ["lower", "value", "upper"]]
+            style.interval_rows(axes, limits, colour, marker, np.flatnonzero(chosen), kind)
     for value in table.loc[is_direct, "value"]:
         axes.axvline(value, color=style.DIRECT, linewidth=0.8, linestyle=":")
     symbols = table.get("quantity", pd.Series("theta_s", table.index)).map(style.symbol)
@@ -36,23 +46,22 @@ def intervals(table: pd.DataFrame, posteriors: list[str], level: float) -> Figur
 
 
 @style.styled()
-def performance(table: pd.DataFrame, level: float) -> Figure:
+def performance(result: Simulation) -> Figure:
     """The MSE ratio and the coverage, each with two Monte Carlo standard errors."""
+    table, level = result.table, result.level
     figure = style.new_figure(8, min(1.4 + 0.3 * len(table), 12))
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.08})
-    at = np.arange(len(table))
     for axes, name, reference in (left, "mse_ratio", 1), (right, "coverage", level):
-        error = 2 * table[f"{name}_mcse"]
+        limits = table[name].to_numpy()[:, None] + np.outer(table[f"{name}_mcse"], [-2, 0, 2])
         axes.axvline(reference, color=style.MUTED, linewidth=0.8, linestyle=":")
-        axes.errorbar(table[name], at, xerr=error, fmt="o", color=style.POSTERIOR)
+        style.interval_rows(axes, limits, style.POSTERIOR)
         for row, value in enumerate(table[name]):
             text = f"{value:.3f}" if name == "coverage" else f"{value:#.3g}".rstrip(".")
             axes.text(1, row, f" {text}", transform=axes.get_yaxis_transform(), va="center", size=9)
         style.label_rows(axes, table.index)
         axes.grid(axis="y")
     if table["mse_ratio"].max() > 4 * table["mse_ratio"].min() > 0:
-        left.set_xscale("log")
-        style.plain_log_ticks(left.xaxis)
+        style.log_x(left)
     left.set_xlabel("MSE over the direct estimator's")
     right.set_xlabel(f"Coverage of {100 * level:g}% intervals")
     return figure

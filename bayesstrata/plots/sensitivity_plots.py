@@ -8,12 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesstrata.analyses.sensitivity_results import FEW_ROWS, THRESHOLD, PowerScaling, Sensitivity
 from bayesstrata.plots import style
 from bayesstrata.plots.style import ACCENT, DIRECT, FAINT, INK, MUTED, POSTERIOR, PRIOR
 
 if TYPE_CHECKING:
-    from bayesstrata.analyses.sensitivity_results import Sensitivity
     from bayesstrata.strata.analyses.bounds import Bounds
+    from bayesstrata.strata.analyses.implied import Implied
     from bayesstrata.strata.analyses.sweep import Sweep
     from bayesstrata.strata.analyses.trace import Trace
 
@@ -22,31 +23,20 @@ _LABELLED_STRATA = 16
 
 
 def _rows(labels: Sequence[Any], panels: int) -> tuple[Figure, list[Axes]]:
-    """Panels side by side that share a column of labels, the first label on top."""
+    """A figure that fits these rows, and its panels."""
     height = 1.3 + 0.24 * min(len(labels), _MOST_ROWS)
     figure = style.new_figure(max(7.0, 2.2 + 2.3 * panels), height)
-    axes = list(figure.subplots(1, panels, sharey=True, squeeze=False)[0])
-    style.label_rows(axes[0], labels, _MOST_ROWS)
-    for each in axes:
-        each.tick_params(axis="y", length=0)
-    return figure, axes
-
-
-def _intervals(axes: Axes, values: Any, colours: Any) -> None:
-    """A line and a point for each row of (lower, centre, upper)."""
-    lower, centre, upper = np.asarray(values, float).T
-    axes.hlines(np.arange(len(centre)), lower, upper, colors=colours, linewidth=1.8)
-    axes.scatter(centre, np.arange(len(centre)), color=colours, s=20, zorder=3)
-
-
-def _log_x(axes: Axes) -> None:
-    axes.set_xscale("log")
-    style.plain_log_ticks(axes.xaxis)
+    return figure, style.row_panels(figure, labels, panels)
 
 
 @style.styled()
-def sensitivity(result: "Sensitivity", quantities: Sequence[str]) -> Figure:
-    """The median and interval under each prior, over those under the chosen priors."""
+def sensitivity(result: Sensitivity, names: str | Sequence[str] | None = None) -> Figure:
+    """Intervals under each prior, a panel for each quantity: by default the first few."""
+    if names is None:
+        headline, *rest = result.variables
+        names = [headline, *(name for name in rest[:2] if len(result.labels(name)) < 3)]
+    wanted = [names] if isinstance(names, str) else names
+    quantities = [label for name in wanted for label in result.chosen(name).index][:FEW_ROWS]
     figure, panels = _rows(result.priors.index.tolist(), len(quantities))
     models = result.priors.get("model", pd.Series("", result.priors.index))
     colours = [style.SERIES[code % len(style.SERIES)] for code in pd.factorize(models)[0]]
@@ -55,7 +45,7 @@ def sensitivity(result: "Sensitivity", quantities: Sequence[str]) -> Figure:
         lower, median, upper = result.chosen(quantity)[ends].iloc[0]
         axes.axvspan(lower, upper, color=FAINT, linewidth=0)
         axes.axvline(median, color=MUTED, linewidth=1)
-        _intervals(axes, result.summary(quantity)[ends], colours)
+        style.interval_rows(axes, result.summary(quantity)[ends], colours)
         axes.set_title(style.symbol(quantity))
         axes.locator_params(axis="x", nbins=5)
     figure.supxlabel(
@@ -66,8 +56,9 @@ def sensitivity(result: "Sensitivity", quantities: Sequence[str]) -> Figure:
 
 
 @style.styled()
-def power_scaling(table: pd.DataFrame, threshold: float) -> Figure:
+def power_scaling(result: PowerScaling) -> Figure:
     """Both sensitivities of the headline quantity, and of those that most depend on the prior."""
+    table = result.table
     if len(table) > _MOST_ROWS:
         table = pd.concat([table.iloc[:1], table.iloc[1:].nlargest(_MOST_ROWS - 1, "prior")])
     figure, (axes,) = _rows([style.symbol(label) for label in table.index], 1)
@@ -75,7 +66,7 @@ def power_scaling(table: pd.DataFrame, threshold: float) -> Figure:
     axes.hlines(rows, table["prior"], table["likelihood"], color=FAINT, linewidth=3)
     axes.plot(table["prior"], rows, "D", color=PRIOR, label="to the prior", clip_on=False)
     axes.plot(table["likelihood"], rows, "o", color=INK, label="to the likelihood", clip_on=False)
-    axes.axvline(threshold, color=MUTED, linestyle="--", linewidth=1, label="threshold")
+    axes.axvline(THRESHOLD, color=MUTED, linestyle="--", linewidth=1, label="threshold")
     axes.set(xlim=(0, None), xlabel="Power-scaling sensitivity")
     figure.legend(loc="outside upper right", ncols=3)
     return figure
@@ -104,7 +95,7 @@ def sweep(result: "Sweep") -> Figure:
         bottom.set_title(asked.event.replace(asked.label, symbol))
         for at in result.tipping_points:
             bottom.plot(at, result.threshold, "o", color=DIRECT, label=f"tips at {at:.3g}")
-    _log_x(bottom)
+    style.log_x(bottom)
     bottom.set_xlabel(f"Scale of the {result.prior.family} prior on τ")
     figure.legend(loc="outside lower center", ncols=4)
     return figure
@@ -137,7 +128,7 @@ def trace(result: "Trace") -> Figure:
     table = whole[(whole.index > 0) & np.isfinite(whole.index)]
     has_density = "posterior_density" in table
     figure = style.new_figure(7.5, 7.2 if has_density else 6)
-    ratios = [3, 2, 1.2][: 2 + has_density]
+    ratios = [3, 2, 1.2] if has_density else [3, 2]
     panels = figure.subplots(len(ratios), sharex=True, height_ratios=ratios)
     top, middle, bottom = panels[0], panels[1], panels[-1]
 
@@ -170,8 +161,8 @@ def trace(result: "Trace") -> Figure:
         bottom.set(title="Density of log τ", yticks=[], ylim=(0, None))
     elif 0 < (fixed := result.landmarks["fixed"]) < np.inf:
         bottom.axvline(fixed, color=PRIOR, linestyle=":", label="fixed τ")
-    bottom.set(xlabel="τ", xlim=(table.index[0], table.index[-1]), xscale="log")
-    _log_x(bottom)
+    bottom.set(xlabel="τ", xlim=(table.index[0], table.index[-1]))
+    style.log_x(bottom)
     figure.legend(loc="outside lower center", ncols=4)
     return figure
 
@@ -196,14 +187,15 @@ def _label_ends(axes: Axes, ends: pd.Series) -> None:
 
 
 @style.styled()
-def implied(table: pd.DataFrame) -> Figure:
+def implied(result: "Implied") -> Figure:
     """Each prior's median and interval for tau, and for the shrinkage."""
+    table = result.table.drop(result.improper)
     figure, (left, right) = _rows(table.index.tolist(), 2)
-    _intervals(left, table.filter(like="tau_"), PRIOR)
-    _intervals(right, table.filter(like="shrinkage_"), PRIOR)
+    style.interval_rows(left, table.filter(like="tau_"), PRIOR)
+    style.interval_rows(right, table.filter(like="shrinkage_"), PRIOR)
     left.set_title("τ")
     if (table["tau_lower"] > 0).all() and len(table):
-        _log_x(left)
+        style.log_x(left)
         left.xaxis.get_major_locator().set_params(subs=(1,))  # type: ignore[call-arg]
     right.set(title="Shrinkage: 0 none, 1 complete", xlim=(-0.03, 1.03))
     figure.supxlabel("Prior medians and intervals", fontsize=9)

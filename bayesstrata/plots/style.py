@@ -17,7 +17,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter, StrMethodFormatter
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 POSTERIOR = "#0072B2"  # what the model says: posteriors, pooled estimates, our results
@@ -153,6 +153,31 @@ def label_rows(axes: Axes, labels: Collection[object], most: int = 40) -> NDArra
     axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     return np.arange(len(labels))
+
+
+def row_panels(figure: Figure, labels: Collection[object], count: int) -> list[Axes]:
+    """Panels side by side that share a column of labels, the first label on top."""
+    panels = list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
+    label_rows(panels[0], labels)
+    for axes in panels:
+        axes.tick_params(axis="y", length=0)
+    return panels
+
+
+def interval_rows(
+    axes: Axes, limits: ArrayLike, colour: Any, marker: str = "o", at: Any = None, label: str = ""
+) -> None:
+    """A line and a point for each row of (lower, centre, upper), at 0, 1, 2, ... unless told."""
+    lower, centre, upper = np.asarray(limits, float).T
+    at = np.arange(len(centre)) if at is None else at
+    axes.hlines(at, lower, upper, colour, linewidth=1.6)
+    axes.scatter(centre, at, color=colour, marker=marker, s=22, zorder=3, label=label)
+
+
+def log_x(axes: Axes) -> None:
+    """Put the horizontal axis on a log scale."""
+    axes.set_xscale("log")
+    plain_log_ticks(axes.xaxis)
 
 
 def plain_log_ticks(axis: Axis) -> None:

@@ -15,7 +15,7 @@ from bayesstrata.core.arrays import Array
 def model1_mu(Y: Array, se: Array, tau: float) -> float:
     """mu = sum(gamma Y) / sum(gamma), with gamma = 1 / (tau^2 + se^2)."""
     gamma = 1 / (tau**2 + se**2)
-    return gamma @ Y / gamma.sum()
+    return (gamma * Y).sum() / gamma.sum()
 
 
 def model1_theta(Y: Array, se: Array, tau: float) -> Array:
@@ -27,14 +27,14 @@ def model1_theta(Y: Array, se: Array, tau: float) -> Array:
 def model1_theta_s(Y: Array, se: Array, w: Array, tau: float) -> float:
     """theta_s = sum(eta Y), with eta = gamma (tau^2 w + sum(gamma se^2 w) / sum(gamma))."""
     gamma = 1 / (tau**2 + se**2)
-    eta = gamma * (tau**2 * w + (gamma * se**2) @ w / gamma.sum())
-    return eta @ Y
+    eta = gamma * (tau**2 * w + (gamma * se**2 * w).sum() / gamma.sum())
+    return (eta * Y).sum()
 
 
 def model2_mu(Y: Array, se: Array, w: Array, tau: float) -> float:
     """mu = sum(gamma Y) / sum(gamma), with gamma = 1 / (tau^2 / w + se^2)."""
     gamma = 1 / (tau**2 / w + se**2)
-    return gamma @ Y / gamma.sum()
+    return (gamma * Y).sum() / gamma.sum()
 
 
 def model2_theta(Y: Array, se: Array, w: Array, tau: float) -> Array:

@@ -248,12 +248,6 @@ def test_adaptive_warns_when_it_has_not_settled():
     assert got.tau2 == approx(max(values[-adaptive.LAST_STEPS :]), rel=1e-5)
 
 
-def test_adaptive_is_the_same_when_its_table_is_not_kept(monkeypatch):
-    want = bs.estimate(plans()).tau2
-    monkeypatch.setattr(adaptive.limits, "STORED_VALUES", 0)
-    assert bs.estimate(plans()).tau2 == approx(want, rel=1e-12)
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_both_models_reach_the_two_stratum_optimum(seed):
     rng = np.random.default_rng(seed)
@@ -357,13 +351,12 @@ def test_there_is_no_I2_when_tau_cannot_matter():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_adaptive_is_the_same_in_a_large_batch_and_without_its_shortcut(seed, monkeypatch):
+def test_adaptive_is_the_same_in_a_large_batch(seed):
     rng = np.random.default_rng(seed)
     strata = random_strata(rng, n=6, covariates=seed % 2, correlated=seed // 2)
     Y = rng.normal(size=(60, 6)) * np.geomspace(0.3, 10, 60)[:, None]
     estimator = Catalogue(strata).classical("adaptive")
     together = estimator(Y).tau2
-    monkeypatch.setattr(adaptive, "_next", lambda before, latest: latest[1])
     assert together == approx([estimator(y[None]).tau2.item() for y in Y], rel=1e-6)
     assert together.any()
 

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -208,22 +207,3 @@ def test_the_exact_method_loads_neither_pymc_nor_matplotlib(tmp_path):
         "assert not {'pymc', 'pytensor', 'matplotlib', 'arviz', 'numba'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_summing_the_strata_in_pieces_changes_nothing(seed, monkeypatch):
-    general = dense.random_problem(seed)[0]
-
-    def answers():
-        models = (
-            replace(general),
-            bs.Anchored(general.strata, mu="normal(1, 2)" if seed % 2 else "flat"),
-        )
-        fits = [model.exact() for model in models]
-        return np.concatenate(
-            [[*f.summary().to_numpy().flat, f.log_marginal_likelihood] for f in fits]
-        )
-
-    whole = answers()
-    monkeypatch.setattr("bayesstrata.strata.exact.kernel._STRATA", 1 + seed % 3)
-    assert answers() == pytest.approx(whole, rel=1e-8, abs=1e-8)

@@ -12,7 +12,7 @@ single value of tau. The search over all priors is therefore a search along a li
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,30 +20,34 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError
+from bayesstrata.core.results import Result
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.analyses.conditionals import Conditionals, Question, active_range, question
+from bayesstrata.strata.analyses.asking import Question, question
 from bayesstrata.strata.exact.marginals import targets_of
+from bayesstrata.strata.exact.mixture import NormalMixture
+from bayesstrata.strata.exact.posterior import Nodes, active_range
 from bayesstrata.strata.subjects import normal_model
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _STEP = 0.2  # in log tau; a conditional mean takes several such steps to turn
-_TAIL = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 9])
+_TAIL = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 9])  # ever longer steps out to the limits
+_QUARTILES_APART = 1.349  # in a normal's sds
 _FLAT = 1e-9  # in posterior sds, or in probability
 _PEAKS = 4  # followed on each curve at a time
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Bounds(Printable):
+class Bounds(Result):
     """The lowest and highest answers, by epsilon: 0 is the chosen prior, and 1 is every prior."""
 
     table: pd.DataFrame
     prior: ScalePrior
     asked: Question
     sd: float  # under the chosen prior
+
+    table_names = {"bounds": "table"}
+    drawn_by = "sensitivity_plots:bounds"
 
     @property
     def verdict(self) -> str:
@@ -81,10 +85,6 @@ class Bounds(Printable):
         title = f"Bounds on {self.asked.label}, around tau ~ {self.prior}"
         return [Section(title, shown, note), Section(text=self.verdict)]
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The table, by name."""
-        return {"bounds": self.table}
-
     def to_dict(self) -> dict[str, Any]:
         """The result for JSON."""
         return {
@@ -94,12 +94,6 @@ class Bounds(Printable):
             "probability": self.asked.event or None,
             "verdict": self.verdict,
         }
-
-    def plot(self) -> "Figure":
-        """The range for each class of priors."""
-        from bayesstrata.plots.sensitivity_plots import bounds
-
-        return bounds(self)
 
 
 def bounds(
@@ -134,20 +128,23 @@ def bounds(
     prior, posterior, kernel = model.tau_prior, model.posterior, model.reduction.kernel
     shares = shares if prior.proper else np.array([1.0])
     target = targets_of(model, asked.variable, asked.rows)
+
+    def answers(mixture: NormalMixture) -> Array:
+        """The mean, less the target's offset, and the probability."""
+        return np.hstack([np.vecdot(mixture.weights, mixture.means), mixture.between(above, below)])
+
     chosen = posterior.mixture(target)
-    centre = np.array([np.vecdot(chosen.weights, chosen.means), chosen.between(above, below)])[:, 0]
+    centre = answers(chosen)
     # The sd may not exist, so the quartiles give the scale.
-    scale = np.ptp(chosen.quantile(np.array([0.25, 0.75]))) / 1.349
+    scale = np.ptp(chosen.quantile(np.array([0.25, 0.75]))) / _QUARTILES_APART
     units = np.array([scale or kernel.unit, 1])
 
     def curves(log_tau: Array) -> Array:
         """Both answers' shifts for each epsilon, then log L, whose peak may be very narrow."""
-        conditionals = Conditionals.at(kernel, log_tau)
-        (given,) = conditionals.mixtures(target)
-        answers = np.column_stack([conditionals.moments(target)[0], given.between(above, below)])
-        log_ratio = conditionals.log_likelihood - posterior.log_marginal_likelihood
+        nodes = Nodes.at(kernel, log_tau)
+        log_ratio = nodes.log_likelihood - posterior.log_marginal_likelihood
         share = expit(logit(shares) + log_ratio[:, None])
-        shifts = share[:, :, None] * ((answers - centre) / units)[:, None]
+        shifts = share[:, :, None] * ((answers(nodes.given_tau(target)) - centre) / units)[:, None]
         return np.column_stack([shifts.reshape(len(log_tau), -1), 1e-6 * log_ratio])
 
     low, high = active_range(kernel)

@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, listed, unknown
+from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import COLUMNS, check_range, tail_probabilities
 from bayesstrata.priors import Fixed, Flat
 from bayesstrata.strata.data.strata import Strata
@@ -21,19 +22,18 @@ from bayesstrata.strata.exact.posterior import normalise
 from bayesstrata.strata.models import GeneralModel, Model1, Model2, NormalModel
 from bayesstrata.strata.requirements import checkable_model
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 NO_SPREAD = "tau = 0"
 AVERAGED = "averaged"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison(Printable):
+class Comparison(Result):
     """Models of the same estimates, with their prior probabilities."""
 
     models: dict[str, NormalModel]
     prior: Array
+
+    drawn_by = "checking_plots:comparison"
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -127,12 +127,6 @@ class Comparison(Printable):
             self.headline: self.summary().to_dict("index"),
             "verdict": self.verdict,
         }
-
-    def plot(self) -> "Figure":
-        """The models' probabilities, beside the headline under each and averaged."""
-        from bayesstrata.plots.checking_plots import comparison
-
-        return comparison(self)
 
     def sections(self) -> list[Section]:
         priors = [str(model.tau_prior) for model in self.models.values()]

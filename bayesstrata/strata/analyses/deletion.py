@@ -1,9 +1,16 @@
 """The posterior without each stratum's estimate in turn, from one factorisation.
 
-Given tau and beta the estimates are jointly normal. Let P be their precision with mu integrated
-out, and r their residuals. Then Y_i given the rest has variance 1 / P_ii and misses by
-e = (P r)_i / P_ii, and a posterior mean that puts weight eta_i on Y_i falls by eta_i e without it.
-Dividing the likelihood by the density of e gives the posterior of tau without Y_i.
+Given tau and beta the estimates are jointly normal, with precision P once mu is integrated out.
+Given the rest, Y_i has variance 1 / P_ii, and misses its prediction by
+
+    e_i - beta f_i,    e = P Y / diag(P),    f = P x / diag(P).
+
+So if a quantity's posterior is N(m, V) and m puts weight eta_i on Y_i, without Y_i it is
+
+    N(m - eta_i (e_i - beta f_i),  V + eta_i^2 / P_ii).
+
+Dividing the likelihood by the density of the miss gives that of tau and beta without Y_i, which
+are then integrated out as usual. Arrays are shaped (value of tau, stratum left out).
 """
 
 import math
@@ -17,10 +24,12 @@ from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.inputs.matrices import check_columns, spans
 from bayesstrata.priors import Normal
 from bayesstrata.strata.exact import anchor
-from bayesstrata.strata.exact.kernel import Conditional, Moments, fitted, in_blocks, moments, take
+from bayesstrata.strata.exact.kernel import Conditional, Moments, Targets, fitted, join, take
 from bayesstrata.strata.exact.marginals import targets_of
+from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.posterior import (
-    condition_at,
+    Nodes,
+    active_range,
     integrate,
     log_prior,
     log_prior_mass,
@@ -34,8 +43,10 @@ if TYPE_CHECKING:
 
 TOLERANCE = 1e-8  # of the error that `downdate` estimates for itself
 _EPS = np.finfo(float).eps
-_SCAN_STEP = 0.25
-_NOTICEABLE, _NEGLIGIBLE = 1e-3, 1e-12
+_SCAN_STEP = 0.25  # in log tau, between the nodes that watch for a second mode
+_NOTICEABLE = 1e-3  # beta's share of a prediction's variance, past which its shape matters
+_NEGLIGIBLE = 1e-12  # a node's probability
+_NO_OFFSET = np.zeros(())
 
 
 class Without(NamedTuple):
@@ -50,13 +61,23 @@ class Without(NamedTuple):
     error: Array
 
 
-class _Shared(NamedTuple):
-    """For each tau, the headline given all the data: its moments, and gamma's part in it."""
+class _Deletion(NamedTuple):
+    """The terms of the equations above."""
 
-    mean: Array
-    variance: Array
-    slope: Array
-    pull: Array
+    P: Array
+    e: Array
+    f: Array
+    eta: Array
+    cancelled: Array  # how many times larger than P are the terms whose difference it is
+
+
+class _Likelihood(NamedTuple):
+    """What the other strata say of tau and beta, as in the kernel's `Conditional`."""
+
+    log_ratio: Array  # tau's log likelihood, less that with all the strata
+    beta: Array
+    beta_precision: Array
+    rounding: Array  # the error in log_ratio
 
 
 def downdate(model: "NormalModel") -> Without:
@@ -64,158 +85,149 @@ def downdate(model: "NormalModel") -> Without:
 
     `error` is large where those nodes, or the digits left after subtracting, do not suffice.
     """
-    kernel, posterior = model.reduction.kernel, model.posterior
-    target, panels = targets_of(model, model.headline), posterior.panels
+    kernel, target = model.reduction.kernel, targets_of(model, model.headline)
     if target.a.ndim == 1:  # mu, which puts no weight on any theta
         target = target._replace(a=np.zeros((1, len(kernel.v))), rows=slice(None))
-    if panels is None:
-        given, log_weights = posterior.given, np.zeros(1)
-    else:
-        # The nodes past the panels carry no weight. They only watch for what the panels miss.
-        watch = _outside_panels(model)
-        given, prior = condition_at(kernel, np.append(panels.nodes, watch)), model.tau_prior
-        log_weights = log_prior_mass(kernel, prior, panels)
-        log_weights = np.append(log_weights, log_prior(prior, watch) if watch.size else [])
-
-    def shared_at(at: slice) -> _Shared:
-        part = take(given, at)
-        d = (target.a * kernel.v / (kernel.v + part.tau2[:, None])) @ kernel.Z + target.c
-        return _Shared(*moments(kernel, part, target), np.matvec(part.cov, d))
-
-    shared = in_blocks(shared_at, len(given.tau2), kernel.Z.size)
-    sampled, forward = model.strata.sampled, model.reduction.forward
-    forward = forward[sampled] if forward.ndim == 1 else forward[np.ix_(sampled, sampled)]
-    cost = len(given.tau2) * kernel.Z.shape[1]
+    nodes, log_weights = _nodes(model)
+    headline, pull = nodes.moments(target), nodes.pull(target)
+    log_full = nodes.given.log_likelihood + log_weights
+    estimates = model.strata.estimate[model.strata.sampled]
+    cost = pull.size if model.reduction.forward.ndim == 1 else pull.size // 16  # for BLAS's sake
+    parts = []
     with np.errstate(all="ignore"):  # whatever overflows or cancels shows up in `error`
-        parts = [
-            _downdate(model, given, log_weights, shared, target.a[0], forward, at)
-            for at in blocks(len(kernel.v), cost if forward.ndim == 1 else cost // 16)
-        ]
-    score, miss, *rest = map(np.concatenate, zip(*parts, strict=True))
-    result = Without(score, model.strata.estimate[sampled] - miss, *rest)
-    return result._replace(mean=result.mean + target.offset)
+        for at in blocks(len(kernel.v), cost):
+            deletion = _deletion(model, nodes.given, target, pull, at)
+            parts.append(_integrate(model, nodes.given, log_full, headline, deletion))
+    found = join(parts)
+    return found._replace(predicted=estimates + found.predicted, mean=target.offset + found.mean)
 
 
-def _outside_panels(model: "NormalModel") -> Array:
-    """Values of log tau at the panels' open ends and below them, where a second mode may lie."""
+def _nodes(model: "NormalModel") -> tuple[Nodes, Array]:
+    """The full posterior's nodes, with their log prior weights, and then nodes that only watch.
+
+    Those stand at the panels' open ends and below them, where a second mode may come to lie.
+    """
     kernel, prior, panels = model.reduction.kernel, model.tau_prior, model.posterior.panels
-    assert panels is not None
-    smallest = np.sqrt(kernel.v[kernel.v > 0]).min(initial=kernel.unit)
-    if not kernel.v.all():
-        smallest *= 1e-5
+    if panels is None:
+        return model.posterior, np.zeros(1)
+    lowest = active_range(kernel)[0]
+    if not kernel.v.all():  # census strata may come to agree closely
+        lowest -= math.log(1e5)
     if prior.proper:
-        smallest = min(smallest, max(float(prior.quantile(0.5)), 1e-6 * smallest))
-    grid = np.arange(math.log(smallest) - 1, panels.right[-1], _SCAN_STEP)
-    points = np.concatenate([grid, panels.left - 1e-6, panels.right + 1e-6])
-    inside = (panels.left <= points[:, None]) & (points[:, None] <= panels.right)
-    return points[~inside.any(1)]
+        lowest = math.log(np.clip(prior.quantile(0.5), 1e-6 * math.exp(lowest), math.exp(lowest)))
+    grid = np.arange(lowest - 1, panels.right[-1], _SCAN_STEP)
+    watch = np.concatenate([grid, panels.left - 1e-6, panels.right + 1e-6])
+    watch = watch[~((panels.left <= watch[:, None]) & (watch[:, None] <= panels.right)).any(1)]
+    log_weights = log_prior_mass(kernel, prior, panels), log_prior(prior, watch)
+    return Nodes.at(kernel, np.append(panels.nodes, watch)), np.concatenate(log_weights)
 
 
-def _downdate(
-    model: "NormalModel",
-    given: Conditional,
-    log_weights: Array,
-    shared: _Shared,
-    a: Array,
-    forward: Array,
-    at: slice,
-) -> tuple[Array, ...]:
-    """The strata in `at`, along the last axis. The first axis runs over tau."""
-    kernel, posterior = model.reduction.kernel, model.posterior
-    rows = at if forward.ndim == 1 else slice(None)
-    directions = forward[at] if forward.ndim == 1 else forward[:, at]
+def _deletion(
+    model: "NormalModel", given: Conditional, target: Targets, pull: Array, at: slice
+) -> _Deletion:
+    """P = F'(G - G Z cov Z'G) F, where F takes Y to the kernel's y and G = 1 / (v + tau^2)."""
+    kernel, sampled, F = model.reduction.kernel, model.strata.sampled, model.reduction.forward
+    if F.ndim == 1:  # each estimate is one row of the kernel
+        rows, F = at, F[sampled][at]
+    else:
+        rows, F = slice(None), F[:, np.flatnonzero(sampled)[at]][sampled]
     Z, tau2 = kernel.Z[rows], given.tau2[:, None]
     g = 1 / (kernel.v[rows] + tau2)
+    FGF, ZGF = _times(g, F**2), _times(g[:, None, :] * Z.T, F)
+    P = np.maximum(FGF - (ZGF * (given.cov @ ZGF)).sum(1), _EPS * FGF)
+    e = _times(g * (kernel.y[rows] - fitted(Z, given.gamma)), F) / P
+    f = np.zeros_like(e)
+    if kernel.x is not None:
+        f = _times(g * (kernel.x[rows] - fitted(Z, given.gamma_x)), F) / P
+    eta = _times(g * (target.a[0, rows] * tau2 + fitted(Z, pull)), F)
+    return _Deletion(P, e, f, eta, FGF / P)
 
-    def along(values: Array, directions: Array = directions) -> Array:
-        if directions.ndim == 1:
-            return values * directions
-        flat = values.reshape(-1, values.shape[-1]) @ directions
-        return flat.reshape(*values.shape[:-1], -1)
 
-    own, gZ = along(g, directions**2), along(g[:, None, :] * Z.T)
-    cov_gZ = given.cov * gZ if Z.shape[1] == 1 else given.cov @ gZ
-    P = np.maximum(own - (gZ * cov_gZ).sum(1), _EPS * own)
-    miss = along(g * (kernel.y[rows] - fitted(Z, given.gamma))) / P
-    eta = along(g * (a[rows] * tau2 + fitted(Z, shared.pull)))
-    if kernel.x is None:
-        fall_in_Q, lost, beta = miss**2 * P, own / P, None
-        log_evidence: Array | float = 0.0
-    else:
-        miss_x = along(g * (kernel.x[rows] - fitted(Z, given.gamma_x))) / P
-        b, precision = given.beta[:, None], given.beta_precision[:, None]
-        remaining = np.maximum(precision - miss_x**2 * P, _EPS * precision)
-        e, inflation = miss - b * miss_x, precision / remaining
-        fall_in_Q, b = e**2 * P * inflation, b - e * miss_x * P / remaining
-        lost = own / P * inflation
-        log_evidence, beta = _under_cauchy(b, remaining)
-        lost *= 1 + 1e2 * b**2 * remaining
+def _times(values: Array, F: Array) -> Array:
+    """values @ F, where a vector F is a diagonal. One large product is faster than many."""
+    return values * F if F.ndim == 1 else np.tensordot(values, F, 1)
 
-    log_mass = (given.log_likelihood + log_weights)[:, None] + log_evidence
-    log_mass = log_mass + 0.5 * (fall_in_Q - np.log(P / (2 * math.pi)))
-    used = slice(len(posterior.mass))
+
+def _likelihood(given: Conditional, deletion: _Deletion, has_beta: bool) -> _Likelihood:
+    """Take one row out of the regression of e on f, whose weights are P."""
+    P, e, f, _, cancelled = deletion
+    b, precision = given.beta[:, None], given.beta_precision[:, None]
+    fall_in_Q = P * e**2
+    if has_beta:
+        remaining = np.maximum(precision - P * f**2, _EPS * precision)
+        residual, inflation = e - b * f, precision / remaining
+        fall_in_Q = P * residual**2 * inflation
+        b, precision = b - P * f * residual / remaining, remaining
+        # beta's variance is a difference too, which cancels where b is many sds from 0.
+        cancelled = cancelled * inflation * (1 + 100 * b**2 * precision)
+    log_ratio = 0.5 * (fall_in_Q - np.log(P / (2 * math.pi)))
+    return _Likelihood(log_ratio, b, precision, _EPS * cancelled * (1 + fall_in_Q))
+
+
+def _integrate(
+    model: "NormalModel", given: Conditional, log_full: Array, full: Moments, deletion: _Deletion
+) -> Without:
+    """Average over beta and tau. `predicted` is less the estimate, and `mean` less its offset."""
+    posterior, has_beta = model.posterior, model.reduction.kernel.x is not None
+    used, watching = slice(len(posterior.mass)), slice(len(posterior.mass), None)
+    rest = _likelihood(given, deletion, has_beta)
+    log_mass, beta = log_full[:, None] + rest.log_ratio, None
+    if has_beta:
+        log_evidence, beta = _under_cauchy(rest.beta, rest.beta_precision)
+        log_mass, beta = log_mass + log_evidence, take(beta, used)
     mass, log_total = normalise(log_mass[used])
 
-    estimate = Moments(miss, 1 / P, np.zeros(()) if beta is None else -miss_x)
-    headline = Moments(
-        shared.mean - eta * miss,
-        shared.variance + eta**2 / P,
-        shared.slope if beta is None else shared.slope + eta * miss_x,
+    rest = take(rest, used)
+    m, V, slope = take(full, used)
+    P, e, f, eta, _ = take(deletion, used)
+    prediction = Moments(-e, 1 / P, f)
+    headline = Moments(m - eta * e, V + eta**2 / P, slope + eta * f)
+    predicted, without = (
+        anchor.over_beta(each, beta, _NO_OFFSET).averaged(mass) for each in (prediction, headline)
     )
-    summaries = []
-    for mean, variance, slope in (estimate, headline):
-        if beta is not None:
-            mean, variance = mean + slope * beta[0], variance + slope**2 * beta[1]
-        centre = np.einsum("ki,ki->i", mass, mean[used])
-        spread = variance + (mean - centre) ** 2
-        summaries += [centre, np.sqrt(np.einsum("ki,ki->i", mass, spread[used]))]
-    likelihood = None if beta is None else (b[used], remaining[used])
-    summaries.insert(2, _p_value(mass, estimate, beta, likelihood))
 
-    rounding = _EPS * (lost * (1 + fall_in_Q))[used]
-    error = np.einsum("ki,ki->i", np.maximum(mass, posterior.mass[:, None]), rounding)
+    error = (np.maximum(mass, posterior.mass[:, None]) * rest.rounding).sum(0)
     if posterior.panels is not None:
         # As in the quadrature, the true error is far below the last coefficients.
         error += 1e-3 * roughness(mass.T).sum(1)
-        outside = slice(len(mass), None)
-        widening = np.maximum(1, 1 / (P[outside] * summaries[1] ** 2))
-        error += (np.exp(log_mass[outside] - log_total) * widening).max(0, initial=0)
-    return posterior.log_marginal_likelihood - log_total, *summaries, error
+        widening = np.maximum(1, 1 / (deletion.P[watching] * predicted.sd**2))
+        error += (np.exp(log_mass[watching] - log_total) * widening).max(0, initial=0)
+    log_score = posterior.log_marginal_likelihood - log_total
+    p_value = _p_value(prediction, mass, beta, rest)
+    return Without(
+        log_score, predicted.mean, predicted.sd, p_value, without.mean, without.sd, error
+    )
 
 
 def _p_value(
-    mass: Array,
-    miss: Moments,
-    beta: tuple[Array, Array] | None,
-    beta_likelihood: tuple[Array, Array] | None,
+    prediction: Moments, mass: Array, beta: anchor.Beta | None, rest: _Likelihood
 ) -> Array:
-    """Two-sided, from the mixture over tau of the miss's distributions."""
-    used, signs = slice(len(mass)), np.array([1, -1])[:, None, None]
-    mean, variance = miss.mean[used], miss.variance[used]
-    if beta is None or beta_likelihood is None:
-        tails = ndtr(signs * mean / np.sqrt(variance))
-    else:
-        slope = miss.slope[used]
-        from_beta = slope**2 * beta[1][used]
-        tails = ndtr(signs * (mean + slope * beta[0][used]) / np.sqrt(variance + from_beta))
+    """Twice the chance on the nearer side of the estimate, from which predictions are measured."""
+
+    def tails(given_tau: NormalMixture) -> Array:
+        z = given_tau.means / np.sqrt(given_tau.variances)
+        return np.vecdot(given_tau.weights, ndtr([z, -z]))
+
+    chances = tails(anchor.over_beta(prediction, beta, _NO_OFFSET))
+    if beta is not None:
         # beta is not normal, which shows only where it is a real part of the prediction's variance.
-        if (at := (from_beta > _NOTICEABLE * variance) & (mass > _NEGLIGIBLE)).any():
-            mixed = anchor.beta_given_likelihood(beta_likelihood[0][at], beta_likelihood[1][at])
-            mean, variance, slope = (each[at, None] for each in (mean, variance, slope))
-            z = (mean + slope * mixed.means) / np.sqrt(variance + slope**2 * mixed.variances)
-            tails[:, at] = np.vecdot(mixed.weights, ndtr(signs * z))
-    return 2 * (mass * tails).sum(1).min(0)
+        share = prediction.slope**2 * beta.variances[..., 0] / prediction.variance
+        if (at := (share > _NOTICEABLE) & (mass > _NEGLIGIBLE)).any():
+            beta = anchor.beta_given_likelihood(rest.beta[at], rest.beta_precision[at])
+            chances[:, at] = tails(anchor.over_beta(take(prediction, at), beta, _NO_OFFSET))
+    return 2 * (mass * chances).sum(1).min(0)
 
 
-def _under_cauchy(b: Array, precision: Array) -> tuple[Array, tuple[Array, Array]]:
-    """For a likelihood N(b, 1 / precision) and a Cauchy prior: log evidence, mean and variance.
+def _under_cauchy(b: Array, precision: Array) -> tuple[Array, anchor.Beta]:
+    """The log evidence of a likelihood N(b, 1 / precision), and a normal with beta's moments.
 
     The Faddeeva function w gives all three, as 1 / (1 - i beta) = (1 + i beta) / (1 + beta^2).
     """
     scale = np.sqrt(precision / 2)
     w = wofz((b + 1j) * scale)
     mean = w.imag / w.real
-    return np.log(w.real), (mean, 1 / (math.sqrt(math.pi) * scale * w.real) - 1 - mean**2)
+    variance = 1 / (math.sqrt(math.pi) * scale * w.real) - 1 - mean**2
+    return np.log(w.real), anchor.Beta(np.ones((*b.shape, 1)), mean[..., None], variance[..., None])
 
 
 def refit(model: "NormalModel", stratum: int) -> Without:

@@ -18,30 +18,32 @@ from scipy.special import ndtr, ndtri, xlog1py
 from bayesstrata.analyses.sensitivity_results import ALPHAS, PowerScaling
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import unknown
-from bayesstrata.strata.analyses.conditionals import Conditionals, variables_of
+from bayesstrata.strata.analyses.asking import variables_of
 from bayesstrata.strata.exact.kernel import Targets
 from bayesstrata.strata.exact.marginals import labels, target_blocks
 from bayesstrata.strata.exact.mixture import NormalMixture
-from bayesstrata.strata.exact.posterior import log_prior, normalise
+from bayesstrata.strata.exact.posterior import Nodes, log_prior, normalise
 from bayesstrata.strata.models import NormalModel
 
 # ArviZ integrates between the smallest and largest draw. These are their places among 4,000.
 _EDGE = 1 / 4001
-_POINTS = 61
-_MOST_STRATA = 40
+_POINTS = 61  # at which the CDFs are compared
+_MOST_STRATA = 40  # past this, the thetas are left out unless asked for
+_NEGLIGIBLE = 1e-12  # a component's weight
 
 
 class _Tempered(NamedTuple):
     """A posterior as conditionals, and a probability for each (node, component of beta)."""
 
-    conditionals: Conditionals
+    nodes: Nodes
     weights: Array
 
     def mixtures(self, targets: Targets) -> list[NormalMixture]:
-        keep = self.weights > 1e-12
+        given, keep = self.nodes.given_tau(targets), self.weights > _NEGLIGIBLE
+        means, variances = (each.swapaxes(0, 1)[:, keep] for each in (given.means, given.variances))
         return [
-            NormalMixture(self.weights[keep], each.means[keep], each.variances[keep], np.zeros(()))
-            for each in self.conditionals.mixtures(targets)
+            NormalMixture(self.weights[keep], *each, np.zeros(()))
+            for each in zip(means, variances, strict=True)
         ]
 
 
@@ -51,7 +53,8 @@ def power_scaling(model: NormalModel, names: Sequence[str] | None) -> PowerScali
     variables = variables_of(model)
     if names is None:
         names = variables if len(model.strata) <= _MOST_STRATA else variables[:-1]
-        notes += ['For the strata too, ask for "theta".'] * ("theta" not in names)
+        if "theta" not in names:
+            notes.append('For the strata too, ask for "theta".')
     posteriors = [_tempered(model, 1, 1)]
     posteriors += [_tempered(model, alpha, 1) for alpha in ALPHAS]
     posteriors += [_tempered(model, 1, alpha) for alpha in ALPHAS]
@@ -84,13 +87,13 @@ def _tempered(model: NormalModel, prior_power: float, likelihood_power: float) -
         log_tau = panels.nodes
         log_density = log_prior(model.tau_prior, log_tau) - log_tau
         log_mass = prior_power * log_density + log_tau + np.log(panels.weights)
-    conditionals = Conditionals.at(kernel, log_tau)
-    weights = normalise(log_mass + conditionals.log_likelihood)[0][:, None]
+    nodes = Nodes.at(kernel, log_tau)
+    weights = normalise(log_mass + nodes.log_likelihood)[0][:, None]
     if kernel.x is not None:
-        beta = conditionals.posterior.beta
-        u2 = 1 / beta.variances - conditionals.posterior.given.beta_precision[:, None]
+        beta = nodes.beta
+        u2 = 1 / beta.variances - nodes.given.beta_precision[:, None]
         weights = weights * beta.weights * u2.clip(1e-20) ** (prior_power - 1)
-    return _Tempered(conditionals, weights / weights.sum())
+    return _Tempered(nodes, weights / weights.sum())
 
 
 def _of_mixtures(mixtures: Sequence[NormalMixture]) -> Array:

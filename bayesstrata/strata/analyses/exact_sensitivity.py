@@ -25,7 +25,7 @@ from bayesstrata.priors import (
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.prior_sets import around_mu, by_parameter, in_the_prior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
-from bayesstrata.strata.analyses.conditionals import variables_of
+from bayesstrata.strata.analyses.asking import variables_of
 from bayesstrata.strata.analyses.ensemble import Ensemble
 from bayesstrata.strata.exact import existence
 from bayesstrata.strata.exact.marginals import labels
@@ -158,7 +158,7 @@ class _Groups:
         members: dict[NormalModel, list[int]] = {}
         for position, (model, _) in enumerate(rows):
             members.setdefault(model, []).append(position)
-        ensembles = [Ensemble.of(model, [rows[i][1] for i in at]) for model, at in members.items()]
+        ensembles = [Ensemble(model, [rows[i][1] for i in at]) for model, at in members.items()]
         return cls(ensembles, np.concatenate(list(members.values())).argsort())
 
     def describe(self, variable: str, p: Array) -> Array:

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, listed
+from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.prior_sets import named
@@ -17,20 +18,21 @@ from bayesstrata.strata.analyses.exact_sensitivity import read_choices
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.subjects import normal_model
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _ENDS = ("lower", "median", "upper")
-_SCORES = np.linspace(-6, 6, 241)
+_SCORES = np.linspace(-6, 6, 241)  # normal scores of tau, over which delta is averaged
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Implied(Printable):
+class Implied(Result):
     """A row for each prior: tau, the spread of the strata, and their shrinkage."""
 
     table: pd.DataFrame
     level: float
     improper: list[str]
+
+    table_names = {"implied": "table"}
+    facts = ("level", "improper")
+    drawn_by = "sensitivity_plots:implied"
 
     def sections(self) -> list[Section]:
         percent = f"{100 * self.level:g}%"
@@ -46,20 +48,6 @@ class Implied(Printable):
             shown[f"shrinkage_{end}"] = shown[f"shrinkage_{end}"].map("{:.2f}".format)
         title = f"What each prior implies (medians and {percent} prior intervals)"
         return [Section(title, shown.replace("nan", "-"), "\n".join(notes))]
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The table, by name."""
-        return {"implied": self.table}
-
-    def to_dict(self) -> dict[str, Any]:
-        """The result for JSON."""
-        return {"implied": self.table, "level": self.level, "improper": self.improper}
-
-    def plot(self) -> "Figure":
-        """Each prior's interval for tau and for the shrinkage."""
-        from bayesstrata.plots.sensitivity_plots import implied
-
-        return implied(self.table.drop(self.improper))
 
 
 def implied(model: Any, priors: Any = None, *, level: float = 0.95) -> Implied:

@@ -2,30 +2,24 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, listed
+from bayesstrata.core.results import Result
 from bayesstrata.fits import Fit
 from bayesstrata.strata.analyses import deletion
 from bayesstrata.strata.exact import existence, marginals
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.requirements import checkable_model, require_density
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_COLUMNS = pd.Index(
-    ["estimate", "predicted", "predicted_sd", "z", "p_value", "log_score", "mean", "sd", "shift"]
-)
-
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LeaveOneOut(Printable):
+class LeaveOneOut(Result):
     """`table` has a row for each sampled stratum.
 
     `predicted` and `predicted_sd` describe its estimate given the others, `z` is the miss in those
@@ -39,6 +33,9 @@ class LeaveOneOut(Printable):
     mean: float  # of the headline, given all the data
     sd: float
     notes: tuple[str, ...]
+
+    table_names = {"leave_one_out": "table"}
+    drawn_by = "checking_plots:leave_one_out"
 
     @property
     def elpd(self) -> float:
@@ -90,21 +87,11 @@ class LeaveOneOut(Printable):
             said.append(f"The log scores sum to {number(self.elpd, se)} (se {number(se, se)}).")
         return " ".join(said)
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The table, by name."""
-        return {"leave_one_out": self.table}
-
     def to_dict(self) -> dict[str, Any]:
         """The result, for JSON."""
         totals = {"elpd": self.elpd, "elpd_se": self.elpd_se, "verdict": self.verdict}
         totals |= {"quantity": self.model.headline, "outlying": self.outlying}
         return totals | {"strata": self.table.to_dict("index"), "notes": list(self.notes)}
-
-    def plot(self) -> "Figure":
-        """Each estimate's miss, beside the headline without it."""
-        from bayesstrata.plots.checking_plots import leave_one_out
-
-        return leave_one_out(self)
 
     def sections(self) -> list[Section]:
         table, name = self.table, self.model.headline
@@ -167,14 +154,8 @@ def leave_one_out(model: NormalModel | Fit) -> LeaveOneOut:
     with np.errstate(divide="ignore", invalid="ignore"):
         miss, shift = estimate - without.predicted, (without.mean - mean) / (sd or np.nan)
         z = np.where(np.isinf(without.predicted_sd), np.nan, miss / without.predicted_sd)
-    columns = [
-        estimate,
-        without.predicted,
-        without.predicted_sd,
-        z,
-        without.p_value,
-        without.log_score,
-    ]
-    rows = np.column_stack([*columns, without.mean, without.sd, shift])
-    table = pd.DataFrame(rows, strata.labels[positions].rename("stratum"), _COLUMNS)
+    columns = {"estimate": estimate, "predicted": without.predicted}
+    columns |= {"predicted_sd": without.predicted_sd, "z": z, "p_value": without.p_value}
+    columns |= {"log_score": without.log_score, "mean": without.mean, "sd": without.sd}
+    table = pd.DataFrame(columns | {"shift": shift}, strata.labels[positions].rename("stratum"))
     return LeaveOneOut(model, table, mean, sd, tuple(notes))

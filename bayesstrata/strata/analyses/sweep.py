@@ -2,31 +2,31 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, fraction
+from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import COLUMNS, tail_probabilities
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.analyses.conditionals import Question, active_range, question
+from bayesstrata.strata.analyses.asking import Question, question
 from bayesstrata.strata.analyses.ensemble import Ensemble
+from bayesstrata.strata.exact.posterior import active_range
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.subjects import normal_model
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _STEPS = np.array([1, 1.5, 2, 3, 5, 7])  # round numbers, evenly spread over a decade
 _MOST_PRINTED = 20
+_SEARCH_DENSITY = 6  # scales tried for a tipping point, in each unit of log scale
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Sweep(Printable):
+class Sweep(Result):
     """One quantity's posterior at each scale of the prior, and the scales at which a claim tips."""
 
     table: pd.DataFrame  # by scale: the columns of a summary, then the probability if one was asked
@@ -36,6 +36,9 @@ class Sweep(Printable):
     threshold: float
     tipping_points: tuple[float, ...]
     holds: bool | None  # under the prior's own scale; None if no conclusion was stated
+
+    table_names = {"sweep": "table"}
+    drawn_by = "sensitivity_plots:sweep"
 
     @property
     def tipping_point(self) -> float | None:
@@ -54,8 +57,8 @@ class Sweep(Printable):
                 f"between {number(medians.min(), sd)} and {number(medians.max(), sd)}."
             )
         claim = f"{self.asked.event} >= {self.threshold:g}"
-        state = ("holds", "fails") if self.table["probability"].iloc[0] >= self.threshold else (
-            "fails", "holds")  # fmt: skip
+        holds_at_first = self.table["probability"].iloc[0] >= self.threshold
+        state = ("holds", "fails") if holds_at_first else ("fails", "holds")
         if not self.tipping_points:
             return f"{claim} never changes: it {state[0]} at every scale {span}."
         changes = [
@@ -75,14 +78,10 @@ class Sweep(Printable):
             Section(
                 f"{self.asked.label} against the scale of tau ~ {self.prior}",
                 shown.rename(columns={"probability": self.asked.event}),
-                f"One row in {step} is shown." * (step > 1),
+                f"One row in {step} is shown." if step > 1 else "",
             ),
             Section(text=self.verdict),
         ]
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The table, by name."""
-        return {"sweep": self.table}
 
     def to_dict(self) -> dict[str, Any]:
         """The result for JSON."""
@@ -95,12 +94,6 @@ class Sweep(Printable):
             "tipping_points": self.tipping_points,
             "verdict": self.verdict,
         }
-
-    def plot(self) -> "Figure":
-        """The interval against the scale, over the probability and its tipping points."""
-        from bayesstrata.plots.sensitivity_plots import sweep
-
-        return sweep(self)
 
 
 def sweep(
@@ -137,7 +130,7 @@ def sweep(
 
     def under(scales: ArrayLike) -> Ensemble:
         factors = np.ravel(scales) / prior.tau_scale
-        return Ensemble.of(model, [prior.scaled(factor) for factor in factors.tolist()])
+        return Ensemble(model, [prior.scaled(factor) for factor in factors.tolist()])
 
     ensemble = under(shown)
     values = ensemble.describe(asked.variable, tail_probabilities(level), asked.rows)[:, 0]
@@ -153,7 +146,7 @@ def sweep(
     table["probability"] = ensemble.probability(asked)
     # A conclusion can tip and tip back between two rows of the table, so the search is finer.
     first, last = np.log(shown[[0, -1]])
-    grid = np.linspace(first, last, 2 + math.ceil(6 * (last - first)))
+    grid = np.linspace(first, last, 2 + math.ceil(_SEARCH_DENSITY * (last - first)))
     holds = margin(np.append(grid, math.log(prior.tau_scale))) >= 0
     crossings = np.flatnonzero(np.diff(holds[:-1]))
     tips = [brentq(lambda at: margin(at)[0], *grid[i : i + 2], xtol=1e-9) for i in crossings]

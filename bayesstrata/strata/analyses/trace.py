@@ -3,42 +3,41 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.display import Section, number
+from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import Rows
-from bayesstrata.priors.base import log_densities
-from bayesstrata.strata.analyses.conditionals import Conditionals, active_range
 from bayesstrata.strata.exact import existence
 from bayesstrata.strata.exact.marginals import labels, row_limits, target_blocks, targets_of
+from bayesstrata.strata.exact.posterior import Nodes, active_range, log_prior
 from bayesstrata.strata.models import NormalModel
 from bayesstrata.strata.subjects import normal_model
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_POINTS = 121
+_POINTS = 121  # enough for a smooth curve
 _LANDMARKS = {"2.5% point": 0.025, "median": 0.5, "97.5% point": 0.975}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Trace(Printable):
+class Trace(Result):
     """Conditional posterior means against tau, from complete pooling to none."""
 
     model: NormalModel
     tau: Array  # increasing, from 0 (if census strata allow it) to infinity
     landmarks: dict[str, float]  # the values that are printed
 
+    drawn_by = "sensitivity_plots:trace"
+
     @cached_property
     def table(self) -> pd.DataFrame:
         """By tau: the headline with its sd, the other means, and the densities of log tau."""
         model, headline = self.model, self.model.headline
-        sd = np.sqrt(self._conditionals.moments(targets_of(model, headline))[1][:, 0])
+        sd = self._nodes.given_tau(targets_of(model, headline)).sd[:, 0]
         if self.widens_for_ever:
             sd[-1] = math.inf
         others = [self._means(name) for name in ("mu", "theta_s") if name != headline]
@@ -46,10 +45,10 @@ class Trace(Printable):
         if model.posterior.panels is None:
             return table
         inside = (self.tau > 0) & (self.tau < math.inf)
-        (log_prior,) = log_densities([model.tau_prior], np.log(self.tau[inside]))
-        log_ratio = self._conditionals.log_likelihood - model.posterior.log_marginal_likelihood
+        log_density = log_prior(model.tau_prior, np.log(self.tau[inside]))
+        log_ratio = self._nodes.log_likelihood - model.posterior.log_marginal_likelihood
         densities = np.zeros((len(table), 2))
-        densities[inside] = np.exp([log_prior, log_prior + log_ratio[inside]]).T
+        densities[inside] = np.exp([log_density, log_density + log_ratio[inside]]).T
         prior = densities[:, 0] if model.tau_prior.proper else math.nan
         return table.assign(prior_density=prior, posterior_density=densities[:, 1])
 
@@ -93,20 +92,14 @@ class Trace(Printable):
         """The result for JSON, in which the last tau, infinity, is null."""
         return {"trace": self.table, "verdict": self.verdict}
 
-    def plot(self) -> "Figure":
-        """The strata and the headline against tau, over tau's prior and posterior."""
-        from bayesstrata.plots.sensitivity_plots import trace
-
-        return trace(self)
-
     @cached_property
-    def _conditionals(self) -> Conditionals:
+    def _nodes(self) -> Nodes:
         with np.errstate(divide="ignore"):
-            return Conditionals.at(self.model.reduction.kernel, np.log(self.tau))
+            return Nodes.at(self.model.reduction.kernel, np.log(self.tau))
 
     def _means(self, variable: str, rows: Rows = slice(None)) -> pd.DataFrame:
         parts = target_blocks(self.model, variable, rows, len(self.tau))
-        means = np.hstack([each.offset + self._conditionals.moments(each)[0] for each in parts])
+        means = np.hstack([self._nodes.given_tau(each, moments_only=True).mean for each in parts])
         names = pd.Index(labels(self.model, variable))[rows]
         return pd.DataFrame(means, pd.Index(self.tau, name="tau"), names)
 

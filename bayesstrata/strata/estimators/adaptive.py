@@ -11,17 +11,13 @@ The talk does not say what stands in for theta. We start from theta = y, minimis
 its posterior mean at that tau^2, and repeat. Since P Z = 0, only delta = tau^2 P y matters.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.arrays import Array, Indices, blocks
 from bayesstrata.strata.estimators import heterogeneity
 from bayesstrata.strata.estimators.heterogeneity import NEARLY_ZERO, Projection
-from bayesstrata.strata.estimators.minimise import Rows, global_minimum
+from bayesstrata.strata.estimators.minimise import global_minimum
 from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel
 
 TOLERANCE = 1e-8  # the relative change in tau^2 at which the iteration has settled
@@ -36,68 +32,27 @@ def is_indifferent(kernel: Kernel, a: Array) -> bool:
     return bool(np.abs(large * Projection(kernel, q, large).Py).max() <= 1e-10 * np.abs(q).max())
 
 
-class MeanSquaredError:
-    """The MSE as a function of tau^2. What does not depend on theta is tabulated once."""
-
-    def __init__(self, kernel: Kernel, q: Array) -> None:
-        self.kernel, self.q = kernel, q
-        self.grid = heterogeneity.scan_grid(kernel, 0.25)
-        fits_in_memory = len(self.grid) * len(q) < limits.STORED_VALUES / 10
-        self.stored = list(self._tabulate()) if fits_in_memory else None
-
-    def _tabulate(self) -> Iterator[tuple[Array, Array, Array]]:
-        for at in blocks(len(self.grid), self.q.size + self.kernel.Z.size):
-            P = Projection(self.kernel, self.q, self.grid[at])
-            PPq = P(P.Py)
-            yield P.Py.T, PPq.T, self.grid[at] * np.vecdot(P.Py, PPq)
-
-    def minimum(self, theta: Array, guess: Array | None = None) -> Array:
-        """The best tau^2 for each row of theta."""
-
-        def derivatives(rows: Rows, tau2: Array) -> tuple[Array, Array]:
-            P = Projection(self.kernel, self.q, tau2)
-            Pq, PPq, chosen = P.Py, P(P.Py), theta[rows]
-            first, second, third = (np.vecdot(each, chosen) for each in (Pq, PPq, P(PPq)))
-            cubic = np.vecdot(Pq, PPq)
-            curvature = cubic - 3 * tau2 * np.vecdot(PPq, PPq) + second**2 + 2 * first * third
-            return tau2 * cubic - first * second, curvature
-
-        def excess(rows: Rows, tau2: Array) -> Array:
-            P = Projection(self.kernel, self.q, tau2)
-            return np.vecdot(P.Py, theta[rows]) ** 2 - P.Q - tau2 * np.vecdot(P.Py, P.Py)
-
-        tables = self.stored or self._tabulate()
-        slopes = np.hstack([rise - (theta @ Pq) * (theta @ PPq) for Pq, PPq, rise in tables])
-        # The steps shrink as the iteration settles, so its answer is far more precise than this.
-        return global_minimum(self.grid, slopes, derivatives, excess, guess, last_step=1e-3)
-
-
 def minimum_mse(kernel: Kernel, a: Array) -> tuple[Array, NDArray[np.bool_]]:
     """tau^2 by the rule above for each data set, and whether the iteration failed to settle."""
     unit, kernel = kernel.unit, heterogeneity.standardised(kernel)
     tau2, unsettled = np.zeros(len(kernel.y)), np.zeros(len(kernel.y), bool)
     if is_indifferent(kernel, a):
         return tau2, unsettled
-    q = kernel.v * a
-    if len(kernel.y) >= 4 * len(a) and not heterogeneity.is_stiff(kernel):
-        kernel, q = _contrasts(kernel, q)
-    mse = MeanSquaredError(kernel, q)
+    q, grid = kernel.v * a, heterogeneity.scan_grid(kernel, 0.25)
     negligible = NEARLY_ZERO * heterogeneity.smallest_variance(kernel)
 
     def step(y: Array, tau2: Array) -> Array:
-        return mse.minimum(tau2[:, None] * Projection(kernel, y, tau2).Py, tau2)
+        delta = tau2[:, None] * Projection(kernel, y, tau2).Py
+        return _least_mse(kernel, q, grid, delta, guess=tau2)
 
-    active, current = np.arange(len(tau2)), mse.minimum(kernel.y)
-    before = np.full((2, len(tau2)), np.nan)
-    cost = 2 * (max(q.size, kernel.Z.size) + len(mse.grid))
+    active, current = np.arange(len(tau2)), _least_mse(kernel, q, grid, kernel.y)
     for steps_left in reversed(range(MOST_STEPS)):
-        parts = blocks(len(active), cost, BATCH_BLOCK)
+        parts = blocks(len(active), kernel.Z.size + len(grid), BATCH_BLOCK)
         new = np.concatenate([step(kernel.y[active[at]], current[at]) for at in parts])
-        new[new <= negligible] = mse.grid[0]
+        new[new <= negligible] = grid[0]
         moving = np.abs(new - current) > TOLERANCE * new
         tau2[active[~moving]] = new[~moving]
-        latest = np.array([current, new])[:, moving]
-        active, current, before = active[moving], _next(before[:, moving], latest), latest
+        active, current = active[moving], new[moving]
         if not active.size:
             break
         if steps_left < LAST_STEPS:
@@ -106,28 +61,31 @@ def minimum_mse(kernel: Kernel, a: Array) -> tuple[Array, NDArray[np.bool_]]:
     return unit**2 * np.where(tau2 > negligible, tau2, 0), unsettled
 
 
-def _contrasts(kernel: Kernel, q: Array) -> tuple[Kernel, Array]:
-    """The same problem in independent contrasts free of Z, where P is just 1 / (v + tau^2).
+def _least_mse(
+    kernel: Kernel, q: Array, grid: Array, theta: Array, guess: Array | None = None
+) -> Array:
+    """The tau^2 with the least MSE, for each row of theta."""
 
-    Finding them takes n^3 operations, which only a batch of data sets repays.
-    """
-    free = np.linalg.qr(kernel.Z, mode="complete").Q[:, kernel.Z.shape[1] :]
-    v, rotation = np.linalg.eigh(free.T * kernel.v @ free)
-    axes = free @ rotation
-    return replace(kernel, y=kernel.y @ axes, v=v, Z=np.empty((len(v), 0))), q @ axes
+    def slopes(tau2: Array) -> Array:
+        P = Projection(kernel, q, tau2)
+        Pq, PPq = P.Py, P(P.Py)
+        return tau2 * np.vecdot(Pq, PPq) - (theta @ Pq.T) * (theta @ PPq.T)
 
+    def derivatives(rows: Indices, tau2: Array) -> tuple[Array, Array]:
+        P = Projection(kernel, q, tau2)
+        Pq, PPq, chosen = P.Py, P(P.Py), theta[rows]
+        first, second, third = (np.vecdot(each, chosen) for each in (Pq, PPq, P(PPq)))
+        cubic = np.vecdot(Pq, PPq)
+        curvature = cubic - 3 * tau2 * np.vecdot(PPq, PPq) + second**2 + 2 * first * third
+        return tau2 * cubic - first * second, curvature
 
-def _next(before: Array, latest: Array) -> Array:
-    """Where to go on from two steps, each a row of starts and a row of ends.
+    def excess(rows: Indices, tau2: Array) -> Array:
+        P = Projection(kernel, q, tau2)
+        return np.vecdot(P.Py, theta[rows]) ** 2 - P.Q - tau2 * np.vecdot(P.Py, P.Py)
 
-    Once the steps are small and shrinking fast, the rest form a geometric series, and are summed.
-    """
-    start, end = latest
-    with np.errstate(all="ignore"):
-        ratio = (end - before[1]) / (start - before[0])
-        is_closing_in = (np.abs(ratio) < 0.75) & (np.abs(start - before[0]) < 0.03 * end)
-        is_closing_in &= np.abs(end - start) < 0.01 * end
-        return np.where(is_closing_in, start + (end - start) / (1 - ratio), end)
+    scanned = np.hstack([slopes(grid[at]) for at in blocks(len(grid), kernel.Z.size)])
+    # The steps shrink as the iteration settles, so its answer is far more precise than this.
+    return global_minimum(grid, scanned, derivatives, excess, guess, last_step=1e-3)
 
 
 def best_shift(kernel: Kernel, a: Array) -> tuple[Array, float]:

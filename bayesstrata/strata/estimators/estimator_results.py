@@ -3,13 +3,14 @@
 import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError
+from bayesstrata.core.results import Result
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import adaptive, heterogeneity
 from bayesstrata.strata.estimators.procedures import FITTED, STANDARD, Classical
@@ -18,9 +19,6 @@ from bayesstrata.strata.exact.existence import census_misfit
 from bayesstrata.strata.exact.given_tau import Given
 from bayesstrata.strata.models import NormalModel
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 COLUMNS = ["value", "se", "lower", "upper", "tau2", "boundary"]
 KNOWN_TAU = (
     "Classical standard errors and intervals treat tau^2 as known, so they can be too small."
@@ -28,7 +26,7 @@ KNOWN_TAU = (
 
 
 @dataclass(frozen=True, repr=False)
-class Homogeneity(Printable):
+class Homogeneity(Result):
     """Cochran's Q, its degrees of freedom and p-value, and I2 = 100 (Q - df) / Q, in percent."""
 
     Q: float
@@ -37,14 +35,12 @@ class Homogeneity(Printable):
     I2: float
     covariates: tuple[str, ...]
 
+    table_names = {"homogeneity": "table"}
+
     @property
     def table(self) -> pd.DataFrame:
         """The test as one row."""
         return pd.DataFrame({"Q": [self.Q], "df": self.df, "p": self.p, "I2": self.I2})
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables by name."""
-        return {"homogeneity": self.table}
 
     def sections(self) -> list[Section]:
         after = f", after {', '.join(self.covariates)}" if self.covariates else ""
@@ -52,7 +48,7 @@ class Homogeneity(Printable):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Estimate(Printable):
+class Estimate(Result):
     """A classical estimate of its `quantity`, with an interval that treats tau^2 as known.
 
     `tau2` is 0 for the inverse-variance estimate and infinite for the direct one. `boundary` says
@@ -67,6 +63,8 @@ class Estimate(Printable):
     converged: bool
     level: float
     estimator: Classical
+
+    drawn_by = "estimator_plots:estimate"
 
     @property
     def method(self) -> str:
@@ -147,10 +145,12 @@ class Estimate(Printable):
             notes.append(f"At alpha = {self.estimator.alpha:g}, homogeneity is {verdict} estimate.")
         if self.method in FITTED:
             notes += self.cautions()
-            notes += ["tau^2 is on the boundary, at 0."] * self.boundary + [KNOWN_TAU]
-        return (
-            notes + (scope_notes(model.strata) if self.method in STANDARD else []) + model.notes()
-        )
+            if self.boundary:
+                notes.append("tau^2 is on the boundary, at 0.")
+            notes.append(KNOWN_TAU)
+        if self.method in STANDARD:
+            notes += scope_notes(model.strata)
+        return notes + model.notes()
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain values and tables."""
@@ -159,12 +159,6 @@ class Estimate(Printable):
         tables = {name: table for name, table in self.tables().items() if name != "estimate"}
         fields = {name: getattr(self, name) for name in names}
         return fields | {"model": model, **tables, "notes": self.notes()}
-
-    def plot(self) -> "Figure":
-        """The estimate and its interval."""
-        from bayesstrata.plots.estimator_plots import intervals
-
-        return intervals(self.table.assign(quantity=self.quantity), [], self.level)
 
     def sections(self) -> list[Section]:
         model, tables = self.estimator.model, self.tables()
@@ -191,7 +185,7 @@ def _pooled_with_a_census(model: NormalModel) -> Given:
     limits: dict[str, Any] = {"tau": 0.0}
     for name in "delta", "mu_variance", "delta_variance", "theta_variance", "theta_s_variance":
         value = getattr(near, name)
-        limits[name] = value * (abs(value) > abs(getattr(further, name)) / 2) + 0.0
+        limits[name] = np.where(abs(value) > abs(getattr(further, name)) / 2, value, 0.0)[()]
     limits["delta"][np.abs(near.delta) < 1e-15 * np.abs(near.theta)] = 0
     return replace(near, **limits)
 
@@ -207,7 +201,7 @@ def scope_notes(strata: Strata) -> list[str]:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class EstimatorTable(Printable):
+class EstimatorTable(Result):
     """Estimates side by side. For a posterior, `value` and `se` are its mean and sd."""
 
     table: pd.DataFrame
@@ -215,6 +209,8 @@ class EstimatorTable(Printable):
     priors: dict[str, str]  # on tau, for the rows that are posteriors
     level: float
     notes: list[str]
+
+    drawn_by = "estimator_plots:estimates"
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables by name."""
@@ -230,12 +226,6 @@ class EstimatorTable(Printable):
             "notes": self.notes,
         }
 
-    def plot(self) -> "Figure":
-        """Each estimate and its interval."""
-        from bayesstrata.plots.estimator_plots import intervals
-
-        return intervals(self.table, list(self.priors), self.level)
-
     def sections(self) -> list[Section]:
         quantity = next(iter(self.table.get("quantity", ["theta_s"])))
         title = f"{_title(quantity)} ({100 * self.level:g}% intervals)"
@@ -248,7 +238,7 @@ class EstimatorTable(Printable):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class OptimalWeights(Printable):
+class OptimalWeights(Result):
     """The weights with the least MSE for known true values, beside the direct estimator's.
 
     With two strata, `tau2` maps each model, 1 and 2, to the tau^2 at which it has these weights.
@@ -259,18 +249,13 @@ class OptimalWeights(Printable):
     direct_mse: float
     tau2: dict[int, float]
 
+    table_names = {"weights": "table"}
+    facts = ("mse", "direct_mse", "tau2")
+
     @property
     def weights(self) -> pd.Series:
         """The optimal weight of each stratum."""
         return self.table["optimal"]
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables by name."""
-        return {"weights": self.table}
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything, as plain values and tables."""
-        return self.tables() | {"mse": self.mse, "direct_mse": self.direct_mse, "tau2": self.tau2}
 
     def sections(self) -> list[Section]:
         text = [

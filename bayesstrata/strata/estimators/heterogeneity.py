@@ -10,12 +10,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtrc
 
-from bayesstrata.core.arrays import Array, blocks
-from bayesstrata.strata.estimators.minimise import Rows, global_minimum
+from bayesstrata.core.arrays import Array, Indices, blocks
+from bayesstrata.strata.estimators.minimise import global_minimum
 from bayesstrata.strata.exact.existence import census_misfit
 from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel, balanced_inverse, condition, fitted
 
 NEARLY_ZERO = 1e-12  # a tau^2 below this share of the smallest variance counts as 0
+_VERY_PRECISE = 1e-5  # a variance, over the largest
 
 
 class Projection:
@@ -23,14 +24,13 @@ class Projection:
 
     def __init__(self, kernel: Kernel, y: Array, tau2: Array) -> None:
         self.Z, self.g = kernel.Z, 1 / (kernel.v + tau2[..., None])
-        self.fits = 0 if not self.Z.size else 2 if is_stiff(kernel) else 1
-        if self.fits:
-            self.gZ = self.g[..., None, :] * self.Z.T
-            self.cov, _ = balanced_inverse(self.gZ @ self.Z)
+        self.gZ = self.g[..., None, :] * self.Z.T
+        self.cov, _ = balanced_inverse(self.gZ @ self.Z)
+        # A very precise stratum's residual is mostly rounding, which a second fit removes.
+        self.fits = 2 if kernel.v.min() <= _VERY_PRECISE * kernel.v.max() else 1
         self.Py = self(y)
 
     def __call__(self, x: Array) -> Array:
-        # A very precise stratum's residual is mostly rounding, which a second fit removes.
         for _ in range(self.fits):
             x = x - fitted(self.Z, np.matvec(self.cov, np.vecdot(self.gZ, x[..., None, :])))
         return self.g * x
@@ -52,11 +52,6 @@ class Projection:
     def _weighted(self, power: int) -> Array:
         """(Z'G Z)^-1 Z'G^power Z."""
         return self.cov @ (self.gZ * self.g[..., None, :] ** (power - 1) @ self.Z)
-
-
-def is_stiff(kernel: Kernel) -> bool:
-    """Whether some stratum is so much more precise than another that rounding needs care."""
-    return bool(kernel.v.min() <= 1e-5 * kernel.v.max())
 
 
 def standardised(kernel: Kernel) -> Kernel:
@@ -138,14 +133,14 @@ def iterated(kernel: Kernel, method: str) -> Array:
             return df - P.Q
         return (P.trace() if method == "reml" else P.g.sum(-1)) - np.vecdot(P.Py, P.Py)
 
-    def derivatives(rows: Rows, tau2: Array) -> tuple[Array, Array]:
+    def derivatives(rows: Indices, tau2: Array) -> tuple[Array, Array]:
         P = Projection(kernel, y[rows], tau2)
         if method == "pm":
             return slope(P), np.vecdot(P.Py, P.Py)
         squared = P.trace_of_square() if method == "reml" else np.vecdot(P.g, P.g)
         return slope(P), 2 * np.vecdot(P.Py, P(P.Py)) - squared
 
-    def deviance(rows: Rows, tau2: Array) -> Array:
+    def deviance(rows: Indices, tau2: Array) -> Array:
         given = condition(replace(kernel, y=y[rows]), tau2)
         if method == "reml":
             return -2 * given.log_likelihood

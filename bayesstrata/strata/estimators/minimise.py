@@ -7,19 +7,16 @@ So its slope is scanned on a grid, each change of sign is refined, and the lowes
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
-
-type Rows = NDArray[np.intp]
-type Derivatives = Callable[[Rows, Array], tuple[Array, Array]]
+from bayesstrata.core.arrays import Array, Indices
+from bayesstrata.core.roots import bracketed_newton
 
 
 def global_minimum(
     grid: Array,
     slopes: Array,
-    derivatives: Derivatives,
-    criterion: Callable[[Rows, Array], Array],
+    derivatives: Callable[[Indices, Array], tuple[Array, Array]],
+    criterion: Callable[[Indices, Array], Array],
     guess: Array | None = None,
     last_step: float = 1e-6,
 ) -> Array:
@@ -39,7 +36,12 @@ def global_minimum(
     start = low + (high - low) * fall / np.where(above > 0, fall + rise, 1)
     if guess is not None:
         start = np.where((low < guess[rows]) & (guess[rows] < high), guess[rows], start)
-    minima = _newton(derivatives, rows, low, high, start, last_step)
+
+    def equations(which: Indices, x: Array) -> tuple[Array, Array, Array]:
+        slope, curvature = derivatives(rows[which], x)
+        return slope, curvature, last_step * x * np.abs(curvature)
+
+    minima = bracketed_newton(equations, start, low, high)
     if len(rows) == len(slopes):
         return minima
     heights = np.zeros(len(rows))
@@ -47,24 +49,3 @@ def global_minimum(
     heights[rivals] = criterion(rows[rivals], minima[rivals])
     ranked = np.lexsort((heights, rows))
     return minima[ranked[np.searchsorted(rows, np.arange(len(slopes)))]]
-
-
-def _newton(
-    derivatives: Derivatives, rows: Rows, low: Array, high: Array, x: Array, last_step: float
-) -> Array:
-    """Where the slope is zero in each bracket. A step that would leave it becomes a bisection."""
-    roots, active = x.copy(), np.flatnonzero(low < high)
-    x, low, high = x[active], low[active], high[active]
-    for _ in range(60):
-        if not active.size:
-            break
-        slope, curvature = derivatives(rows[active], x)
-        low, high = np.where(slope < 0, x, low), np.where(slope < 0, high, x)
-        with np.errstate(all="ignore"):
-            newton = x - slope / curvature
-        inside = (low <= newton) & (newton <= high)
-        roots[active] = np.where(inside, newton, (low + high) / 2)
-        moving = np.abs(roots[active] - x) > np.where(inside, last_step, 1e-13) * x
-        active, low, high = active[moving], low[moving], high[moving]
-        x = roots[active]
-    return roots

@@ -19,7 +19,7 @@ from bayesstrata.priors import Flat
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import adaptive, heterogeneity
 from bayesstrata.strata.exact.existence import census_misfit
-from bayesstrata.strata.exact.kernel import Kernel, Targets, condition, moments
+from bayesstrata.strata.exact.kernel import KNOWN, Kernel, Targets, condition, moments
 from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2, NormalModel
 from bayesstrata.strata.subjects import model_of
@@ -124,7 +124,7 @@ class Classical:
         given = condition(kernel, np.maximum(tau2, kernel.tau_squared(np.array(-math.inf))))
         mean, variance, _ = moments(kernel, given, self.target)
         value, se = self.target.offset + mean[:, 0], np.sqrt(variance[:, 0])
-        se[se < 1e-30 * kernel.unit] = 0  # all that is left of it at tau = 0 beside a census
+        se[se < KNOWN * kernel.unit] = 0
         if self.method == "test_then_estimate":
             rejected = heterogeneity.cochran(kernel)[2] < self.alpha
             value, se = np.where(rejected, self._direct(Y), (value, se))

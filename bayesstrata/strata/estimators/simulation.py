@@ -3,7 +3,7 @@
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, whole_number
 from bayesstrata.core.parallel import run_jobs
+from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs import matrices
 from bayesstrata.mcmc.sampling import choose_seed
@@ -25,15 +26,12 @@ from bayesstrata.strata.exact import batch_posterior, existence
 from bayesstrata.strata.exact.reduction import transform
 from bayesstrata.strata.models import NormalModel
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 DEFAULT = (*procedures.STANDARD, "adaptive_1", "adaptive_2", "reml_1", *procedures.POSTERIORS)
 _JOB_VALUES, _JOB_REPLICATES = 2**20, 10_000  # changing either changes what a seed draws
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Simulation(Printable):
+class Simulation(Result):
     """How each estimator did against the true theta_s.
 
     `table` has the bias, the MSE, its ratio to the direct estimator's and the intervals' coverage,
@@ -48,9 +46,8 @@ class Simulation(Printable):
     seed: int
     notes: list[str]
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The tables by name."""
-        return {"simulation": self.table}
+    table_names = {"simulation": "table"}
+    drawn_by = "estimator_plots:performance"
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the single replicates, as plain values."""
@@ -59,12 +56,6 @@ class Simulation(Printable):
             "simulation": self.table.to_dict("index"),
             "replicates": len(self.estimates),
         } | about
-
-    def plot(self) -> "Figure":
-        """Each estimator's MSE ratio and coverage."""
-        from bayesstrata.plots.estimator_plots import performance
-
-        return performance(self.table, self.level)
 
     def sections(self) -> list[Section]:
         shown = {

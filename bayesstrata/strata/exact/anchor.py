@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import voigt_profile
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.strata.exact.kernel import Conditional
+from bayesstrata.strata.exact.kernel import Conditional, Moments
+from bayesstrata.strata.exact.mixture import NormalMixture
 
 _STEP = 0.28  # the trapezoid rule in log u then errs by about exp(-pi^2 / (2 step)) = 2e-8
 
@@ -64,6 +65,21 @@ class Beta(NamedTuple):
     def mean(self) -> Array:
         """E(beta | tau)."""
         return np.vecdot(self.weights, self.means)
+
+    def as_normal(self) -> "Beta":
+        """One normal with the same mean and variance."""
+        mean = self.mean[..., None]
+        variance = np.vecdot(self.weights, self.variances + (self.means - mean) ** 2)
+        return Beta(np.ones_like(mean), mean, variance[..., None])
+
+
+def over_beta(moments: Moments, beta: Beta | None, offset: Array) -> NormalMixture:
+    """Targets given tau alone, from their moments given beta too. None stands for no beta."""
+    mean, variance, slope = (each[..., None] for each in moments)
+    if beta is None:
+        return NormalMixture(np.ones(1), mean, variance, offset)
+    means, variances = mean + slope * beta.means, variance + slope**2 * beta.variances
+    return NormalMixture(beta.weights, means, variances, offset)
 
 
 def log_evidence(given: Conditional) -> Array:

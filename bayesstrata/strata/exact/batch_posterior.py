@@ -1,7 +1,7 @@
 """The exact posterior of one target for many data sets, to the accuracy that a simulation needs.
 
 The adaptive panels of `quadrature` give eight digits. Four are enough beside Monte Carlo error, and
-equally spaced nodes in log tau give them with a fifth of the work. Every block of data sets is
+equally spaced nodes in log tau give them with a tenth of the work. Every block of data sets is
 checked on those nodes, and goes back to the panels if they do not serve.
 """
 
@@ -13,18 +13,13 @@ import numpy as np
 from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel, Targets
-from bayesstrata.strata.exact.posterior import (
-    Posterior,
-    condition_at,
-    integrate,
-    log_likelihood,
-    log_prior,
-)
+from bayesstrata.strata.exact.posterior import Nodes, Posterior, active_range, integrate, log_prior
 from bayesstrata.strata.exact.quadrature import Panels
 
 _END_MASS = 1e-6  # the most that the first or last node may carry
 _HALVING_ERROR = 5e-3  # of the rule with every other node; the full rule's is about its square
 _MOST_NODES = 250  # past this, the panels are cheaper
+_NODES_COST = 1000  # working values for a data set's nodes, beside those for its strata
 
 
 class _Midpoints(Panels):
@@ -45,7 +40,7 @@ def mean_and_cdf(
     """For each row of kernel.y, the target's posterior mean and its probability below `value`."""
     edges = _first_edges(integrate(replace(kernel, y=kernel.y[0]), prior), prior)
     means, chances = np.empty((2, len(kernel.y)))
-    for at in blocks(len(kernel.y), 1000 + kernel.Z.size, BATCH_BLOCK):
+    for at in blocks(len(kernel.y), _NODES_COST + kernel.Z.size, BATCH_BLOCK):
         posterior, edges = _integrate(replace(kernel, y=kernel.y[at]), prior, edges)
         mixture = posterior.mixture(target)
         means[at], chances[at] = mixture.mean[:, 0], mixture.cdf(value)[:, 0]
@@ -69,7 +64,7 @@ def _integrate(
     while edges is not None and len(edges) <= _MOST_NODES:
         posterior = integrate(kernel, prior, _Midpoints(edges[:-1], edges[1:]))
         mass, step = posterior.mass, edges[1] - edges[0]
-        below, above = 3 * (mass[[0, -1]].max(1) > _END_MASS)
+        below, above = np.where(mass[[0, -1]].max(1) > _END_MASS, 3, 0)  # steps to add
         if below or above:
             edges = edges[0] + step * np.arange(-below, len(edges) + above)
         elif np.abs(mass[::2].sum(0) - mass[1::2].sum(0)).max() > _HALVING_ERROR:
@@ -83,11 +78,10 @@ def _integrate(
 
 def _falls_away(kernel: Kernel, prior: ScalePrior, low: float, high: float) -> bool:
     """Whether no second mode of tau lies outside the nodes, within the scales of the data."""
-    smallest = math.log(kernel.v[kernel.v > 0].min(initial=kernel.unit**2)) / 2
-    largest = math.log(max(np.abs(kernel.y).max(), kernel.unit))
+    smallest, largest = active_range(kernel)
     for log_tau in np.arange(low, smallest - 2, -1), np.arange(high, largest + 2):
         if len(log_tau) > 1:
-            likelihood = log_likelihood(kernel, condition_at(kernel, log_tau))
+            likelihood = Nodes.at(kernel, log_tau).log_likelihood
             density = likelihood + log_prior(prior, log_tau)[:, None]
             if (density[1:] > density[:-1]).any():
                 return False

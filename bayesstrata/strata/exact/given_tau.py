@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section, number
+from bayesstrata.core.display import Section, number
+from bayesstrata.core.results import Result
 from bayesstrata.strata.exact.kernel import Targets
 from bayesstrata.strata.exact.marginals import labels
 from bayesstrata.strata.exact.posterior import Posterior
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Given(Printable):
+class Given(Result):
     """Posterior means and variances given tau. Arrays follow the strata; `table` labels them.
 
     With a flat mu and h = 0, theta_s = eta'Y. With covariates, `mu` is an array.
@@ -36,6 +37,9 @@ class Given(Printable):
     delta_variance: Array
     theta_variance: Array
     theta_s_variance: float
+
+    table_names = {"strata": "table"}
+    facts = ("tau", "mu", "mu_variance", "theta_s", "theta_s_variance")
 
     @property
     def table(self) -> pd.DataFrame:

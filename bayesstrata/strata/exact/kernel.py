@@ -12,17 +12,17 @@ tau, many data sets, or both. The last axis runs over strata, coefficients or ta
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.arrays import Array, Indices, blocks
 
 BATCH_BLOCK = 2**17  # for many small data sets, where the cost of each call matters more
-_STRATA = 2**13  # summed at a time, to stay in the processor's cache
-_TINY = 1e-300  # some rows may say nothing of beta
+KNOWN = 1e-30  # in standard errors: a smaller sd is what tau = 0 leaves beside a census
+_TINY = 1e-300  # the data may say nothing of beta
+_LOG_REACH = 90  # how far log tau may go from that of a typical standard error
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Kernel:
     @property
     def log_tau_range(self) -> tuple[float, float]:
         """Here the limits at 0 and infinity have been reached, and nothing overflows yet."""
-        return math.log(self.unit) - 90, math.log(self.unit) + 90
+        return math.log(self.unit) - _LOG_REACH, math.log(self.unit) + _LOG_REACH
 
     def tau_squared(self, log_tau: Array) -> Array:
         """tau^2, held within that range."""
@@ -73,7 +73,7 @@ class Targets(NamedTuple):
     """
 
     a: Array
-    rows: slice | NDArray[np.intp]
+    rows: slice | Indices
     c: Array
     c_x: Array
     u: Array
@@ -88,71 +88,31 @@ class Moments(NamedTuple):
     slope: Array
 
 
-class _Rows(NamedTuple):
-    """Some rows of the regression of y on Z and x, with their weights g."""
-
-    g: Array
-    Z: Array
-    y: Array
-    x: Array | None
-
-
-class _Slope(NamedTuple):
-    """The least-squares beta in some rows, its precision, and the weighted squares left over."""
-
-    beta: Array
-    precision: Array
-    Q: Array
-
-
 def condition(kernel: Kernel, tau2: Array) -> Conditional:
-    """Generalised least squares for gamma, and the likelihood of tau."""
-    v, Z, y, x = kernel.v, kernel.Z, kernel.y, kernel.x
-    parts = [
-        _Rows(1 / (v[at] + tau2[..., None]), Z[at], y[..., at], None if x is None else x[at])
-        for at in blocks(len(v), 1, _STRATA)
-    ]
-    if kernel.prior_y.size:
-        ones = np.ones(len(kernel.prior_y))
-        parts.append(_Rows(ones, kernel.prior_Z, kernel.prior_y, None if x is None else 0 * ones))
+    """Generalised least squares for gamma and then beta, and the likelihood of tau.
 
-    sums = zip(*map(_sums, parts), strict=True)
-    log_g, ZgZ, Zgy, Zgx = (reduce(np.add, each) for each in sums)
-    cov, log_det = balanced_inverse(ZgZ)
-    gamma, gamma_x = np.matvec(cov, Zgy), np.matvec(cov, Zgx)
-    beta, precision, Q = reduce(_pool, (_slope(rows, gamma, gamma_x) for rows in parts))
-    log_likelihood = kernel.log_constant + 0.5 * (log_g - log_det - Q)
-    return Conditional(tau2, gamma, cov, log_likelihood, Q, gamma_x, beta, precision)
-
-
-def _sums(rows: _Rows) -> tuple[Array, Array, Array, Array]:
-    """sum log g, Z'gZ, Z'gy and Z'gx."""
-    g, Z, y, x = rows
+    Squaring the residuals r avoids the cancellation in sum g y^2 - (sum g y)^2 / sum g.
+    """
+    y, Z, x, prior_y, prior_Z = kernel.y, kernel.Z, kernel.x, kernel.prior_y, kernel.prior_Z
+    g = 1 / (kernel.v + tau2[..., None])
     gZ = g[..., None, :] * Z.T
-    Zgx = np.zeros(Z.shape[1]) if x is None else np.vecdot(gZ, x)
-    return np.log(g).sum(-1), gZ @ Z, np.vecdot(gZ, y[..., None, :]), Zgx
-
-
-def _slope(rows: _Rows, gamma: Array, gamma_x: Array) -> _Slope:
-    """Squaring the residuals avoids the cancellation in sum g y^2 - (sum g y)^2 / sum g."""
-    g, Z, y, x = rows
-    r = y - fitted(Z, gamma)
+    cov, log_det = balanced_inverse(gZ @ Z + prior_Z.T @ prior_Z)
+    gamma = np.matvec(cov, np.vecdot(gZ, y[..., None, :]) + prior_y @ prior_Z)
+    r, prior_r = y - fitted(Z, gamma), prior_y - fitted(prior_Z, gamma)
     if x is None:
-        return _Slope(0 * gamma[..., 0], gamma_x[..., 0], np.vecdot(g * r, r))
-    r_x = x - fitted(Z, gamma_x)
-    g_r_x = g * r_x
-    precision = np.vecdot(g_r_x, r_x)
-    beta = np.vecdot(g_r_x, r) / (precision + _TINY)
-    r = r - beta[..., None] * r_x
-    return _Slope(beta, precision, np.vecdot(g * r, r))
-
-
-def _pool(first: _Slope, second: _Slope) -> _Slope:
-    """One beta for two sets of rows."""
-    precision, gap = first.precision + second.precision, second.beta - first.beta
-    shares = first.precision / (precision + _TINY), second.precision / (precision + _TINY)
-    Q = first.Q + second.Q + first.precision * shares[1] * gap * gap
-    return _Slope(shares[0] * first.beta + shares[1] * second.beta, precision, Q)
+        gamma_x = np.zeros_like(gamma)
+        beta = precision = gamma_x[..., 0]
+    else:  # regress x on Z too, and then y's residuals on x's
+        gamma_x = np.matvec(cov, np.vecdot(gZ, x))
+        r_x, prior_r_x = x - fitted(Z, gamma_x), -fitted(prior_Z, gamma_x)
+        g_r_x = g * r_x
+        precision = np.vecdot(g_r_x, r_x) + np.vecdot(prior_r_x, prior_r_x)
+        beta = (np.vecdot(g_r_x, r) + np.vecdot(prior_r_x, prior_r)) / (precision + _TINY)
+        r -= beta[..., None] * r_x
+        prior_r -= beta[..., None] * prior_r_x
+    Q = np.vecdot(g * r, r) + np.vecdot(prior_r, prior_r)
+    log_likelihood = kernel.log_constant + 0.5 * (np.log(g).sum(-1) - log_det - Q)
+    return Conditional(tau2, gamma, cov, log_likelihood, Q, gamma_x, beta, precision)
 
 
 def moments(kernel: Kernel, given: Conditional, targets: Targets) -> Moments:
@@ -205,6 +165,6 @@ def join[T: tuple](parts: list[T]) -> T:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def take[T: tuple](arrays: T, index: slice | NDArray[np.intp] | NDArray[np.bool_]) -> T:
+def take[T: tuple](arrays: T, index: slice | Indices | NDArray[np.bool_]) -> T:
     """Index every array of a named tuple along its first axis."""
     return type(arrays)(*(each[index] for each in arrays))

@@ -82,7 +82,8 @@ def row_limits(model: Any, name: str, limit: float) -> Array:
 
 def describe(mixture: NormalMixture, p: Array) -> Array:
     """A row for each quantity: its mean, sd and quantiles."""
-    return np.array([mixture.mean, mixture.sd, *mixture.quantile(p)]).T
+    quantiles = mixture.quantile(p) if p.size else p
+    return np.array([mixture.mean, mixture.sd, *quantiles]).T
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,10 @@ class Marginals:
             table = np.concatenate([describe(each, p) for each in self.mixtures(name, rows)])
         else:
             table = self._describe_tau(p, self.model.I2 if name == "I2" else np.asarray)[None]
+        return self.with_true_moments(table, name, rows)
+
+    def with_true_moments(self, table: Array, name: str, rows: Rows) -> Array:
+        """A variable's summary, without the means and sds that do not exist under this prior."""
         limits = moment_limits(self.model, name, self.prior)[rows]
         return without_false_moments(table, limits, positive=name == "tau")
 
@@ -118,7 +123,8 @@ class Marginals:
         mass, values = self.posterior.mass, increasing(np.sqrt(self.posterior.given.tau2))
         mean = mass @ values
         sd = np.sqrt(mass @ (values - mean) ** 2)
-        return np.array([mean, sd, *increasing(self.posterior.tau_quantile(p))])
+        quantiles = increasing(self.posterior.tau_quantile(p)) if p.size else p
+        return np.array([mean, sd, *quantiles])
 
     def probability(self, name: str, above: float, below: float, rows: Rows = slice(None)) -> Array:
         """P(above < value < below) for each row."""

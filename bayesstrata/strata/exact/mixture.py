@@ -6,7 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices
+from bayesstrata.core.roots import bracketed_newton
+
+_NEGLIGIBLE = 1e-8  # of the smallest tail asked for: the total weight that a quantile may ignore
+_CLOSE = 2e-5  # in normal scores
+_POINT = 1e-200  # a width below this is that of a value known exactly
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,17 @@ class NormalMixture:
         d2, v = self._deviations**2 / unit, self.variances / unit
         return np.vecdot(self.weights, d2**2 + 6 * d2 * v + 3 * v**2)
 
+    def averaged(self, probabilities: Array) -> "NormalMixture":
+        """The mixture of the distributions along the first axis, with these probabilities."""
+
+        def by_component(values: Array) -> Array:
+            values = values.transpose(*range(1, values.ndim - 1), 0, -1)
+            return np.ascontiguousarray(values).reshape(*values.shape[:-2], -1)
+
+        weights = probabilities[..., None] * self.weights
+        parts = by_component(weights), by_component(self.means), by_component(self.variances)
+        return NormalMixture(*parts, self.offset)
+
     def _standardise(self, value: Array | float) -> tuple[Array, Array]:
         sds = np.sqrt(self.variances) + 1e-300
         with np.errstate(over="ignore"):
@@ -70,36 +86,39 @@ class NormalMixture:
     def quantile(self, p: Array) -> Array:
         """Quantiles along a new first axis.
 
-        Newton's method on the probit of the CDF, which is a straight line for one normal.
-        A step that leaves the bracket is replaced by bisection on an arcsinh scale, since
-        components may differ in width by many decades.
+        Newton's method works on the probit of the CDF, which is a straight line for one normal.
+        It bisects on an arcsinh scale, since components may differ in width by many decades.
         """
-        largest = self.weights.reshape(-1, self.weights.shape[-1]).max(0)
+        weights, means, sds = self._components_that_matter(min(p.min(), 1 - p.max()))
+        narrow = 1 / (weights / sds).sum(-1)  # the harmonic mean of the sds
+        reach = np.where(narrow < _POINT, 0, (np.abs(means) + 9 * sds).max(-1))
+        # An equation for each probability and each distribution.
+        goal, row = np.repeat(ndtri(p), len(means)), np.arange(len(p) * len(means)) % len(means)
+
+        def equations(which: Indices, x: Array) -> tuple[Array, Array, float]:
+            at = row[which]
+            w, sd = weights[at], sds[at]
+            z = (x[:, None] - means[at]) / sd
+            probit = ndtri(np.vecdot(w, ndtr(z)))
+            slope = np.vecdot(w / sd, np.exp(-0.5 * z * z)) * np.exp(0.5 * probit**2)
+            return probit - goal[which], slope, _CLOSE
+
+        def middle(which: Indices, low: Array, high: Array) -> Array:
+            unit = narrow[row[which]]
+            return unit * np.sinh((np.arcsinh(low / unit) + np.arcsinh(high / unit)) / 2)
+
+        start = goal * np.minimum(self.sd.ravel(), np.minimum(2 * narrow, reach))[row]
+        x = bracketed_newton(equations, start, -reach[row], reach[row], middle)
+        return self.mean + x.reshape(len(p), *self._centre.shape)
+
+    def _components_that_matter(self, tail: float) -> tuple[Array, Array, Array]:
+        """Their weights, their means less the mixture's, and their sds: a row a distribution."""
+        weights, means, variances = (
+            each.reshape(-1, each.shape[-1])
+            for each in np.broadcast_arrays(self.weights, self._deviations, self.variances)
+        )
+        largest = weights.max(0)
         ordered = np.sort(largest)
-        least = ordered[ordered.cumsum().searchsorted(1e-8 * min(p.min(), 1 - p.max()))]
-        matters = (largest >= least).nonzero()[0]
-        weights, means = self.weights[..., matters], self._deviations[..., matters]
-        precisions = 1 / (np.sqrt(self.variances[..., matters]) + 1e-300)
-        unit = 1 / np.vecdot(weights, precisions)
-        goal = ndtri(p).reshape(-1, *[1] * self._centre.ndim)
-        high = (np.abs(means) + 9 / precisions).max(-1) + 0 * goal
-        low = -high
-        x = goal * np.minimum(self.sd, 2 * unit)
-        with np.errstate(all="ignore"):
-            for _ in range(100):
-                z = (x[..., None] - means) * precisions
-                probit = ndtri(np.vecdot(weights, ndtr(z)))
-                slope = np.vecdot(weights * precisions, np.exp(-0.5 * z * z))
-                gap = probit - goal
-                newton = x - gap * np.exp(-0.5 * probit**2) / slope
-                low, high = np.where(gap < 0, x, low), np.where(gap > 0, x, high)
-                inside = (low <= newton) & (newton <= high)
-                if inside.all():
-                    x = newton
-                else:
-                    middle = unit * np.sinh((np.arcsinh(low / unit) + np.arcsinh(high / unit)) / 2)
-                    x = np.where(inside, newton, middle)
-                # One more step squares the error, and that step has been taken.
-                if ((inside & (np.abs(gap) < 2e-5)) | (unit < 1e-200)).all():
-                    break
-        return self.mean + np.where(unit < 1e-200, 0, x)
+        kept = largest >= ordered[ordered.cumsum().searchsorted(_NEGLIGIBLE * tail)]
+        weights, means, variances = (each.compress(kept, 1) for each in (weights, means, variances))
+        return weights, means, np.sqrt(variances) + 1e-300

@@ -26,19 +26,28 @@ from bayesstrata.strata.exact.kernel import (
 from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.quadrature import Panels, adapt
 
+_MOST_LOG_SCALE = 80  # from a typical standard error; further off, the kernel's range ends
+
 
 @dataclass(frozen=True)
-class Posterior:
-    """Nodes in tau along the first axis, each with its probability and its conditionals.
+class Nodes:
+    """The posterior given each of some values of tau, which run along the first axis.
 
-    A kernel with a batch of data sets adds a second axis. `panels` is None if tau is fixed.
+    No prior on tau enters here. A kernel with a batch of data sets adds a second axis.
     """
 
     kernel: Kernel
-    panels: Panels | None
     given: Conditional
-    mass: Array
-    log_marginal_likelihood: Array
+
+    @staticmethod
+    def at(kernel: Kernel, log_tau: Array) -> "Nodes":
+        """Condition on each value of log tau."""
+        return Nodes(kernel, condition_at(kernel, log_tau))
+
+    @cached_property
+    def log_likelihood(self) -> Array:
+        """log p(Y | tau) at each node."""
+        return log_likelihood(self.kernel, self.given)
 
     @cached_property
     def beta(self) -> anchor.Beta:
@@ -47,32 +56,46 @@ class Posterior:
 
     @property
     def components(self) -> int:
-        """How many normals make up a mixture."""
-        return self.mass.size if self.kernel.x is None else self.beta.weights.size
+        """How many normals make up a mixture over all the nodes."""
+        return self.given.Q.size if self.kernel.x is None else self.beta.weights.size
 
     def moments(self, targets: Targets) -> Moments:
         """Each target's mean and variance given tau and beta, at each node."""
         kernel = self.kernel
         cost = kernel.y[..., targets.rows].size * kernel.Z.shape[1]
         return in_blocks(
-            lambda at: moments(kernel, take(self.given, at), targets), len(self.mass), cost
+            lambda at: moments(kernel, take(self.given, at), targets), len(self.given.tau2), cost
         )
+
+    def given_tau(self, targets: Targets, moments_only: bool = False) -> NormalMixture:
+        """Each target's posterior at each node. One normal serves if only its moments matter."""
+        beta = None
+        if self.kernel.x is not None:
+            beta = self.beta.as_normal() if moments_only else self.beta
+            beta = anchor.Beta(*(each[..., None, :] for each in beta))  # the same for every target
+        return anchor.over_beta(self.moments(targets), beta, targets.offset)
+
+    def pull(self, target: Targets) -> Array:
+        """At each node, the vector k for which one target's mean weights y by g (a tau^2 + Z k)."""
+        kernel, tau2 = self.kernel, self.given.tau2[:, None]
+        on_gamma = [
+            (target.a * kernel.v / (kernel.v + tau2[at])) @ kernel.Z + target.c
+            for at in blocks(len(tau2), kernel.Z.size)
+        ]
+        return np.matvec(self.given.cov, np.concatenate(on_gamma))
+
+
+@dataclass(frozen=True)
+class Posterior(Nodes):
+    """Nodes in tau, each with its posterior probability. `panels` is None if tau is fixed."""
+
+    panels: Panels | None
+    mass: Array
+    log_marginal_likelihood: Array
 
     def mixture(self, targets: Targets) -> NormalMixture:
         """The posterior of each target."""
-        weights = self.mass[..., None, None]
-        means, variances, slope = (each[..., None] for each in self.moments(targets))
-        if self.kernel.x is not None:
-            weights = weights * self.beta.weights[..., None, :]
-            means = means + slope * self.beta.means[..., None, :]
-            variances = variances + slope**2 * self.beta.variances[..., None, :]
-
-        def by_component(values: Array) -> Array:
-            values = values.transpose(*range(1, values.ndim - 1), 0, -1)
-            return np.ascontiguousarray(values).reshape(*values.shape[:-2], -1)
-
-        weights, means, variances = map(by_component, (weights, means, variances))
-        return NormalMixture(weights, means, variances, targets.offset)
+        return self.given_tau(targets).averaged(self.mass[..., None])
 
     def beta_mixture(self) -> NormalMixture:
         """Anchored's coefficient, whose own variance lies further out than any other's."""
@@ -90,13 +113,12 @@ class Posterior:
     def effective_weights(self, target: Targets) -> Array:
         """The eta that make one target's posterior mean eta'y, averaged over tau."""
         kernel, (a,) = self.kernel, target.a
-        slope = self.moments(target).slope
+        slope, pull = self.moments(target).slope, self.pull(target)
         eta = np.zeros(len(a))
         for at in blocks(len(self.mass), kernel.Z.size):
             given = take(self.given, at)
             g = 1 / (kernel.v + given.tau2[:, None])
-            d = (a * kernel.v * g) @ kernel.Z + target.c
-            weights = a * given.tau2[:, None] + fitted(kernel.Z, np.matvec(given.cov, d))
+            weights = a * given.tau2[:, None] + fitted(kernel.Z, pull[at])
             if kernel.x is not None:
                 variance = np.vecdot(self.beta.weights[at], self.beta.variances[at])
                 weights += (
@@ -128,8 +150,7 @@ class Posterior:
 def condition_at(kernel: Kernel, log_tau: Array) -> Conditional:
     """The conditionals at each log tau, for every data set in the kernel."""
     tau2 = kernel.tau_squared(log_tau).reshape(-1, *[1] * (kernel.y.ndim - 1))
-    # Many strata are summed in pieces, and each piece should serve a few values of tau.
-    cost = min(kernel.y.shape[-1], 2**12) * math.prod(kernel.y.shape[:-1]) * kernel.Z.shape[1]
+    cost = kernel.y.size * kernel.Z.shape[1]
     return in_blocks(lambda at: condition(kernel, tau2[at]), len(tau2), cost)
 
 
@@ -163,8 +184,8 @@ def _highest_moment(limit: float) -> int:
     return 2 if limit > 2 else 1 if limit > 1 else 0
 
 
-def resolve(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[Panels, Conditional]:
-    """Panels that resolve each prior's posterior and its variance, and the conditionals on them."""
+def resolve(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[Panels, Nodes]:
+    """Panels that resolve each prior's posterior and its variance, and their nodes."""
     for prior in priors:
         existence.check_proper(kernel, prior)
     powers = np.array([_highest_moment(existence.moment_limit(kernel, each)) for each in priors])
@@ -182,36 +203,42 @@ def resolve(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[Panels, Condi
 
     bounds = [math.log(end) if end else -math.inf for prior in priors for end in prior.support]
     support = min(bounds), min(max(bounds), kernel.log_tau_range[1])
-    panels, kept = adapt(log_integrands, _features(kernel, priors), support, bounds)
-    return panels, take(join(tried), kept)
+    spread = np.abs(kernel.y).max() + np.abs(kernel.prior_y).sum() * kernel.unit
+    medians = [float(prior.quantile(0.5)) for prior in priors if prior.proper]
+    low, high = active_range(kernel, max(spread, kernel.unit), *medians)
+    panels, kept = adapt(log_integrands, (low - 1, high + 1), support, bounds)
+    return panels, Nodes(kernel, take(join(tried), kept))
 
 
-def _features(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[float, float]:
-    """The range of log tau that holds every scale of the data and the priors."""
-    unit, variances = kernel.unit, kernel.v[kernel.v > 0]
-    spread = np.abs(kernel.y).max() + np.abs(kernel.prior_y).sum() * unit
-    scales = [unit, max(spread, unit), existence.census_misfit(kernel)[0]]
-    scales += [math.sqrt(variances.min()), math.sqrt(variances.max())] if variances.size else []
-    scales += [float(prior.quantile(0.5)) for prior in priors if prior.proper]
-    logs = [math.log(scale) for scale in scales if math.exp(-80) < scale / unit < math.exp(80)]
-    return min(logs) - 1, max(logs) + 1
+def active_range(kernel: Kernel, *other_scales: float) -> tuple[float, float]:
+    """The range of log tau between the data's finest and coarsest scales, and any others given.
+
+    Below it the strata are pooled as far as they can be, and above it not at all.
+    """
+    unit, errors = kernel.unit, np.sqrt(kernel.v[kernel.v > 0])
+    scales = [errors.min(initial=unit), errors.max(initial=unit), *other_scales]
+    scales += [np.abs(kernel.y).max(initial=unit), existence.census_misfit(kernel)[0]]
+    logs = [math.log(scale) for scale in scales if scale > 0]
+    logs = [each for each in logs if abs(each - math.log(unit)) < _MOST_LOG_SCALE]
+    return min(logs), max(logs)
 
 
 def integrate(kernel: Kernel, prior: ScalePrior, panels: Panels | None = None) -> Posterior:
     """The posterior under a prior on tau, on the given panels or on ones chosen for it."""
     if isinstance(prior, Fixed):
         existence.check_proper(kernel, prior)
-        given = condition_at(
-            kernel, np.array([math.log(prior.value) if prior.value else -math.inf])
-        )
-        evidence = log_likelihood(kernel, given)
-        return Posterior(kernel, None, given, np.ones_like(evidence), evidence[0])
+        node = Nodes.at(kernel, np.array([math.log(prior.value) if prior.value else -math.inf]))
+        return Posterior(kernel, node.given, None, *normalise(node.log_likelihood))
     if panels is None:
-        panels, given = resolve(kernel, [prior])
-    else:
-        given = condition_at(kernel, panels.nodes)
-    prior_mass = log_prior_mass(kernel, prior, panels).reshape(given.tau2.shape)
-    return Posterior(kernel, panels, given, *normalise(log_likelihood(kernel, given) + prior_mass))
+        return weigh(prior, *resolve(kernel, [prior]))
+    return weigh(prior, panels, Nodes.at(kernel, panels.nodes))
+
+
+def weigh(prior: ScalePrior, panels: Panels, nodes: Nodes) -> Posterior:
+    """Bayes's rule on the panels' nodes: prior times likelihood, normalised."""
+    prior_mass = log_prior_mass(nodes.kernel, prior, panels).reshape(nodes.given.tau2.shape)
+    mass, log_total = normalise(prior_mass + nodes.log_likelihood)
+    return Posterior(nodes.kernel, nodes.given, panels, mass, log_total)
 
 
 def normalise(log_mass: Array) -> tuple[Array, Array]:

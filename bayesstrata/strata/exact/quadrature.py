@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial import legendre
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.errors import DataError
+from bayesstrata.core.roots import bracketed_newton
 from bayesstrata.strata.exact.kernel import join, take
 
 ORDER = 16
@@ -18,12 +18,11 @@ _X, _W = legendre.leggauss(ORDER)
 # Values at the nodes -> Legendre coefficients of the polynomial through them.
 _COEFFICIENTS = legendre.legvander(_X, ORDER - 1).T * _W * (np.arange(ORDER)[:, None] + 0.5)
 _WIDTH = 0.8  # of the first panels; the likelihood has no feature much sharper, bar its peak
-_TAIL = [1.5, 3.5, 7.0, 14.0, 28.0]
-RESOLVED = 1e-7  # the last coefficients over the whole integral; the error is far smaller
-_NEGLIGIBLE = 1e-13
+_TAIL = [1.5, 3.5, 7.0, 14.0, 28.0]  # how far beyond the features the first outer panels end
+_RESOLVED = 1e-7  # the last coefficients over the whole integral; the error is far smaller
+_NEGLIGIBLE = 1e-13  # a panel with a smaller share of every integral is dropped
 _FADED = 1e-11  # an integrand at the end of the range, over its peak
-_ROUNDS = 60
-_MOST_PANELS = 5000
+_ROUNDS, _MOST_PANELS = 60, 5000  # far more than any proper posterior has needed
 
 
 @dataclass(frozen=True)
@@ -68,15 +67,13 @@ class Panels:
         density, wanted = coefficients[:, panel], p - before[panel]
         integral = legendre.legint(density, lbnd=-1)
         reached = mass.reshape(-1, ORDER)[panel].cumsum(1) < wanted[:, None]
-        low, high = np.full(len(p), -1.0), np.full(len(p), 1.0)
-        x = _X[np.minimum(reached.sum(1), ORDER - 1)]
-        for _ in range(50):
-            gap = legendre.legval(x, integral, tensor=False) - wanted
-            if np.abs(gap).max() < 1e-12:
-                break
-            low, high = np.where(gap < 0, x, low), np.where(gap > 0, x, high)
-            x = x - gap / np.maximum(legendre.legval(x, density, tensor=False), 1e-300)
-            x = np.where((low <= x) & (x <= high), x, (low + high) / 2)
+        start = _X[np.minimum(reached.sum(1), ORDER - 1)]
+
+        def equations(which: Indices, x: Array) -> tuple[Array, Array, float]:
+            gap = legendre.legval(x, integral[:, which], tensor=False) - wanted[which]
+            return gap, np.asarray(legendre.legval(x, density[:, which], tensor=False)), 1e-12
+
+        x = bracketed_newton(equations, start, -np.ones(len(p)), np.ones(len(p)))
         return self.left[panel] + (self.right - self.left)[panel] * (x + 1) / 2
 
 
@@ -97,7 +94,7 @@ def adapt(
     features: tuple[float, float],
     support: tuple[float, float],
     breaks: Sequence[float],
-) -> tuple[Panels, NDArray[np.intp]]:
+) -> tuple[Panels, Indices]:
     """Panels on which all the integrands are resolved, and outside which they are negligible.
 
     `log_integrands` maps values of log tau to an array (value, integrand). Outside `features`
@@ -145,7 +142,7 @@ class _Tried(NamedTuple):
     left: Array
     right: Array
     log_f: Array  # (panel, node, integrand)
-    turn: NDArray[np.intp]  # each panel's place among all those tried
+    turn: Indices  # each panel's place among all those tried
 
 
 def _first_panels(
@@ -171,11 +168,12 @@ def _assess(f: Array, top: Array, width: Array) -> tuple[Array, np.ndarray]:
     share = (coefficients[:, 0] * scale).max(1)
     error = (np.abs(coefficients[:, -2]) + np.abs(coefficients[:, -1])) * scale
     # A huge log density carries rounding noise that no refinement removes.
-    excess = (error / np.maximum(RESOLVED, 1e-14 * np.abs(top))).max(1)
+    excess = (error / np.maximum(_RESOLVED, 1e-14 * np.abs(top))).max(1)
+    # Halving a panel cuts its error a few thousand times.
     return share, np.where(excess > 3e3, 4, np.where(excess > 1, 2, 0))
 
 
-def _beside_sharp_peaks(log_f: Array) -> NDArray[np.intp]:
+def _beside_sharp_peaks(log_f: Array) -> Indices:
     """The panels in which a second peak, narrower than the nodes' spacing, could hide.
 
     It cannot rise above the nearer of two low values by more than the fall to the next node.
@@ -184,5 +182,6 @@ def _beside_sharp_peaks(log_f: Array) -> NDArray[np.intp]:
     steps = line[1:] - line[:-1]
     at, which = np.nonzero((steps[:-1] > 0) & (steps[1:] <= 0))
     fall = np.maximum(steps[at, which], -steps[at + 1, which])
+    # The peak is steep, is not the edge of a prior's support, and could be high enough to count.
     sharp = at[(fall > 5) & (fall < 1e299) & (line[at + 1, which] + fall > -40)]
     return np.concatenate([sharp, sharp + 2]) // ORDER

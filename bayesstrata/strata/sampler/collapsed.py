@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from bayesstrata.strata.models import NormalModel
 
 THIN = 4  # a chain does not cross between the modes at every draw
-_RARE = 1e-5
-_LOG_U = np.arange(-30, 2.5, 0.3)
+_RARE = 1e-5  # a run never visits anything so improbable
+_VALLEY = 1.5  # how many times lower than the peaks on both sides
+_BETA_SPAN = 3  # in arcsinh beta: a change of about 20 times
+_LOG_U = np.arange(-30, 2.5, 0.3)  # the grid over which beta's Cauchy is a mixture of normals
 
 
 def has_two_modes(posterior: Posterior) -> bool:
@@ -28,7 +30,7 @@ def has_two_modes(posterior: Posterior) -> bool:
         return False
     density = posterior.mass / posterior.panels.weights
     rim = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
-    if ((density < rim / 1.5) & (rim > _RARE * density.max())).any():
+    if ((density < rim / _VALLEY) & (rim > _RARE * density.max())).any():
         return True
     if posterior.kernel.x is None:
         return False
@@ -37,7 +39,7 @@ def has_two_modes(posterior: Posterior) -> bool:
     below = posterior.mass.cumsum()
     visited = (below > _RARE) & (below - posterior.mass < 1 - _RARE)
     log_size = np.vecdot(posterior.beta.weights, np.arcsinh(posterior.beta.means))
-    return bool(np.ptp(log_size[visited]) > 3)
+    return bool(np.ptp(log_size[visited]) > _BETA_SPAN)
 
 
 def build(model: "NormalModel") -> pm.Model:
@@ -45,7 +47,8 @@ def build(model: "NormalModel") -> pm.Model:
     kernel, prior = model.reduction.kernel, model.tau_prior
     x = [] if kernel.x is None else [kernel.x]
     columns = np.column_stack([kernel.Z, *x, kernel.y])
-    prior_rows = np.column_stack([kernel.prior_Z, *[0 * kernel.prior_y] * len(x), kernel.prior_y])
+    prior_x = np.zeros((len(kernel.prior_y), len(x)))
+    prior_rows = np.column_stack([kernel.prior_Z, prior_x, kernel.prior_y])
     constant = prior_rows.T @ prior_rows
     constant[-1, -1] += 1  # keeps the factor defined when the fit is perfect
     with pm.Model(check_bounds=False) as graph:

@@ -15,9 +15,9 @@ from bayesstrata.strata.exact import anchor
 from bayesstrata.strata.exact.posterior import Posterior, condition_at
 from bayesstrata.strata.exact.reduction import Reduction
 
-_KNOTS = 21
+_KNOTS = 21  # odd, so that one stands in the middle
 _SCORES = np.linspace(-4, 4, 81)  # any finer, and a leap between modes would be a cliff
-SHARPNESS = 3.0
+SHARPNESS = 3.0  # a ramp's length, over that of each rounded corner
 # Each ramp bends at its two knots, except that the first and last run on outwards.
 LOWER_BEND, UPPER_BEND = np.zeros(_KNOTS - 1), np.full(_KNOTS - 1, SHARPNESS)
 LOWER_BEND[0], UPPER_BEND[-1] = -200, 200

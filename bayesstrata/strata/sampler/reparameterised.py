@@ -147,20 +147,27 @@ def _mu(model: "NormalModel", curves: Curves, basis: Any, beta: _Beta | None) ->
 
 
 def _delta(residual: Any, se: Array, sd: Any, sampled: np.ndarray) -> Any:
-    """delta ~ N(0, sd^2) and residual ~ N(delta, se^2), with delta measured from its shrunken mean.
+    """Add delta ~ N(0, sd^2) and residual ~ N(delta, se^2), and sample delta's standard score z in
 
-    An unsampled stratum has no second density. A census stratum has delta = residual, and its z
-    is a spare standard normal.
+        delta | residual ~ N(residual sd^2 / total, se^2 sd^2 / total),    total = se^2 + sd^2.
+
+    An unsampled stratum has only its prior. A census stratum has delta = residual, which leaves
+    its z over, as a standard normal.
     """
-    noisy = pm.Data("noisy", (se > 0).astype(float))
-    census = pm.Data("census", (sampled & (se == 0)).astype(float))
-    error_sd = pm.Data("se", np.where(se > 0, se, 1))
+    # The kinds are data, so that one compiled graph serves any strata.
+    has_error = pm.Data("noisy", (se > 0).astype(float)) > 0
+    is_census = pm.Data("census", (sampled & (se == 0)).astype(float)) > 0
+    error_sd = pm.Data("se", np.where(se > 0, se, 1))  # the 1s keep unused gradients finite
+
+    def by_kind(usual: Any, census: Any, unsampled: Any) -> Any:
+        return pt.where(has_error, usual, pt.where(is_census, census, unsampled))
+
     total = error_sd**2 + sd**2
-    kept = noisy * sd**2 / total + census
-    scale = sd * pt.sqrt(noisy * error_sd**2 / total + (1 - noisy))
+    mean, spread = residual * sd**2 / total, error_sd * sd / pt.sqrt(total)
     z = pm.Flat("z", dims="stratum")
-    delta = kept * residual + (1 - census) * scale * z
-    pm.Potential("delta_jacobian", ((1 - census) * pt.log(scale)).sum())
+    delta = by_kind(mean + spread * z, census=residual, unsampled=sd * z)
+    error = by_kind((residual - delta) / error_sd, census=z, unsampled=0)
+    pm.Potential("delta_jacobian", pt.log(by_kind(spread, census=1, unsampled=sd)).sum())
     pm.Potential("delta_prior", _log_normal(delta, sd))
-    pm.Potential("likelihood", _log_normal(noisy * (residual - delta) / error_sd + census * z))
+    pm.Potential("likelihood", _log_normal(error))
     return delta

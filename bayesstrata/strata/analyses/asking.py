@@ -1,0 +1,44 @@
+"""The quantities that an analysis of the priors follows, and a user's question about one."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+from bayesstrata.core.errors import DataError, real_number, unknown
+from bayesstrata.core.summaries import Rows, find_rows
+from bayesstrata.strata.exact.marginals import labels
+from bayesstrata.strata.models import NormalModel
+
+
+def variables_of(model: NormalModel) -> list[str]:
+    """What an analysis of the priors follows, the headline first. I2 moves as tau does."""
+    return [name for name in dict.fromkeys([model.headline, *model.variables]) if name != "I2"]
+
+
+class Question(NamedTuple):
+    """One quantity, and the range of it, if any, whose probability is wanted."""
+
+    label: str
+    variable: str
+    rows: Rows
+    above: float
+    below: float
+
+    @property
+    def event(self) -> str:
+        """The probability as text, such as "P(theta_s > 15)". Empty if none is wanted."""
+        if self.below == math.inf:
+            return "" if self.above == -math.inf else f"P({self.label} > {self.above:.7g})"
+        start = "" if self.above == -math.inf else f"{self.above:.7g} < "
+        return f"P({start}{self.label} < {self.below:.7g})"
+
+
+def question(model: NormalModel, name: str | None, above: float, below: float) -> Question:
+    """Check a user's choice of one row of the summary, and of limits for it."""
+    name = model.headline if name is None else name
+    variable, rows = find_rows(name, [*variables_of(model), model.centre], partial(labels, model))
+    if name not in (known := labels(model, variable)):
+        raise unknown("single quantity", name, known)
+    if not real_number(above, "above") < real_number(below, "below"):
+        raise DataError(f"above must be smaller than below, but they are {above} and {below}.")
+    return Question(name, variable, rows, above, below)
