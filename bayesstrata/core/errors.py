@@ -1,5 +1,6 @@
 """The errors and warnings that the package raises."""
 
+import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -32,6 +33,12 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     quoted = [repr(str(name)) for name in names]
     more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + more
+
+
+def option(name: str, value: str | int) -> str:
+    """One option as the command line and as Python spell it."""
+    typed = value if re.fullmatch(r"\w+", str(value)) else repr(value)
+    return f"--{name.replace('_', '-')} {typed} (in Python, {name}={value!r})"
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> DataError:

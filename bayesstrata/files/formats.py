@@ -22,9 +22,8 @@ import pyarrow.csv
 
 from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.errors import DataError, listed, unknown
+from bayesstrata.core.errors import DataError, listed, option, unknown
 from bayesstrata.files.layout import find_header
-from bayesstrata.files.names import option
 from bayesstrata.inputs.columns import as_frame
 
 HEAD_ROWS = 200
@@ -37,8 +36,8 @@ _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _ENCODINGS += ["cp1250", "cp1251", "cp932", "cp949", "gb18030", "mac-roman"]
 _DELIMITERS = "\t;|,"  # in order of preference: a comma is the likeliest to be part of a heading
 _TEXT = pa.large_string()
-_HEAD_BYTES = 500_000
-_BLOCK_BYTES = 1 << 21
+_HEAD_BYTES = 500_000  # the delimiter is judged by this many
+_BLOCK_BYTES = 1 << 21  # Arrow parses this many at a time
 _NOT_A_TABLE = "This is not a CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file. Save it as one."
 SMALLER = "Keep only the rows and columns that the analysis needs."
 _SIGNATURES = {

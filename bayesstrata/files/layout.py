@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 
-from bayesstrata.files.names import folded, heading
+from bayesstrata.inputs.headings import folded, heading
 from bayesstrata.inputs.numerals import looks_numeric
 
 type Row = list[str]

@@ -13,19 +13,19 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from bayesstrata.core import limits
-from bayesstrata.core.errors import DataError, listed
+from bayesstrata.core.errors import DataError, listed, option
 from bayesstrata.files import formats, layout
 from bayesstrata.files.atomic import PathLike
 from bayesstrata.files.formats import HEAD_ROWS, Grid
-from bayesstrata.files.names import distinct, option
 from bayesstrata.files.table import Table
 from bayesstrata.inputs.columns import as_list, widened
+from bayesstrata.inputs.headings import distinct
 
 type Source = PathLike | IO[Any]
 type Names = str | Sequence[str]
 
 
-class Rows(NamedTuple):
+class RowNumbers(NamedTuple):
     """The numbers of the header's row, and of the first and last rows of data, where given."""
 
     header: int | None = None
@@ -74,7 +74,7 @@ def read_table(
     5     NA  22126  17.33
     """
     labels, numbers, missing = ([*map(str, as_list(each))] for each in (labels, numbers, missing))
-    rows = Rows(header_row, first_row, last_row)
+    rows = RowNumbers(header_row, first_row, last_row)
     for name, row in rows._asdict().items():
         if not isinstance(row, int | np.integer | None):
             raise DataError(f"{name}_row must be a whole number, not {row!r}.")
@@ -88,7 +88,7 @@ def read_table(
 def open_table(
     source: Source,
     wanted: Sequence[str] = (),
-    rows: Rows = Rows(),  # noqa: B008
+    rows: RowNumbers = RowNumbers(),  # noqa: B008
     sheet: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
@@ -144,7 +144,7 @@ def _drained(stream: IO[Any]) -> IO[bytes]:
     return content
 
 
-def _typed_table(frame: pd.DataFrame, labels: Any, rows: Rows, path: Path | None) -> Table:
+def _typed_table(frame: pd.DataFrame, labels: Any, rows: RowNumbers, path: Path | None) -> Table:
     rows.check(len(frame))
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row")).loc[rows.first : rows.last]
     names = distinct([" ".join(str(name).split()) for name in frame.columns])
@@ -170,7 +170,9 @@ def _choose_sheet(grids: dict[str, Grid], wanted: Sequence[str], notes: list[str
     return grids[best[0]]
 
 
-def _cut_out(grid: Grid, wanted: Sequence[str], rows: Rows, path: Any, notes: list[str]) -> Table:
+def _cut_out(
+    grid: Grid, wanted: Sequence[str], rows: RowNumbers, path: Any, notes: list[str]
+) -> Table:
     """The rows between the header and the notes, without the blank ones."""
     if not len(grid):
         raise DataError("The file is empty. Give a table with a header row and rows of data.")

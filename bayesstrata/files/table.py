@@ -8,16 +8,17 @@ from typing import Any
 
 import pandas as pd
 
-from bayesstrata.core.errors import DataError, listed, unknown
-from bayesstrata.files.names import find_column, folded, option
-from bayesstrata.files.totals import named_totals, summed_totals
-from bayesstrata.files.values import Reader, as_labels, doubt, holds_numbers, tidy, without
+from bayesstrata.core.errors import DataError, unknown
+from bayesstrata.files.totals import without_named_totals, without_summed_totals
+from bayesstrata.files.values import Reader, as_labels, doubt, holds_numbers, without
 from bayesstrata.inputs.columns import label_text, labelled
+from bayesstrata.inputs.headings import find_column, folded
 from bayesstrata.inputs.numerals import mostly_numbers
+
+type Names = Sequence[str]
 
 _MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
 _LABEL_NAMES = {"label", "stratum", "study"}  # text even when they hold 1.1 and 1.10
-_END_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,12 @@ class Table:
 
     def to_frame(
         self,
-        labels: Sequence[str],
-        numbers: Sequence[str],
-        either: Sequence[str] = (),
+        labels: Names,
+        numbers: Names,
+        either: Names = (),
         *,
         decimal: str | None = None,
-        missing: Sequence[str] = (),
+        missing: Names = (),
         total: str | None = None,
     ) -> pd.DataFrame:
         """The named columns, or all of them if no numbers are named. See `read_table`.
@@ -65,30 +66,15 @@ class Table:
             raise unknown("way to treat a total", total, ["drop", "keep"])
         if not any(map(len, self.columns.values())):
             raise DataError("The file has no rows of data.")
-        missing = [mark.strip() for mark in missing]
-        headers = {name: find_column(name, self.names) for name in [*labels, *numbers, *either]}
-        numeric, text = {headers[name] for name in numbers}, {headers[name] for name in labels}
-        for name in {headers[name] for name in either} - numeric - set(self.value_labels):
-            (numeric if holds_numbers(self.columns[name], missing) else text).add(name)
-        text -= numeric
-        if not numbers and not either:
-            renamed = {header: name for name, header in headers.items()}
-            headers = {renamed.get(header, header): header for header in self.columns}
-            text |= {n for n in self.columns if folded(n) in _LABEL_NAMES and not self.typed}
-        chosen, notes = list(dict.fromkeys(headers.values())), list(self.notes)
-        columns, codes = dict(self.columns), {}
+        missing, notes = [mark.strip() for mark in missing], list(self.notes)
+        headers, text, numeric = self._roles(labels, numbers, either, missing)
+        chosen, columns, codes = list(dict.fromkeys(headers.values())), dict(self.columns), {}
         for name in (name for name in chosen if name in self.value_labels):
             role = "label" if name in text else "number" if name in numeric else "either"
             columns[name], codes[name] = self._labelled(name, role, missing, notes)
 
-        # Further right, "All" or "Combined" is more likely a category than a total.
-        on_left = [c for j, (name, c) in enumerate(columns.items()) if j < 2 or name in text]
-        if total != "keep" and (label := _column_with_totals(on_left)) is not None:
-            named = named_totals(label)
-            _settle_totals(label[named], total, "", notes)
-            columns = {name: column[~named] for name, column in columns.items()}
-        label = columns[next((name for name in columns if name in text), self.names[0])]
-
+        if total != "keep":
+            columns = without_named_totals(columns, text, total, notes)
         to_read = {
             name: column.astype("str")
             for name, column in columns.items()
@@ -96,6 +82,7 @@ class Table:
             if name not in text
             and (not self.typed or (name in numeric and column.dtype.kind == "O"))
         }
+        label = columns[next((name for name in columns if name in text), self.names[0])]
         stored = {name: cells.loc[label.index] for name, cells in self.stored.items()}
         reader = Reader(to_read, stored, numeric, missing, _MARKS[decimal], self.delimiter)
         values = reader.read([name for name in chosen if name in to_read], notes)
@@ -106,23 +93,33 @@ class Table:
             # Where each row has a name of its own, NA is Namibia and 99 is the 99th.
             values[name] = column if name in text and column.is_unique else without(column, missing)
         frame = pd.DataFrame({name: values[header] for name, header in headers.items()}, copy=False)
+        if total != "keep":
+            frame = without_summed_totals(frame, label, total, notes)
 
-        if total != "keep" and (sums := summed_totals(frame, as_labels(label.iloc[-1:]).hasnans)):
-            why = f", whose {sums[0]!r} is the sum of other rows"
-            _settle_totals(label.iloc[sums[1]], total, why, notes)
-            frame = frame.drop(frame.index[sums[1]])
         frame.attrs = {"source": self.path and str(self.path), "notes": notes}
         for name, header in headers.items():
             if codes.get(header):
                 frame.attrs.setdefault("codes", {})[name] = codes[header]
             may_group = not self.typed and header not in numeric
-            if may_group and (
-                found := doubt(header, columns[header], values[header], bool(missing))
-            ):
+            if may_group and (found := doubt(header, columns[header], values[header], missing)):
                 frame.attrs.setdefault("doubts", {})[name] = found
         return frame
 
-    def _labelled(self, name: str, role: str, missing: Sequence[str], notes: list[str]) -> Any:
+    def _roles(
+        self, labels: Names, numbers: Names, either: Names, missing: Names
+    ) -> tuple[dict[str, str], set[str], set[str]]:
+        """The header behind each name of the frame, and the headers that are text and numbers."""
+        headers = {name: find_column(name, self.names) for name in [*labels, *numbers, *either]}
+        numeric, text = {headers[name] for name in numbers}, {headers[name] for name in labels}
+        for name in {headers[name] for name in either} - numeric - set(self.value_labels):
+            (numeric if holds_numbers(self.columns[name], missing) else text).add(name)
+        if not numbers and not either:
+            renamed = {header: name for name, header in headers.items()}
+            headers = {renamed.get(header, header): header for header in self.columns}
+            text |= {n for n in self.columns if folded(n) in _LABEL_NAMES and not self.typed}
+        return headers, text - numeric, numeric
+
+    def _labelled(self, name: str, role: str, missing: Names, notes: list[str]) -> Any:
         """A column with value labels as a factor and its levels' codes, or as its numbers."""
         column, labels = without(self.columns[name], missing), self.value_labels[name]
         column = column.mask(column.map(labels).isin(missing))
@@ -139,25 +136,3 @@ class Table:
             )
         # A design takes a factor whose labels are numbers by its codes, unless told otherwise.
         return labelled(column, used) if is_factor else (column, {})
-
-
-def _column_with_totals(columns: list[pd.Series]) -> pd.Series | None:
-    """The first column that names a total. Any table with subtotals has one near an end."""
-    for column in columns:
-        if column.dtype.kind == "O":
-            ends = [column.iloc[:_END_ROWS], column.iloc[_END_ROWS:].iloc[-_END_ROWS:]]
-            if named_totals(pd.concat(ends).astype("str")).any():
-                return tidy(column.astype("str"))
-    return None
-
-
-def _settle_totals(labels: pd.Series, total: str | None, why: str, notes: list[str]) -> None:
-    rows = as_labels(labels).astype("str").fillna("")
-    places = ", ".join(map(str, rows.index[:8])) + (", ..." if len(rows) > 8 else "")
-    which = f"{'rows' if len(rows) > 1 else 'row'} {places} ({listed(rows.unique())})"
-    if total is None:
-        raise DataError(
-            f"The table seems to have a total in {which}{why}, which would be counted as data. "
-            f"Leave it out with {option('total', 'drop')}. If it is no total, use --total keep."
-        )
-    notes.append(f"Left out the total in {which}.")

@@ -7,6 +7,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, listed, option
+from bayesstrata.files.values import as_labels, tidy
 from bayesstrata.inputs.numerals import PROBE
 
 _TOTAL = (
@@ -21,10 +23,49 @@ _LIKE_TOTAL = (
 )
 _COINCIDENCE = 0.002  # sums that are likelier than this to be an accident are taken for one
 _ROUNDING = 0.02  # the most that rounding may take from a sum, as a share of it
-_MOST_BLOCKS = 500
+_MOST_BLOCKS = 500  # subtotals; the search for more would be slow
+_END_ROWS = 2_000  # any table with subtotals has one this near an end
 
 
-def named_totals(labels: pd.Series) -> NDArray[np.bool_]:
+def without_named_totals(
+    columns: dict[str, pd.Series], labels: set[str], total: str | None, notes: list[str]
+) -> dict[str, pd.Series]:
+    """The columns without the rows that are labelled as totals, if `total` lets them be dropped."""
+    for j, (name, column) in enumerate(columns.items()):
+        # Further right, "All" or "Combined" is more likely a category than a total.
+        if column.dtype.kind == "O" and (j < 2 or name in labels):
+            ends = [column.iloc[:_END_ROWS], column.iloc[_END_ROWS:].iloc[-_END_ROWS:]]
+            if _named_totals(pd.concat(ends).astype("str")).any():
+                named = _named_totals(label := tidy(column.astype("str")))
+                _settle(label[named], total, "", notes)
+                return {header: cells[~named] for header, cells in columns.items()}
+    return columns
+
+
+def without_summed_totals(
+    frame: pd.DataFrame, label: pd.Series, total: str | None, notes: list[str]
+) -> pd.DataFrame:
+    """The same for rows that hold the sums of other rows, whatever their label."""
+    if not (found := summed_totals(frame, as_labels(label.iloc[-1:]).hasnans)):
+        return frame
+    name, rows = found
+    _settle(label.iloc[rows], total, f", whose {name!r} is the sum of other rows", notes)
+    return frame.drop(frame.index[rows])
+
+
+def _settle(labels: pd.Series, total: str | None, why: str, notes: list[str]) -> None:
+    rows = as_labels(labels).astype("str").fillna("")
+    places = ", ".join(map(str, rows.index[:8])) + (", ..." if len(rows) > 8 else "")
+    which = f"{'rows' if len(rows) > 1 else 'row'} {places} ({listed(rows.unique())})"
+    if total is None:
+        raise DataError(
+            f"The table seems to have a total in {which}{why}, which would be counted as data. "
+            f"Leave it out with {option('total', 'drop')}. If it is no total, use --total keep."
+        )
+    notes.append(f"Left out the total in {which}.")
+
+
+def _named_totals(labels: pd.Series) -> NDArray[np.bool_]:
     """Rows labelled as totals. "Total Health Care" or "All plans" counts only at either end."""
     cells = pa.array(labels.fillna(""))
     found = np.array(pc.match_substring_regex(cells, _TOTAL))

@@ -11,8 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesstrata.core.errors import DataError
-from bayesstrata.files.names import option
+from bayesstrata.core.errors import DataError, option
 from bayesstrata.inputs.columns import cells_of, label_text, refuse
 from bayesstrata.inputs.numerals import (
     CODE,
@@ -22,6 +21,10 @@ from bayesstrata.inputs.numerals import (
     mostly_numbers,
     plain_numbers,
 )
+
+_SAMPLE = 20 * PROBE  # rows enough to show what a column holds
+_MOST_SPELLINGS = 50_000  # rows searched for one number that is written in two ways
+_EXACT_INTEGERS = 2**53  # beyond this, a float cannot hold every whole number
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Reader:
         # Only whole or huge numbers can be codes, and few of those are worth a regular expression.
         if values.dtype.kind == "i":
             start = cells[cells.str.startswith("0")]
-        elif np.fmax.reduce(values) > 2**53:
+        elif np.fmax.reduce(values) > _EXACT_INTEGERS:
             start = cells
         # In a column of numbers 01 is 1, but Arrow would also take 0x1F for 31.
         if start.str.contains("[xX]" if name in self.numbers else CODE).any():
@@ -102,7 +105,7 @@ class Reader:
         if self.stored:
             values = values.fillna(self.stored[name])
         if not odd.any():
-            whole = ((values % 1 == 0) & (values.abs() < 2**53)).all()
+            whole = ((values % 1 == 0) & (values.abs() < _EXACT_INTEGERS)).all()
             return values.astype(int) if whole else values
         for row in text.index[text == name]:
             raise DataError(
@@ -144,7 +147,7 @@ class Reader:
 
     @cached_property
     def _marks_elsewhere(self) -> set[str]:
-        starts = [Spelling.of(self._typed(name, 20 * PROBE).dropna()) for name in self.cells]
+        starts = [Spelling.of(self._typed(name, _SAMPLE).dropna()) for name in self.cells]
         return set().union(*(s.marks for s in starts if 2 * s.is_number.sum() > len(s.text)))
 
     def _remedy(self, name: str, odd: pd.Series) -> str:
@@ -191,7 +194,7 @@ def holds_numbers(column: pd.Series, missing: Collection[str]) -> bool:
     """Whether a column is one of numbers or truth values, going by its type or its first cells."""
     if column.dtype.kind != "O" or column.dtype == "category":
         return column.dtype.kind != "O"
-    start = tidy(column.iloc[: 20 * PROBE].astype("str"), missing).dropna().unique()[:PROBE]
+    start = tidy(column.iloc[:_SAMPLE].astype("str"), missing).dropna().unique()[:PROBE]
     return set(label_text(start)) <= {"True", "False"} or mostly_numbers(start.tolist())
 
 
@@ -217,14 +220,18 @@ def without(column: pd.Series, missing: Collection[str]) -> pd.Series:
     return column.mask(column.isin(distinct[marked]))
 
 
-def doubt(name: str, cells: pd.Series, values: pd.Series, declared: bool) -> tuple[str, str] | None:
+def doubt(
+    name: str, cells: pd.Series, values: pd.Series, missing: Collection[str]
+) -> tuple[str, str] | None:
     """A label that would be wrong if this column were to group the rows, and the reason.
 
-    Once the marks of missing values are `declared`, any other text is a label.
+    Once the marks of `missing` values are declared, any other text is a label.
     """
     # Measurements, which do not repeat, are spared the search.
     if values.dtype.kind == "f" and (len(values) <= PROBE or not values.iloc[:PROBE].is_unique):
-        spellings = tidy(cells.iloc[:: len(cells) // 50_000 + 1]).drop_duplicates().dropna()
+        spellings = (
+            tidy(cells.iloc[:: len(cells) // _MOST_SPELLINGS + 1]).drop_duplicates().dropna()
+        )
         numbers = pd.to_numeric(spellings.str.replace(",", "."), errors="coerce").dropna()
         for number in numbers[numbers.duplicated() & (numbers % 1 != 0)]:
             first, second = spellings[numbers.index[numbers == number][:2]]
@@ -232,7 +239,7 @@ def doubt(name: str, cells: pd.Series, values: pd.Series, declared: bool) -> tup
                 f"Column {name!r} holds {first!r} and {second!r}, which were read as one number. "
                 f"Keep them apart with read_table(..., labels={name!r}), or spell them alike."
             )
-    for mark in ("NA", ".") if values.dtype == "str" and not declared else ():
+    for mark in ("NA", ".") if values.dtype == "str" and not missing else ():
         found = values.index[values == mark]
         # Among codes such as EU or 01, NA is one more. Elsewhere it is what R writes for no value.
         if found.size and not values[values != mark].str.fullmatch(r"[A-Z]{2,}|0\d+").any():

@@ -25,7 +25,7 @@ NO_RESPONSE = Variable("", ("number", 0.0))
 
 
 @dataclass(frozen=True)
-class Term:
+class DesignTerm:
     """Design columns that belong together. `margins` are the terms that this one contains."""
 
     name: str
@@ -116,11 +116,11 @@ class Design:
         return known[as_named(name, known, "coefficient or term")]
 
     @cached_property
-    def terms(self) -> tuple[Term, ...]:
+    def terms(self) -> tuple[DesignTerm, ...]:
         ends = np.cumsum([0, *map(len, self._codings)])
         sets = [set(term) for term in self.products]
         return tuple(
-            Term(
+            DesignTerm(
                 name=":".join(self.variables[k].name for k in term) or INTERCEPT,
                 columns=tuple(range(ends[t], ends[t + 1])),
                 margins=tuple(m for m, other in enumerate(sets) if other and other < sets[t]),

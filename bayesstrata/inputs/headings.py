@@ -1,6 +1,11 @@
-"""What a column's name says that it holds. Importing this loads neither NumPy nor pandas."""
+"""Matching columns' names, and what they suggest. Importing this loads neither NumPy nor pandas."""
 
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from bayesstrata.core.errors import DataError, listed, unknown
 
 _LIMIT = "(?:ci|cl|conf|confidence|interval|limit|bound|lim| )*"
 _MEANINGS = {
@@ -12,11 +17,40 @@ _MEANINGS = {
     "control": ".*(?:control|ctrl|placebo).*|(?:events?|e|n|total) ?c|c ?(?:pos|neg)",
 }
 _CENSUS_MARGIN = r"[A-Z]+\d\w*_\d+P?M"  # as the US Census Bureau names them: B19013_001M
+_POSITION = re.compile(r" \(column \d+\)$")
+_LONGEST = 200  # characters of a name that are read for its meaning
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Repeated names get their position, so that each can be asked for: "Events (column 4)"."""
+    counts = Counter(names)
+    return [f"{n} (column {j + 1})" if counts[n] > 1 else n for j, n in enumerate(names)]
+
+
+def folded(name: str) -> str:
+    """A name without its letter case, spaces and joining marks: "Std. Error" is "stderror"."""
+    return re.sub(r"[\s\"_.\-\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def heading(header: str) -> str:
+    """A column's name as the file has it, folded."""
+    return folded(_POSITION.sub("", header))
+
+
+def find_column(name: str, headers: Sequence[str]) -> str:
+    """The one header that a name means. An exact match comes before a loose one."""
+    found = [header for header in headers if header == name]
+    found = found or [h for h in headers if folded(name) in (folded(h), heading(h))]
+    if not found:
+        raise unknown("column", name, headers)
+    if len(found) > 1:
+        raise DataError(f"Several columns match {name!r}: {listed(found)}. Name one of them so.")
+    return found[0]
 
 
 def suggests(name: object, meaning: str) -> bool:
     """Whether a name has this meaning, going by its words: "Lower 95% CI" is "lower"."""
-    name = re.sub(r" \(column \d+\)$", "", str(name))[:200]
+    name = _POSITION.sub("", str(name))[:_LONGEST]
     if re.fullmatch(_CENSUS_MARGIN, name):
         return meaning == "margin"
     words = " ".join(re.findall("[a-z]+", name.lower()))

@@ -17,7 +17,7 @@ from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.inputs.columns import as_frame, column, is_frame, label_text, with_factors
 from bayesstrata.inputs.numerals import CODE, plain_numbers
 
-PIECE_ROWS = 2**17
+PIECE_ROWS = 2**17  # few enough for little memory, and enough for little overhead
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 

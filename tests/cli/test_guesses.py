@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit, logit
 
 from bayesstrata.cli import main
-from bayesstrata.files.names import distinct
+from bayesstrata.inputs.headings import distinct
 
 Y, SE = np.array([-0.8, 0.3, -0.2, 0.6, 0.1]), np.array([0.12, 0.31, 0.2, 0.45, 0.26])
 MEAN = [Y.mean(), np.linalg.norm(SE) / 5]

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from bayesstrata.cli.options.roles import each_name
 from bayesstrata.core.errors import DataError, listed
-from bayesstrata.files.names import heading
-from bayesstrata.inputs.headings import suggests
+from bayesstrata.inputs.headings import heading, suggests
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from bayesstrata.core.arrays import Array
     from bayesstrata.strata.data.strata import Strata
 
+_CLOSE = 0.02  # the share by which printed weights may differ from their formula
 _BESIDE_AN_SD = {"ne", "me", "nc", "mc", "sc", "sdc", "sp"}
 _NO_DUMMY = r"[2-9]|1\d"  # NE and SC may be states, in columns of 0 and 1
 
@@ -89,12 +89,13 @@ def _follow_precision(weight: "Array", se: "Array", are_percents: bool) -> bool:
     if len(weight) < 3 or not np.ptp(se):
         return False
     if not are_shares:
-        return np.allclose(weight * se**2, 1, atol=0.02)
+        return np.allclose(weight * se**2, 1, atol=_CLOSE)
+    # Fit 1 / weight = a + b se^2 in relative terms. a stands for tau^2, so it is 0 or more.
     design = np.column_stack([weight, weight * se**2 / np.mean(se**2)])
     (a, b), *_ = np.linalg.lstsq(design, np.ones(len(weight)))
     rounding = rounding_error(weight) / weight + 2 * rounding_error(se) / se
     # A few round numbers would fit by chance if their rounding were allowed for.
-    slack = 0.03 + np.minimum(rounding, 0.1) if are_percents and len(weight) > 4 else 0.02
+    slack = 0.03 + np.minimum(rounding, 0.1) if are_percents and len(weight) > 4 else _CLOSE
     return bool(b > 0 and a > -0.1 * b and (np.abs(design @ [a, b] - 1) < slack).all())
 
 

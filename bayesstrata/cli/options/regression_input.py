@@ -139,8 +139,8 @@ def _groups_in_folder(folder: Path, design: dict[str, Any], weight: str | None) 
 
 def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> Any:
     """New rows: the predictors, the group if the file has it, and one more numeric column."""
-    from bayesstrata.files.names import folded
     from bayesstrata.files.reading import open_table
+    from bayesstrata.inputs.headings import folded
 
     design = groups.design
     text = [each.tree[1] for each in design.variables if each.tree[0] == "factor"]

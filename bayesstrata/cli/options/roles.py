@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from bayesstrata.cli.outputs import say
 from bayesstrata.core.errors import DataError, listed
-from bayesstrata.files.names import find_column, folded, heading
-from bayesstrata.inputs.headings import suggests
+from bayesstrata.inputs.headings import find_column, folded, heading, suggests
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,7 +126,7 @@ def add_input_options(parser: ArgumentParser, roles: Sequence[Role]) -> None:
 
 def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, dict[str, Any]]":
     """The file's table, and each role's column: a name, a list of names, or None."""
-    from bayesstrata.files.reading import Rows, open_table
+    from bayesstrata.files.reading import RowNumbers, open_table
 
     if args.file.is_dir():
         raise DataError(
@@ -135,7 +134,7 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
         )
     wanted = [name for role in roles for name in each_name(getattr(args, role.name))]
     wanted += [name for role in roles for name in role.conventional]
-    rows = Rows(args.header_row, args.first_row, args.last_row)
+    rows = RowNumbers(args.header_row, args.first_row, args.last_row)
     table = open_table(args.file, wanted, rows, args.sheet, args.encoding, args.delimiter)
     columns = _resolve(args, roles, table.names)
     if LABEL in roles and args.label is None and not columns["label"]:

@@ -9,7 +9,7 @@ from bayesstrata.cli import common
 from bayesstrata.cli.common import Role
 from bayesstrata.cli.options import covariate_options, guesses
 from bayesstrata.core.errors import DataError
-from bayesstrata.files.names import folded
+from bayesstrata.inputs.headings import folded
 
 if TYPE_CHECKING:
     import pandas as pd
