@@ -53,25 +53,29 @@ def select(
     >>> chosen.verify().passed
     True
     """
-    code, model = strategy_code(strategy), regression_behind(guide)
-    rules = Rules.of(model.groups.design, [code], search, force, common)
-    is_guided = STRATEGIES[code].pooling != "none"
-    if is_guided and (guide is model or guide is model.groups):
+    code = strategy_code(strategy)
+    model = None if isinstance(guide, Groups) else regression_behind(guide)
+    groups = guide if model is None else model.groups
+    rules = Rules.of(groups.design, [code], search, force, common)
+    if STRATEGIES[code].pooling == "none":
+        beta, notes = np.zeros((len(groups.n), len(groups.coefficients))), []
+    elif model is None or model is guide:
         raise DataError(
             f"{code} needs a hierarchical fit as its guide. Pass model.ml() or model.sample()."
         )
-    chooser = Chooser.of(model, guide_coefficients(guide) if is_guided else None, rules)
-    notes = guide_notes(model) if is_guided else ()
-    chosen = Selection(code, chooser, chooser.coefficients(code), notes)
+    else:
+        beta, notes = guide_coefficients(guide), guide_notes(model)
+    # A model may take the data's standard errors as weights only, and estimate their scale.
+    known = groups.known if model is None else model.residual == "known"
+    chooser = Chooser(groups, groups.scaling.to_scaled(beta), rules, known)
+    chosen = Selection(code, chooser, chooser.coefficients(code), tuple(notes))
     if shortfall := chosen._shortfall:
         warnings.warn(shortfall, FitWarning, stacklevel=2)
     return chosen
 
 
 def regression_behind(guide: Any) -> RandomCoefficients:
-    """The model behind what the user passed: a fit, a model or plain groups."""
-    if isinstance(guide, Groups):
-        return RandomCoefficients(guide)
+    """The model that the user passed, as itself or as its fit."""
     model = getattr(guide, "model", guide)
     if not isinstance(model, RandomCoefficients):
         raise DataError(
@@ -81,14 +85,14 @@ def regression_behind(guide: Any) -> RandomCoefficients:
     return model
 
 
-def guide_notes(model: RandomCoefficients) -> tuple[str, ...]:
+def guide_notes(model: RandomCoefficients) -> list[str]:
     """Which model guided the choice."""
     residual = {
         "by_group": "a residual variance for each group, as in Reiter's paper",
         "common": "one residual variance for all groups",
         "known": "known variances",
     }[model.residual]
-    return (f"The guide has {residual}.", *model.notes)
+    return [f"The guide has {residual}.", *model.notes]
 
 
 def guide_coefficients(guide: Any) -> Array:

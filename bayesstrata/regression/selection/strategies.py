@@ -24,7 +24,6 @@ from bayesstrata.inputs.columns import as_list
 from bayesstrata.inputs.design import Design, as_named
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import ALIASED, EXACT
-from bayesstrata.regression.random_coefficients import RandomCoefficients
 from bayesstrata.regression.selection.subsets import Criterion, Mask, Terms, search
 
 SEARCHES = ("stepwise", "exhaustive")
@@ -180,16 +179,10 @@ class Chooser:
     """The strategies on one data set. They share their set-up and one another's searches."""
 
     groups: Groups
-    guide: Array | None  # the hierarchical fit's scaled coefficients
+    guide: Array  # the hierarchical fit's scaled coefficients; MAIC and SEG do not use them
     rules: Rules
     known: bool = False  # whether the variances are known outright, and not just as weights
     _kept: dict[str, Mask] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def of(cls, model: RandomCoefficients, beta: Array | None, rules: Rules) -> "Chooser":
-        """For a model's data, guided by coefficients in the user's units."""
-        guide = None if beta is None else model.groups.scaling.to_scaled(beta)
-        return cls(model.groups, guide, rules, model.residual == "known")
 
     @cached_property
     def support(self) -> Support:
@@ -257,8 +250,7 @@ class Chooser:
 
     @cached_property
     def _guide_fit(self) -> Array:
-        X = self.groups.R[:, :, :-1]
-        return 0 * X[:, :, 0] if self.guide is None else np.matvec(X, self.guide)
+        return np.matvec(self.groups.R[:, :, :-1], self.guide)
 
     @cached_property
     def _factor(self) -> Array:

@@ -8,7 +8,8 @@ first and restore the triangle by rotations. Then every criterion here has the f
 a misfit that falls as S grows plus a cost that rises, where f(u) is u or n log u. Between a subset
 and a superset, nothing can beat the superset's misfit plus the subset's cost: that bound lets the
 exhaustive search skip most subsets and still be exact. No cross-products are formed, so nearly
-collinear columns cost no more accuracy than in least squares itself.
+collinear columns cost no more accuracy than in least squares itself. Throughout, `order` holds
+the column that now stands at each position of the factor.
 """
 
 from typing import NamedTuple
@@ -23,7 +24,6 @@ from bayesstrata.core.arrays import Array
 type Mask = NDArray[np.bool_]
 type Integers = NDArray[np.int64]
 
-_AT_A_TIME = 64  # searches in one compiled call; Ctrl-C gets through between calls
 # For small functions that allocate nothing: counting references would cost more than their work.
 _inner = njit(_nrt=False, no_cpython_wrapper=True, error_model="numpy")
 
@@ -60,42 +60,23 @@ def search(
     counted columns (their total, if `common`) in an exhaustive search.
     """
     groups, p = criterion.counted.shape
-    batch = groups if common else 1
     caps = np.full(groups, p) if most_columns is None else most_columns
-    caps = caps.reshape(-1, batch).sum(axis=1)
-    kept = []
-    for first in range(0, len(caps), _AT_A_TIME):
+    kept = np.zeros((groups, p), bool)
+    for rows in [slice(None)] if common else (slice(g, g + 1) for g in range(groups)):
         # Copies, because the searches rotate the factors in place.
-        rows = slice(first * batch, (first + _AT_A_TIME) * batch)
-        some = Criterion._make(each[rows].copy() for each in criterion)
-        some_caps = caps[first : first + _AT_A_TIME]
-        kept.append(_search_batches(some, terms, batch, exhaustive, some_caps))
-    return np.concatenate(kept).repeat(batch, axis=0) & criterion.counted
+        own = Criterion._make(each[rows].copy() for each in criterion)
+        if exhaustive:
+            kept[rows] = _branch_and_bound(own, terms, caps[rows].sum())
+        else:
+            kept[rows] = _stepwise(own, terms)
+    return kept & criterion.counted
 
 
 @jit.cached(nogil=True)
-def _search_batches(
-    every: Criterion, terms: Terms, batch: int, exhaustive: bool, caps: Integers
-) -> Mask:
-    p = len(terms.of_column)
-    kept = np.zeros((len(caps), p), np.bool_)
-    for b in range(len(caps)):
-        g = slice(b * batch, (b + 1) * batch)
-        c = Criterion(
-            every.factor[g], every.counted[g], every.floor[g], every.n[g], every.penalty[g]
-        )
-        order = np.arange(p)  # the column now at each position of the factor
-        if exhaustive:
-            _branch_and_bound(c, terms, order, caps[b], kept[b])
-        else:
-            _stepwise(c, terms, order, kept[b])
-    return kept
-
-
-@njit(no_cpython_wrapper=True)
-def _stepwise(c: Criterion, terms: Terms, order: Integers, kept: Mask) -> None:
+def _stepwise(c: Criterion, terms: Terms) -> Mask:
     """From the full model, make the best single drop or add until none improves the criterion."""
-    p, count = len(order), len(terms.forced)
+    p, count = len(terms.of_column), len(terms.forced)
+    order, kept = np.arange(p), np.zeros(p, np.bool_)
     inside = np.ones(count, np.bool_)
     size = p
     current = _misfit(c, size) + _cost(c, order, size)
@@ -113,12 +94,14 @@ def _stepwise(c: Criterion, terms: Terms, order: Integers, kept: Mask) -> None:
         inside[move] = not inside[move]
         current = best
     _record(order, size, kept)
+    return kept
 
 
-@njit(no_cpython_wrapper=True)
-def _branch_and_bound(c: Criterion, terms: Terms, order: Integers, cap: int, kept: Mask) -> None:
+@jit.cached(nogil=True)
+def _branch_and_bound(c: Criterion, terms: Terms, cap: int) -> Mask:
     """Decide the terms one by one. Positions before `low` are in, and from `high` on are out."""
-    p, count = len(order), len(terms.forced)
+    p, count = len(terms.of_column), len(terms.forced)
+    order, kept = np.arange(p), np.zeros(p, np.bool_)
     queue = _by_importance(c, terms, order)
     inside = np.zeros(count, np.bool_)
     low = 0
@@ -159,6 +142,7 @@ def _branch_and_bound(c: Criterion, terms: Terms, order: Integers, cap: int, kep
         if size < cap and bound + one_more_column < best:
             depth += 1
             lows[depth], highs[depth] = low, high
+    return kept
 
 
 @njit(no_cpython_wrapper=True)

@@ -58,7 +58,7 @@ def tradeoff(
     >>> bool(table.loc["POOLED", "ratio"] > 2)  # the subjects really do differ
     True
     """
-    model = regression_behind(guide)
+    model = RandomCoefficients(guide) if isinstance(guide, Groups) else regression_behind(guide)
     groups = model.groups
     if isinstance(guide, Fit):
         method = "" if getattr(guide, "variances_fixed", False) else "MCMC"
@@ -158,7 +158,7 @@ class _Score(NamedTuple):
     sizes: Array
     short: NDArray[np.bool_]
     guide_passed: bool
-    guide_notes: tuple[str, ...]
+    guide_notes: list[str]
 
 
 def _deal(groups: Groups, folds: int, seed: int) -> NDArray[np.intp]:
@@ -184,7 +184,8 @@ def _score_fold(plan: _Plan, fold: int) -> _Score:
         raise DataError(
             f"The guide cannot be fitted without the rows of fold {fold + 1}. {error}"
         ) from None
-    chooser = Chooser.of(model, guide_coefficients(guide), plan.rules)
+    beta = model.groups.scaling.to_scaled(guide_coefficients(guide))
+    chooser = Chooser(model.groups, beta, plan.rules, model.residual == "known")
     betas, sizes = continuum.estimates(chooser, plan.codes)
     squares = _held_out_squares(groups.held_rows(), held_out, betas)
     short = ~chooser.support.beyond_those.usable.all(axis=1)
