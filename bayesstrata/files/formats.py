@@ -23,7 +23,7 @@ import pyarrow.csv
 from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed, option, unknown
-from bayesstrata.files.layout import find_header
+from bayesstrata.files.layout import DELIMITERS, header_line
 from bayesstrata.inputs.columns import as_frame
 
 HEAD_ROWS = 200
@@ -34,7 +34,6 @@ START_BYTES = 1_000_000
 # Given every encoding there is, a detector takes one accent in a short file for Hebrew or Chinese.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _ENCODINGS += ["cp1250", "cp1251", "cp932", "cp949", "gb18030", "mac-roman"]
-_DELIMITERS = "\t;|,"  # in order of preference: a comma is the likeliest to be part of a heading
 _TEXT = pa.large_string()
 _HEAD_BYTES = 500_000  # the delimiter is judged by this many
 _BLOCK_BYTES = 1 << 21  # Arrow parses this many at a time
@@ -132,8 +131,7 @@ def text_grid(
         raise DataError(f"Line {line} holds a NUL character. {_NOT_A_TABLE}")
     lines = list(islice(io.StringIO(head, newline=None), HEAD_ROWS))
     if delimiter is None:
-        rows = [[c.strip(' "\n') for c in re.split(f"[{_DELIMITERS}]", line)] for line in lines]
-        position = header - 1 if header else find_header(rows, wanted)
+        position = header - 1 if header else header_line(lines, wanted)
         delimiter = _delimiter(lines[position:] or lines)
     elif delimiter in ("tab", r"\t"):
         delimiter = "\t"
@@ -173,7 +171,7 @@ def _as_utf8(file: IO[bytes], encoding: str) -> bytes:
 
 def _delimiter(lines: list[str]) -> str:
     """The first that splits the header, `lines[0]`, and does about as well as any on the rest."""
-    widths = {mark: [len(_cells(line, mark)) for line in lines] for mark in _DELIMITERS}
+    widths = {mark: [len(_cells(line, mark)) for line in lines] for mark in DELIMITERS}
     scores = {mark: each.count(each[0]) - 1 for mark, each in widths.items() if each[0] > 1}
     good = [mark for mark, score in scores.items() if 2 * score > max(scores.values())]
     return [*good, *scores, ","][0]

@@ -10,6 +10,9 @@ from bayesstrata.inputs.numerals import looks_numeric
 
 type Row = list[str]
 
+DELIMITERS = "\t;|,"
+"""In order of preference: a comma is the likeliest to be part of a heading."""
+
 _NOTE = re.compile(
     r"(data )?(sources?|(foot)?notes?|nb|abbreviations?|key|legend|quelle|fuente|fonte|notas?"
     r"|anmerkung(en)?|hinweis)\s*(:|\.\s)|(foot)?notes?$"
@@ -61,6 +64,20 @@ def _first_typical(rows: list[Row]) -> int | None:
     for row, numbers in compress(zip(rows, shapes, strict=True), map(any, shapes)):
         votes[numbers] += _filled(row) ** 2
     return shapes.index(votes.most_common(1)[0][0]) if votes else None
+
+
+def header_line(lines: list[str], wanted: Sequence[str]) -> int:
+    """The position of the line of text that looks like the header, whatever separates its cells.
+
+    Titles are split by marks of their own here, so it takes the nearest line, not the widest.
+    """
+    rows = [[cell.strip(' "\n') for cell in re.split(f"[{DELIMITERS}]", line)] for line in lines]
+    position = _named_row(rows, wanted)
+    if position is None:
+        first = _first_typical(rows)
+        above = [i for i in range(len(rows) if first is None else first) if _filled(rows[i]) > 1]
+        position = max(above, key=lambda i: (not any(shape(rows[i])), i), default=first or 0)
+    return position
 
 
 def find_header(rows: list[Row], wanted: Sequence[str]) -> int:

@@ -238,7 +238,7 @@ def refuse_twins(labels: Sequence[str] | pd.Index, what: str) -> None:
     """North and north are one name typed two ways. Short codes, such as Aa and AA, are not."""
     if len(labels) > PROBE:  # only labels that are alike, or are not ASCII, need a closer look
         plain = pd.Index(labels).str.lower().str.rstrip(".")
-        if plain.str.isascii().all() and len(plain.unique()) == len(plain):
+        if plain.str.isascii().all() and len(plain.array.unique()) == len(plain):
             return
     first: dict[str, str] = {}
     for label in list(labels):

@@ -365,3 +365,9 @@ def test_a_negative_last_row_drops_nothing():
 
 def test_one_column_with_row_names_as_r_writes_it():
     assert read('"","yi"\n"3",1\n"1",5\n"2",9\n')["yi"].tolist() == [1, 5, 9]
+
+
+@pytest.mark.parametrize("title", ["Table 2: means; by region, sex", "Report | draft | 2 May"])
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_titles_punctuation_is_not_the_delimiter(title, delimiter):
+    assert read(f"{title}\n{CLEAN.replace(',', delimiter)}").to_dict("list") == RIGHT
