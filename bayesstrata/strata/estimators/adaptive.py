@@ -23,6 +23,7 @@ from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel
 TOLERANCE = 1e-8  # the relative change in tau^2 at which the iteration has settled
 MOST_STEPS = 200
 LAST_STEPS = 10  # if it never settles, the largest tau^2 of these is taken: it pools least
+_SCAN_STEP = 0.25  # in log tau^2
 
 
 def is_indifferent(kernel: Kernel, a: Array) -> bool:
@@ -38,7 +39,7 @@ def minimum_mse(kernel: Kernel, a: Array) -> tuple[Array, NDArray[np.bool_]]:
     tau2, unsettled = np.zeros(len(kernel.y)), np.zeros(len(kernel.y), bool)
     if is_indifferent(kernel, a):
         return tau2, unsettled
-    q, grid = kernel.v * a, heterogeneity.scan_grid(kernel, 0.25)
+    q, grid = kernel.v * a, heterogeneity.scan_grid(kernel, _SCAN_STEP)
     negligible = NEARLY_ZERO * heterogeneity.smallest_variance(kernel)
 
     def step(y: Array, tau2: Array) -> Array:

@@ -17,6 +17,7 @@ from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel, balanced_invers
 
 NEARLY_ZERO = 1e-12  # a tau^2 below this share of the smallest variance counts as 0
 _VERY_PRECISE = 1e-5  # a variance, over the largest
+_SCAN_STEP = 0.5  # in log tau^2
 
 
 class Projection:
@@ -146,7 +147,7 @@ def iterated(kernel: Kernel, method: str) -> Array:
             return -2 * given.log_likelihood
         return np.log(kernel.v + tau2[:, None]).sum(-1) + given.Q
 
-    grid = scan_grid(kernel, 0.5)
+    grid = scan_grid(kernel, _SCAN_STEP)
     parts = blocks(len(grid), y.size + kernel.Z.size, BATCH_BLOCK)
     slopes = np.concatenate([slope(Projection(kernel, y, grid[at, None])) for at in parts])
     tau2 = global_minimum(grid, slopes.T, derivatives, deviance)
