@@ -4,29 +4,25 @@ from importlib import import_module
 from typing import Any
 
 from bayesstrata.core import pytensor_folder
+from bayesstrata.kinds import KINDS
 
 __version__ = "0.1.0"
 pytensor_folder.ensure_writable()
 
 # Each name loads its module on first use, so that importing the package costs nothing.
 _HOMES = {
+    **{name: kind.module for name, kind in KINDS.items()},
     "DataError": "core.errors",
     "FitWarning": "core.errors",
     "Fit": "fits",
     "Strata": "strata.data.strata",
-    "Model1": "strata.models",
-    "Model2": "strata.models",
-    "Anchored": "strata.models",
-    "GeneralModel": "strata.models",
     "fit": "strata.models",
     "estimate": "strata.estimators.classical",
     "homogeneity": "strata.estimators.classical",
     "compare_estimators": "strata.estimators.classical",
     "optimal_weights": "strata.estimators.classical",
     "simulate": "strata.estimators.simulation",
-    "Proportions": "strata.counts",
-    "OddsRatios": "strata.counts",
-    "log_odds_ratios": "strata.counts",
+    "log_odds_ratios": "strata.counts.two_by_two",
     "sensitivity": "analyses.sensitivity",
     "power_scaling": "analyses.sensitivity",
     "sweep": "strata.analyses.sweep",
@@ -39,7 +35,6 @@ _HOMES = {
     "calibrate": "analyses.calibration",
     "load": "saving.netcdf",
     "Groups": "regression.data.groups",
-    "RandomCoefficients": "regression.random_coefficients",
     "select": "regression.selection.selecting",
     "tradeoff": "regression.selection.tradeoff",
     "pooling_study": "regression.selection.study",

@@ -3,9 +3,9 @@
 import math
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,37 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
+    from bayesstrata.protocol import Description
+
+DIAGNOSTICS = ["mcse_mean", "ess_bulk", "ess_tail", "r_hat"]
+_BLOCK = 2**20  # draws summarised at a time, which bounds the memory
+
 
 class Shareable(Result):
-    """A fit that can be drawn and saved. The code for both loads on first use."""
+    """A fit that can be drawn, saved and reported. The code for each loads on first use."""
+
+    model: Any
+    method: ClassVar[str]  # "mcmc", "exact" or "ml"
+
+    @property
+    def plots(self) -> dict[str, str]:
+        """The usual plot and then the others, each with its "module:function" in plots/."""
+        return {}
+
+    @property
+    def passed(self) -> bool:
+        """Whether the fit passed its checks."""
+        return True
+
+    def describe(self) -> "Description":
+        """The fit in words, for its report."""
+        raise DataError("A report needs a posterior. Use model.sample(), or --method mcmc.")
+
+    def report(self, path: "str | Path | None" = None) -> "str | Path":
+        """A self-contained HTML report: written to `path`, or returned as text without one."""
+        from bayesstrata.report import page
+
+        return page.page(self) if path is None else page.write(self, path)
 
     def plot(self, kind: str | None = None, **options: Any) -> "Figure":
         """Strata: "forest", "posterior", "tau", "weights". Regression: "lines". MCMC: "chains"."""
@@ -42,7 +70,6 @@ class Shareable(Result):
         save(self, path)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class Fit(Shareable):
     """A posterior, with its diagnostics and its validation against the closed form.
 
@@ -53,25 +80,27 @@ class Fit(Shareable):
     theta_s  5.26  0.81   3.71    5.26   6.86
     """
 
-    model: Any
-    mcmc: "xr.DataTree | None"  # None when the posterior came from quadrature
-    _summaries: dict[tuple[str, float], pd.DataFrame] = field(default_factory=dict, init=False)
-
-    @property
-    def method(self) -> str:
-        """Either "mcmc" or "exact"."""
-        return "exact" if self.mcmc is None else "mcmc"
-
-    @property
-    def idata(self) -> "xr.DataTree":
-        """The draws, for ArviZ."""
-        assert self.mcmc is not None
-        return self.mcmc
+    idata: "xr.DataTree"  # the draws, for ArviZ
+    diagnostics: Diagnostics  # R-hat, effective sample sizes, Monte Carlo errors and divergences
 
     @property
     def seed(self) -> int | None:
-        """The seed that repeats the run."""
-        return None if self.mcmc is None else int(self.mcmc["posterior"].attrs["seed"])
+        """The seed that repeats the run. None if there was no run."""
+        return None
+
+    @property
+    def draw_seed(self) -> int:
+        """The seed of the draws in `idata`."""
+        return int(self.idata["posterior"].attrs["seed"])
+
+    @property
+    def variances_fixed(self) -> bool:
+        """Whether the variances were given, so that the draws owe nothing to their priors."""
+        return False
+
+    def draws_for(self, size: int, seed: int) -> "xr.DataTree":
+        """A copy of `idata` for a job that needs about `size` draws. The arrays are shared."""
+        return self.idata.copy()
 
     @property
     def names(self) -> list[str]:
@@ -144,34 +173,9 @@ class Fit(Shareable):
         """The outcome of `validate` when the model was fitted."""
         return self.validate()
 
-    @cached_property
-    def diagnostics(self) -> Diagnostics:
-        """R-hat, effective sample sizes, Monte Carlo errors and divergences."""
-        columns = ["mcse_mean", "ess_bulk", "ess_tail", "r_hat"]
-        if self.mcmc is None:
-            return Diagnostics(pd.DataFrame(columns=columns, dtype=float))
-        table = self.summary(self._diagnosed())[columns]
-        return Diagnostics.of_chains(table, self.mcmc["sample_stats"])
-
     @property
     def passed(self) -> bool:
-        """Whether the fit passed its diagnostics and did not fail validation."""
         return self.diagnostics.passed and self.validation.passed is not False
-
-    def checked(self) -> Self:
-        """Run the diagnostics and validation, and warn if either fails."""
-        problems = self.diagnostics.problems
-        if self.validation.passed is False:
-            problems = [*problems, self.validation.verdict.partition("\n")[0]]
-        if problems:
-            warnings.warn(" ".join(problems), FitWarning, stacklevel=3)
-        return self
-
-    def report(self, path: "str | Path | None" = None) -> "str | Path":
-        """A self-contained HTML report: written to `path`, or returned as text without one."""
-        from bayesstrata.report import page
-
-        return page.page(self) if path is None else page.write(self, path)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The results as tidy tables, by name."""
@@ -188,13 +192,12 @@ class Fit(Shareable):
             "seed": self.seed,
         }
 
-    def _verdict_sections(self) -> list[Section]:
-        checks = [] if self.mcmc is None else self.diagnostics.sections()
-        return [*checks, self.validation.headline()]
+    @cached_property
+    def _summaries(self) -> dict[tuple[str, float], pd.DataFrame]:
+        return {}
 
-    def _diagnosed(self) -> list[str]:
-        """The variables on which the chains are judged."""
-        return self.names
+    def _verdict_sections(self) -> list[Section]:
+        return [self.validation.headline()]
 
     def _unlisted(self) -> list[str]:
         """Variables that `summary` gives only when asked by name."""
@@ -205,9 +208,66 @@ class Fit(Shareable):
         return find_rows(wanted, [*self.names, *self._unlisted()], self.labels)
 
     def _summarise(self, name: str, rows: Rows, level: float) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def _probability(self, name: str, rows: Rows, above: float, below: float) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SampledFit(Fit):
+    """A posterior that is a sampler's draws."""
+
+    model: Any
+    idata: "xr.DataTree"
+
+    method = "mcmc"
+
+    @property
+    def seed(self) -> int:
+        return self.draw_seed
+
+    @property
+    def plots(self) -> dict[str, str]:
+        return {"chains": "fit_plots:chains"}
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:  # type: ignore[override]
+        table = self.summary(self._diagnosed())[DIAGNOSTICS]
+        return Diagnostics.of_chains(table, self.idata["sample_stats"])
+
+    @property
+    def problems(self) -> list[str]:
+        """What the diagnostics and the validation found wrong."""
+        if self.validation.passed is False:
+            return [*self.diagnostics.problems, self.validation.verdict.partition("\n")[0]]
+        return self.diagnostics.problems
+
+    def checked(self) -> Self:
+        """Run the diagnostics and validation, and warn if either fails."""
+        if problems := self.problems:
+            warnings.warn(" ".join(problems), FitWarning, stacklevel=3)
+        return self
+
+    def log_prior(self) -> dict[str, Array]:
+        """Each top-level prior's log density at the draws, up to a constant."""
+        raise NotImplementedError
+
+    def log_likelihood(self) -> Array:
+        """The log density of each stratum's or group's data, shaped (chain, draw, unit)."""
+        raise NotImplementedError
+
+    def _verdict_sections(self) -> list[Section]:
+        return [*self.diagnostics.sections(), self.validation.headline()]
+
+    def _diagnosed(self) -> list[str]:
+        """The variables on which the chains are judged."""
+        return self.names
+
+    def _summarise(self, name: str, rows: Rows, level: float) -> pd.DataFrame:
         draws = self.values(name)[rows]
         blocks = []
-        step = max(1, 2**20 // draws[0].size)
+        step = max(1, _BLOCK // draws[0].size)
         for first in range(0, len(draws), step):
             block = np.ascontiguousarray(draws[first : first + step])
             blocks.append(pd.DataFrame(describe_draws(block, level) | convergence(block)))

@@ -45,7 +45,7 @@ def textbook(design, budget):
     import nutpie
 
     model = model_of(design)
-    rows, priors = model.groups.rows, model.priors
+    rows, priors = model.groups.rows, model.hierarchy
     build = runpy.run_path(str(ROOT / "models" / "random_coefficients.py"))["build"]
     scales = [prior.scale for prior in priors.sd]
     graph = build(rows.X, rows.y, rows.codes, scales, priors.sigma.scale)

@@ -13,7 +13,6 @@ import pytest
 
 import bayesstrata as bs
 from bayesstrata.cli import main
-from bayesstrata.plots.fit_plots import kinds
 from tests.strata.dense import medicaid
 
 pytestmark = pytest.mark.filterwarnings("error::bayesstrata.FitWarning")
@@ -78,7 +77,7 @@ def test_a_fit_summarises_what_its_draws_show(fit, tmp_path):
 
 
 def test_every_plot_and_the_report(fit):
-    for kind in kinds(fit):
+    for kind in fit.plots:
         fit.plot(kind).draw_without_rendering()
     page = fit.report()
     assert "Not shown" not in page

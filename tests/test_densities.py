@@ -55,7 +55,7 @@ def log_density(kind, model, tau=None, mu=None, beta=None, theta=None):
     fixed = isinstance(model.tau_prior, priors.Fixed)
     tau = model.tau_prior.value if fixed else tau.item()
     total = 0 if fixed else model.tau_prior.logpdf(tau)
-    T, h, x = model.delta_covariance, getattr(model, "delta_mean", 0), model.anchor
+    _, T, h, x = model.population
     T, has_prior = np.diag(T) if T.ndim == 1 else T, str(model.mu_prior) != "flat"
     if mu is None:
         mu_prior = (np.array([0.5]), np.array([3.0])) if has_prior else None

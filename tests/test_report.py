@@ -11,7 +11,6 @@ import pytest
 
 import bayesstrata as bs
 from bayesstrata.cli import main
-from bayesstrata.plots.fit_plots import kinds
 from tests.strata.dense import medicaid
 from tests.test_display import LABELS
 
@@ -85,7 +84,7 @@ def test_a_bad_output_path_is_refused_before_the_input_is_read(tmp_path, capsys)
 def test_every_plot_draws_with_few_and_many_strata(count):
     rng = np.random.default_rng(0)
     fit = bs.Model1(bs.Strata(rng.normal(size=count) * 2, np.ones(count))).exact()
-    for kind in kinds(fit):
+    for kind in fit.plots:
         figure = fit.plot(kind)
         figure.draw_without_rendering()
         assert figure.get_figheight() < 8

@@ -9,7 +9,7 @@ import xarray as xr
 
 import bayesstrata as bs
 from bayesstrata.cli import main
-from bayesstrata.strata import models
+from bayesstrata.strata import normal_model
 from bayesstrata.strata.data import variances
 from tests.saved.make import FITS
 from tests.strata import dense
@@ -58,7 +58,7 @@ def test_a_fit_in_format_1_says_what_it_said_though_the_defaults_have_changed(ki
 def test_a_saved_default_prior_outlives_a_change_of_the_default(tmp_path, monkeypatch):
     fit = bs.Model1(bs.Strata([3, 5, 9], sd=[2, 1, 4], n=[3, 4, 2])).exact()
     fit.save(tmp_path / "fit.nc")
-    monkeypatch.setattr(models, "default_tau_prior", lambda *_: bs.priors.HalfNormal(0.01))
+    monkeypatch.setattr(normal_model, "default_tau_prior", lambda *_: bs.priors.HalfNormal(0.01))
     monkeypatch.setattr(variances, "t_factor", lambda df: 100 + 0 * df)
     assert str(bs.load(tmp_path / "fit.nc")) == str(fit)
 

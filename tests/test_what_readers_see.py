@@ -83,7 +83,7 @@ def test_the_report_owns_up_to_divergences_and_a_failed_validation():
     draws = good.idata.copy(deep=True)
     draws["sample_stats"]["diverging"].data[1, :7] = True
     draws["posterior"]["mu"].data += 1
-    page = replace(good, mcmc=draws).report()
+    page = replace(good, idata=draws).report()
     text = chapter(page, "Methods paragraph")
     assert "There were 7 divergences" in text
     assert "FAILED validation" in text

@@ -11,27 +11,21 @@ import warnings
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, FitWarning, listed, unknown, whole_number
 from bayesstrata.core.parallel import run_jobs
+from bayesstrata.core.results import Result
 from bayesstrata.fits import Fit
 from bayesstrata.mcmc.sampling import Settings, choose_seed
-from bayesstrata.regression import regression_replicates
-from bayesstrata.regression.random_coefficients import RandomCoefficients
-from bayesstrata.strata import strata_replicates
-from bayesstrata.strata.models import NormalModel
-from bayesstrata.strata.requirements import checkable_model, require_density
-from bayesstrata.strata.subjects import model_of
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from bayesstrata.protocol import Model, checked_model
 
 FALSE_ALARM_RATE = 0.01  # shared among all the tests of one calibration
 MOST_SIMULATIONS = 1_000_000
@@ -39,17 +33,18 @@ _USUAL_SIMULATIONS = {"exact": 1000, "mcmc": 200}
 _THINNED_DRAWS = 200
 _JOB = 10  # simulations sent to a worker at a time
 
-type Model = NormalModel | RandomCoefficients
-
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Calibration(Printable):
+class Calibration(Result):
     """`ranks` has a row for each simulation and a column for each quantity, from 0 to 1."""
 
     title: str
     ranks: pd.DataFrame
     flagged: int  # fits that failed their own diagnostics or validation; their ranks are kept
     seed: int
+
+    table_names = {"calibration": "table", "ranks": "ranks"}
+    drawn_by = "checking_plots:calibration"
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -100,21 +95,11 @@ class Calibration(Printable):
             said += f" {self.flagged:,} of the fits failed their own checks, and are counted too."
         return said
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """The tests, and the ranks."""
-        return {"calibration": self.table, "ranks": self.ranks}
-
     def to_dict(self) -> dict[str, Any]:
         """The result without the ranks, for JSON."""
         run = {"simulations": len(self.ranks), "flagged": self.flagged, "seed": self.seed}
         outcome = {"passed": self.passed, "verdict": self.verdict}
         return outcome | {"quantities": self.table.to_dict("index")} | run
-
-    def plot(self) -> "Figure":
-        """How far each quantity's ranks stray from uniform, with the band that passes."""
-        from bayesstrata.plots.checking_plots import calibration
-
-        return calibration(self)
 
     def sections(self) -> list[Section]:
         title = f"Calibration ({self.title}; {len(self.ranks):,} simulations; seed {self.seed})"
@@ -146,15 +131,16 @@ def calibrate(
     >>> calibrate(bs.Model1(strata, tau=0.1), 50, truth=bs.Model1(strata, tau=5), seed=1).passed
     False
     """
-    model = _checked(model)
-    truth = model if truth is None else _checked(truth)
-    _check_same_design(model, truth)
-    is_regression = isinstance(model, RandomCoefficients)
-    method = method or ("mcmc" if is_regression else "exact")
+    model = checked_model(model)
+    truth = model if truth is None else checked_model(truth)
+    designs = model.simulator.calibrated_design(), truth.simulator.calibrated_design()
+    if not all(map(np.array_equal, *designs)):
+        raise DataError("`truth` must be a model of the same strata, or of the same groups.")
+    method = method or ("exact" if model.has_closed_form else "mcmc")
     if str(method) not in _USUAL_SIMULATIONS:
         raise unknown("method", method, _USUAL_SIMULATIONS)
-    if method == "exact" and is_regression:
-        raise DataError('A regression has no exact method. Calibrate it with method="mcmc".')
+    if method == "exact" and not model.has_closed_form:
+        raise DataError('This model has no exact method. Calibrate it with method="mcmc".')
     if method == "exact" and settings:
         raise DataError(f"The exact method runs no sampler. Leave out {listed(settings)}.")
     Settings.of({name: value for name, value in settings.items() if name != "form"})
@@ -170,121 +156,33 @@ def calibrate(
         outcomes = run_jobs(work, jobs, executor, "Calibrating", progress)
     ranks, passed = zip(*(each for job in outcomes for each in job), strict=True)
     table = pd.DataFrame(list(ranks)).rename_axis("simulation")
-    title = f"{getattr(model, 'name', 'Regression')}; {method}"
+    title = f"{model.name}; {method}"
     title += "" if truth is model else "; data from another model"
     return Calibration(title, table, passed.count(False), seed)
 
 
-def _checked(subject: Any) -> Model:
-    model = model_of(subject)
-    if isinstance(model, RandomCoefficients):
-        return model
-    model = checkable_model(model, "Calibration, other than of a regression,")
-    if not model.tau_prior.proper:
-        raise DataError(
-            f"Calibration draws tau from its prior, and {model.tau_prior} is improper. "
-            "Use a proper prior, such as the default."
-        )
-    require_density(model, "Calibration")
-    if model.strata.census.all():
-        raise DataError("Every stratum is a census, so there is no uncertainty to calibrate.")
-    return model
-
-
-def _check_same_design(model: Model, truth: Model) -> None:
-    def design(each: Model) -> list[np.ndarray]:
-        if isinstance(each, RandomCoefficients):
-            return [each.groups.R[..., :-1], each.groups.scaling.matrix, each.groups.n]
-        return [each.strata.weight, each.strata.sampled, each.strata.census]
-
-    if not all(map(np.array_equal, design(model), design(truth))):
-        raise DataError("`truth` must be a model of the same strata, or of the same groups.")
-
-
 def _simulate(
-    model: Any, truth: Any, settings: dict[str, Any] | None, seed: int, numbers: range
+    model: Model, truth: Model, settings: dict[str, Any] | None, seed: int, numbers: range
 ) -> list[tuple[dict[str, float], bool]]:
-    """For each simulation: the ranks, and whether the fit passed its own checks."""
-    ranks_of = _regression_ranks if isinstance(model, RandomCoefficients) else _strata_ranks
+    """For each simulation: the ranks, and whether a sampled fit passed its own checks."""
     outcomes = []
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         for number in numbers:
             rng = np.random.default_rng([seed, number])
             run = {"seed": int(rng.integers(2**31)), "progress": False}
+            drawn = truth.simulator.draw_prior(1, rng)
+            true = truth.fit_of(xr.DataTree.from_dict({"posterior": drawn}))
             try:
-                outcomes.append(
-                    ranks_of(model, truth, None if settings is None else settings | run, rng)
-                )
+                refitted: Any = model.simulator.with_data_from(truth, drawn, rng)
+                fit = refitted.exact() if settings is None else refitted.sample(**settings | run)
+                ranks = model.simulator.ranks(fit, true, rng)
             except DataError as error:
                 raise DataError(f"Simulation {number + 1} could not be fitted. {error}") from None
+            outcomes.append((ranks, settings is None or fit.passed))
     return outcomes
 
 
-def _rank(draws: Array, value: float, rng: np.random.Generator) -> float:
+def rank(draws: Array, value: float, rng: np.random.Generator) -> float:
     """Among draws thinned to near independence, spread evenly over the rank's own cell."""
     thinned = draws.ravel()[:: max(1, draws.size // _THINNED_DRAWS)]
     return float((np.sum(thinned < value) + rng.random()) / (len(thinned) + 1))
-
-
-def _strata_ranks(
-    model: NormalModel,
-    truth: NormalModel,
-    settings: dict[str, Any] | None,
-    rng: np.random.Generator,
-) -> tuple[dict[str, float], bool]:
-    drawn = strata_replicates.draw_prior(truth, 1, rng, {"mu": truth.reduction.origin})
-    estimates = strata_replicates.replicate(truth, drawn, rng).to_numpy().ravel()
-    refitted = strata_replicates.with_estimates(model, estimates)
-    fit = refitted.exact() if settings is None else refitted.sample(**settings)
-
-    strata, true = model.strata, {name: drawn[name].to_numpy().ravel() for name in drawn.data_vars}
-    uncertain = np.flatnonzero(~strata.census)
-    by_weight = uncertain[np.argsort(strata.weight[uncertain], kind="stable")]
-    shares_mu = np.array_equal(model.design, truth.design)
-    rows = {
-        "theta_s": [0],
-        "mu": range(len(model.coefficients) * shares_mu),
-        "tau": range(model.tau_prior.family != "fixed"),
-        "theta": by_weight[[-1, 0]],
-    }
-    ranks = {}
-    for name, chosen in rows.items():
-        for row in chosen:
-            label, value = fit.labels(name)[row], true[name][row]
-            if settings is None:
-                ranks[label] = float(fit.probability(label, below=value))
-            else:
-                ranks[label] = _rank(fit.values(name)[row], value, rng)
-
-    # A posterior that ignored the data would pass on parameters alone (Modrak et al., 2023).
-    direct = refitted.strata.direct()[0]
-    gap = abs(true["theta_s"][0] - direct)
-    ranks["|theta_s - direct|"] = (
-        float(fit.probability("theta_s", above=direct - gap, below=direct + gap))
-        if settings is None
-        else _rank(np.abs(fit.values("theta_s") - direct), gap, rng)
-    )
-    return ranks, settings is None or fit.passed
-
-
-def _regression_ranks(
-    model: RandomCoefficients, truth: RandomCoefficients, settings: Any, rng: np.random.Generator
-) -> tuple[dict[str, float], bool]:
-    drawn = regression_replicates.draw_prior(truth, 1, rng, truth.groups.scaling.offset)
-    column = regression_replicates.replicate_factors(
-        regression_replicates.as_fit(truth, drawn), rng
-    )
-    refitted = regression_replicates.with_factors(model, column[0, 0])
-    fit = refitted.sample(**settings)
-    true = regression_replicates.as_fit(truth, drawn)
-
-    ranks, first_group = {}, {"beta": len(model.varying), "sigma": 1}
-    for name in (name for name in fit.names if name in true.names):
-        values = dict(zip(true.labels(name), true.values(name).ravel(), strict=True))
-        rows = list(zip(fit.labels(name), fit.values(name), strict=True))[: first_group.get(name)]
-        for label, draws in rows:
-            if label in values and draws.std() > 1e-9 * np.abs(draws).mean():  # not held fixed
-                ranks[label] = _rank(draws, values[label], rng)
-    at_truth = regression_replicates.as_fit(refitted, drawn).log_likelihood().sum()
-    ranks["log likelihood"] = _rank(fit.log_likelihood().sum(-1), at_truth, rng)
-    return ranks, fit.passed

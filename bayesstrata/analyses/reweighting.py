@@ -8,7 +8,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +21,11 @@ from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.errors import FitWarning, unknown
 from bayesstrata.core.parallel import run_jobs
 from bayesstrata.core.summaries import COLUMNS, tail_probabilities
+from bayesstrata.fits import SampledFit
 from bayesstrata.mcmc.diagnostics import SMALLEST_ESS
 from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
+from bayesstrata.protocol import Model
 
 # Means could bear the usual 0.7, but the table also has sds and the ends of intervals.
 LARGEST_K = 0.5
@@ -53,7 +55,7 @@ class Refit(NamedTuple):
 
 
 def sensitivity(
-    fit: Any, priors: Mapping[str, Any] | None, level: float, executor: Executor | None
+    fit: SampledFit, priors: Mapping[str, Any] | None, level: float, executor: Executor | None
 ) -> Sensitivity:
     """The posterior under each prior: by reweighting where Pareto k allows, or else by a refit."""
     variants = read_variants(fit.model, priors)
@@ -92,19 +94,19 @@ def sensitivity(
     )
 
 
-def _variables(fit: Any) -> list[str]:
+def _variables(fit: SampledFit) -> list[str]:
     return list(dict.fromkeys([fit.headline, *fit.names]))
 
 
-def importance_weights(fit: Any, variant: Any) -> Weights:
+def importance_weights(fit: SampledFit, variant: Model) -> Weights:
     """Pareto-smoothed weights that turn the fit's posterior into that of `variant`."""
     from arviz_stats.base import array_stats
 
     reaches = all(_covers(old, new) for old, new in changes(fit.model, variant).values())
     # No set of weighted draws shows that a variance is infinite.
-    if not reaches or getattr(variant, "moment_limit", math.inf) <= 2:
+    if not reaches or variant.moment_limit <= 2:
         return Weights(None)
-    log_ratio = (_log_prior(replace(fit, model=variant)) - _log_prior(fit)).ravel()
+    log_ratio = (_log_prior(variant.fit_of(fit.idata)) - _log_prior(fit)).ravel()
     possible = np.isfinite(log_ratio)
     if possible.sum() < SMALLEST_ESS:
         return Weights(None)
@@ -120,7 +122,7 @@ def importance_weights(fit: Any, variant: Any) -> Weights:
     return Weights(weights, k, efficiency / (weights @ weights))
 
 
-def power_scaling(fit: Any, names: Sequence[str] | None) -> PowerScaling:
+def power_scaling(fit: SampledFit, names: Sequence[str] | None) -> PowerScaling:
     """ArviZ's `psense`, tempering the top-level priors and then the likelihood.
 
     Both densities are worked out from the model's own parameters, never from the sampler's
@@ -136,7 +138,8 @@ def power_scaling(fit: Any, names: Sequence[str] | None) -> PowerScaling:
         notes += [f"For {name} too, ask for it by name." for name in long]
     for name in set(names) - set(fit.names):
         raise unknown("variable", name, fit.names)
-    notes += ["The fit failed its checks, so these figures are in doubt."] * (not fit.passed)
+    if not fit.passed:
+        notes.append("The fit failed its checks, so these figures are in doubt.")
 
     draws = np.concatenate([fit.values(name) for name in names])
     labels = [label for name in names for label in fit.labels(name)]
@@ -161,7 +164,7 @@ def _tempering(log_density: Array, alpha: float) -> Array:
         return softmax((alpha - 1) * log_density)
 
 
-def _log_prior(fit: Any) -> Array:
+def _log_prior(fit: SampledFit) -> Array:
     return sum(fit.log_prior().values(), np.zeros(fit.idata["sample_stats"]["diverging"].shape))
 
 
@@ -175,22 +178,21 @@ def _covers(old: Any, new: Any) -> bool:
 
 
 def _text(changed: dict[str, tuple[Any, Any]]) -> str:
-    first = [
+    texts = [
         f"corr ~ lkj({new:g})" if name == "corr" else f"{name} ~ {new}"
         for name, (_, new) in changed.items()
-    ][:3]
-    return ", ".join(first) + f" and {len(changed) - 3} more" * (len(changed) > 3)
+    ]
+    first = ", ".join(texts[:3])
+    return f"{first} and {len(texts) - 3} more" if len(texts) > 3 else first
 
 
-def _refit(job: tuple[Any, dict[str, Any], float]) -> Refit:
+def _refit(job: tuple[Model, dict[str, Any], float]) -> Refit:
     model, settings, level = job
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)  # the caller warns, and names the prior
         fit = model.sample(**settings)
-    problems = [*fit.diagnostics.problems]
-    problems += [fit.validation.verdict.partition("\n")[0]] * (fit.validation.passed is False)
     summaries = {name: fit.summary(name, level)[COLUMNS].to_numpy() for name in fit.names}
-    return Refit(summaries, fit.diagnostics.ess_bulk, problems)
+    return Refit(summaries, fit.diagnostics.ess_bulk, fit.problems)
 
 
 def describe_weighted(draws: Array, weights: Array, p: Array) -> Array:
@@ -207,7 +209,7 @@ def describe_weighted(draws: Array, weights: Array, p: Array) -> Array:
 class _Rows:
     """Where each row of the table comes from. None stands for the fit itself."""
 
-    fit: Any
+    fit: SampledFit
     sources: list[Weights | Refit | None]
     level: float
 

@@ -8,12 +8,10 @@ from bayesstrata.analyses import reweighting
 from bayesstrata.analyses.sensitivity_results import PowerScaling, Sensitivity
 from bayesstrata.core.errors import DataError
 from bayesstrata.core.summaries import tail_probabilities
-from bayesstrata.fits import Fit
+from bayesstrata.fits import SampledFit
 from bayesstrata.inputs.columns import as_list
 from bayesstrata.priors.prior_sets import named
-from bayesstrata.strata.analyses import exact_power, exact_sensitivity
-from bayesstrata.strata.models import NormalModel
-from bayesstrata.strata.subjects import model_of
+from bayesstrata.protocol import checked_model, has_closed_form
 
 
 def sensitivity(
@@ -44,10 +42,8 @@ def sensitivity(
     """
     tail_probabilities(level)
     priors = None if priors is None else named(priors)
-    if isinstance(normal := model_of(model), NormalModel):
-        if all_models is None:  # the other two models are there to protect a weighted average
-            all_models = priors is None and normal.strata.has_average
-        return exact_sensitivity.sensitivity(normal, priors, all_models, level)
+    if has_closed_form(own := checked_model(model)):
+        return own.exact_sensitivity(priors, all_models, level)
     if all_models:
         raise DataError("Only the normal strata models can be compared. Leave all_models out.")
     return reweighting.sensitivity(_sampled(model), priors, level, executor)
@@ -68,19 +64,18 @@ def power_scaling(model: Any, names: str | Sequence[str] | None = None) -> Power
         names = list(dict.fromkeys(map(str, as_list(names))))
         if not names:
             raise DataError("Name at least one variable.")
-    if isinstance(normal := model_of(model), NormalModel):
-        return exact_power.power_scaling(normal, names)
+    if has_closed_form(own := checked_model(model)):
+        return own.exact_power_scaling(names)
     return reweighting.power_scaling(_sampled(model), names)
 
 
-def _sampled(fit: Any) -> Fit:
+def _sampled(fit: Any) -> SampledFit:
     """A fit whose draws depend on priors."""
-    if not isinstance(fit, Fit):
-        remedy = "model.sample()" if hasattr(model_of(fit), "sample") else "bs.Anchored(strata)"
+    if not isinstance(fit, SampledFit):
         raise DataError(
             f"This needs a normal strata model or a posterior, not a {type(fit).__name__}. "
-            f"Pass {remedy}."
+            "Pass model.sample()."
         )
-    if getattr(fit, "variances_fixed", False):
+    if fit.variances_fixed:
         raise DataError("This fit held the variances fixed. Pass model.sample(), which has priors.")
     return fit

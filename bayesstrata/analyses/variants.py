@@ -1,41 +1,31 @@
 """A regression or count model under other priors: the user's set, or a default one."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from bayesstrata.priors import Fixed, HalfCauchy, HalfNormal, HalfT
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.prior_sets import around_mu, by_parameter, in_the_prior
-from bayesstrata.strata.counts.counts_model import CountsModel
+from bayesstrata.protocol import Model
 
 
-def priors_of(model: Any) -> dict[str, Any]:
-    """The priors in force by the model's keyword, that on the spread first. `sd` is a dict."""
-    if isinstance(model, CountsModel):
-        return {"tau": model.tau_prior, "mu": model.mu_prior}
-    priors = {name: getattr(model.priors, name) for name in ["sd", *model.priors.subjects]}
-    varying = model.groups.coefficients[model.varying]
-    return priors | {"sd": dict(zip(varying, priors["sd"], strict=True))}
-
-
-def changes(model: Any, variant: Any) -> dict[str, tuple[Any, Any]]:
+def changes(model: Model, variant: Model) -> dict[str, tuple[Any, Any]]:
     """The old and the new prior of each parameter where they differ."""
-    old, new = priors_of(model), priors_of(variant)
+    old, new = model.prior_keywords(), variant.prior_keywords()
     for priors in (old, new):
         priors |= {f"sd[{name}]": prior for name, prior in priors.pop("sd", {}).items()}
     return {name: (old[name], new[name]) for name in old if old[name] != new[name]}
 
 
-def read_variants(model: Any, priors: Mapping[str, Any] | None) -> dict[str, Any]:
+def read_variants(model: Model, priors: Mapping[str, Any] | None) -> dict[str, Any]:
     """The model under each named prior. Whatever a prior does not mention stays as it was."""
-    own, variants = priors_of(model), {}
+    own, variants = model.prior_keywords(), {}
     for name, given in (_default_set(own) if priors is None else priors).items():
         with in_the_prior(name):
             given = by_parameter(given, own)
             if isinstance(given.get("sd"), Mapping):
                 given = {**given, "sd": {**own["sd"], **given["sd"]}}
-            variants[name] = replace(model, **given)
+            variants[name] = model.with_priors(**given)
     return variants
 
 

@@ -2,47 +2,29 @@
 
 from collections.abc import Callable
 from inspect import signature
+from pkgutil import resolve_name
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from bayesstrata.core.errors import DataError, check_keywords, unknown
-from bayesstrata.plots import regression_plots, strata_plots
+from bayesstrata.fits import Shareable
 from bayesstrata.plots.style import SERIES, new_figure, shortened, styled
-from bayesstrata.priors import Fixed
-from bayesstrata.strata.normal_fit import StrataFit
 
 _MOST_CHAIN_ROWS = 6
 
 
-def kinds(fit: Any) -> dict[str, Callable[..., Figure]]:
-    """The plots of this fit, the usual one first."""
-    found: dict[str, Callable[..., Figure]] = {"lines": regression_plots.lines}
-    if hasattr(fit.model, "strata"):
-        found = {
-            "forest": strata_plots.forest,
-            "posterior": strata_plots.posterior,
-            "tau": strata_plots.tau,
-        }
-    if isinstance(fit, StrataFit):
-        found["weights"] = strata_plots.weights
-    if getattr(fit, "mcmc", None) is not None:
-        found["chains"] = chains
-    return found
-
-
-def drawer(fit: Any, kind: str | None) -> Callable[..., Figure]:
-    """The function that draws one of `kinds(fit)`."""
-    offered = kinds(fit)
-    if kind is not None and str(kind) not in offered:
-        raise unknown("plot", kind, offered)
-    if kind == "tau" and isinstance(fit.model.tau_prior, Fixed):
+def drawer(fit: Shareable, kind: str | None) -> Callable[..., Figure]:
+    """The function that draws one of `fit.plots`, by default the first."""
+    if kind is not None and str(kind) not in fit.plots:
+        raise unknown("plot", kind, fit.plots)
+    if kind == "tau" and fit.model.tau_prior.family == "fixed":
         raise DataError("tau is fixed, so it has no prior or posterior to plot.")
-    return offered[kind or next(iter(offered))]
+    return resolve_name(f"bayesstrata.plots.{fit.plots[kind or next(iter(fit.plots))]}")
 
 
-def plot(fit: Any, kind: str | None = None, **options: Any) -> Figure:
-    """One of `kinds(fit)`."""
+def plot(fit: Shareable, kind: str | None = None, **options: Any) -> Figure:
+    """One of `fit.plots`."""
     draw = drawer(fit, kind)
     check_keywords(options, list(signature(draw).parameters)[1:])
     return draw(fit, **options)

@@ -1,7 +1,5 @@
 """Plots of a strata fit."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -23,16 +21,15 @@ from bayesstrata.plots.style import (
     styled,
     symbol,
 )
-from bayesstrata.strata.exact.marginals import Marginals
 from bayesstrata.strata.exact.posterior import condition_at, log_likelihood
-from bayesstrata.strata.normal_fit import StrataFit
+from bayesstrata.strata.strata_fit import StrataFit
 
 _MOST_LABELLED, _MOST_DRAWN = 45, 2000
 _ROW_NAMES = {"mu": "population mean, ", "theta_s": "average of these, "}
 
 
 @styled()
-def forest(fit: Any) -> Figure:
+def forest(fit: StrataFit) -> Figure:
     """Each stratum's estimate, posterior and any weight, over the headline and its companions."""
     model, strata = fit.model, fit.model.strata
     count, rows, estimate = len(strata), np.arange(len(strata)), model.own_estimates()
@@ -75,7 +72,7 @@ def forest(fit: Any) -> Figure:
         ylim=(len(summaries) - 0.4, -0.6),
         yticks=range(len(summaries)),
         yticklabels=[_ROW_NAMES.get(name, "") + symbol(name) for name in summaries.index],
-        xlabel="θ, on a closer scale" if crowded else "θ",
+        xlabel=_on_scale("θ", fit) + (", on a closer scale" if crowded else ""),
     )
     for axes in (main, foot):
         axes.axvline(summaries["median"].iloc[0], color=MUTED, lw=0.7, ls=":", zorder=0)
@@ -83,7 +80,15 @@ def forest(fit: Any) -> Figure:
     return figure
 
 
-def _summaries(fit: Any) -> pd.DataFrame:
+def _on_scale(letter: str, fit: StrataFit) -> str:
+    """An axis label. The estimates of a normal model are in the user's own units."""
+    model = fit.model
+    if model.has_closed_form:
+        return letter
+    return f"{letter} ({model.scale or model.measure if letter == 'τ' else model.measure})"
+
+
+def _summaries(fit: StrataFit) -> pd.DataFrame:
     """The rows at the foot of a forest, the headline first."""
     if fit.model.strata.has_average:
         return pd.concat([fit.summary("theta_s"), fit.direct().to_frame().T])
@@ -106,7 +111,7 @@ def _intervals(
 
 
 @styled()
-def posterior(fit: Any) -> Figure:
+def posterior(fit: StrataFit) -> Figure:
     """The headline's exact density over the MCMC draws, and the intervals of the forest's foot."""
     name = fit.headline
     wide, row = fit.summary(name, 0.9995).iloc[0], fit.summary(name).iloc[0]
@@ -117,23 +122,24 @@ def posterior(fit: Any) -> Figure:
     figure, grid = new_figure(7.0, 3.6), np.linspace(*ends, 400)
     axes = figure.subplots()
     _draws(axes, fit, name, grid[::8])
-    if isinstance(fit, StrataFit):
-        (mixture,) = Marginals(fit.model, fit.model.posterior, fit.model.tau_prior).mixtures(name)
+    if fit.model.has_closed_form:
+        (mixture,) = fit.model.marginals.mixtures(name)
         axes.plot(grid, [mixture.pdf(value).item() for value in grid], color=ACCENT, label="exact")
     top = axes.get_ylim()[1]
     _intervals(axes, np.full(1, -0.06 * top), row.to_frame().T, POSTERIOR, "D", "posterior, 95%")
     if fit.model.strata.has_average:
         direct = fit.direct().to_frame().T
         _intervals(axes, np.full(1, -0.14 * top), direct, DIRECT, "s", "direct, 95%")
-    what = "weighted average" if name == "theta_s" else "population mean"
-    axes.set(title=f"Posterior of the {what}", xlabel=symbol(name), ylabel="density", yticks=[])
+    centre = f"typical {fit.model.measure}" if fit.model.scale else "population mean"
+    title = f"Posterior of the {'weighted average' if name == 'theta_s' else centre}"
+    axes.set(title=title, xlabel=_on_scale(symbol(name), fit), ylabel="density", yticks=[])
     figure.legend(loc="outside right upper")
     return figure
 
 
-def _draws(axes: Axes, fit: Any, name: str, edges: np.ndarray, per_log: bool = False) -> None:
+def _draws(axes: Axes, fit: StrataFit, name: str, edges: np.ndarray, per_log: bool = False) -> None:
     """A histogram scaled by all the draws, including those beyond its edges."""
-    if fit.mcmc is not None:
+    if fit.method == "mcmc":
         draws = fit.values(name).ravel()
         widths = np.diff(np.log(edges) if per_log else edges)
         density = np.histogram(draws, edges)[0] / draws.size / widths
@@ -141,7 +147,7 @@ def _draws(axes: Axes, fit: Any, name: str, edges: np.ndarray, per_log: bool = F
 
 
 @styled()
-def tau(fit: Any) -> Figure:
+def tau(fit: StrataFit) -> Figure:
     """The prior of tau against its posterior."""
     model, prior = fit.model, fit.model.tau_prior
     middle, wide = fit.summary("tau").iloc[0], fit.summary("tau", 0.99).iloc[0]
@@ -157,7 +163,7 @@ def tau(fit: Any) -> Figure:
     axes = figure.subplots()
     _draws(axes, fit, "tau", grid[::8], per_log)
     log_prior = prior.logpdf(grid) + per_log * np.log(grid)
-    if isinstance(fit, StrataFit):
+    if fit.model.has_closed_form:
         kernel = model.reduction.kernel
         likelihood = log_likelihood(kernel, condition_at(kernel, np.log(grid)))
         density = np.exp(log_prior + likelihood - model.posterior.log_marginal_likelihood)
@@ -166,8 +172,9 @@ def tau(fit: Any) -> Figure:
     curve = curve if prior.proper else curve / curve.max() * top / 3
     label = f"prior: {shortened(prior)}" + ("" if prior.proper else " (arbitrary height)")
     axes.plot(grid, curve, color=PRIOR, ls="--", label=label)
-    axes.set(title="Spread between strata", xlabel="τ", yticks=[], xlim=grid[[0, -1]])
+    axes.set(title="Spread between strata", yticks=[], xlim=grid[[0, -1]])
     axes.set(
+        xlabel=_on_scale("τ", fit),
         ylabel="density of log τ" if per_log else "density",
         ylim=(0, min(axes.get_ylim()[1], 3 * top)),
     )

@@ -32,7 +32,7 @@ class Predicted(pd.DataFrame):
 class Expected(pd.Series):
     """Predictions from point estimates, which carry and print each row's `new_group` flag."""
 
-    _metadata = ["_name", "new_group"]  # noqa: RUF012  (pandas reads this list)
+    _metadata = ["_name", "new_group"]
     new_group: pd.Series
 
     def summary(self) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +24,12 @@ from bayesstrata.regression.hierarchy import DefaultPriors, Hierarchy
 from bayesstrata.regression.ml.modes import AMPLE_ROWS
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from bayesstrata.regression.given_variances import Given
     from bayesstrata.regression.ml.ml_fit import MLFit
     from bayesstrata.regression.regression_fit import RegressionFit
+    from bayesstrata.regression.regression_replicates import GroupsSimulator
 
 _ERRORS = {
     "by_group": "y_ij ~ Normal(x_ij beta_i, sigma_i^2)",
@@ -55,7 +58,7 @@ class RandomCoefficients(Printable):
     >>> import bayesstrata as bs
     >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
     >>> model = bs.RandomCoefficients(groups, sd={"Days": bs.priors.HalfNormal(10)})
-    >>> print(*model.priors.sd, sep="; ")
+    >>> print(*model.hierarchy.sd, sep="; ")
     half-t(3, 118.6); half-normal(10)
     """
 
@@ -74,6 +77,11 @@ class RandomCoefficients(Printable):
     # None means worked out from these data. A saved model keeps what it was fitted under.
     _fixed_by_data: tuple[str, ...] | None = field(default=None, kw_only=True)
     _saved_priors: DefaultPriors | None = field(default=None, kw_only=True)
+
+    name: ClassVar[str] = "Regression"
+    has_closed_form: ClassVar[bool] = False  # only `given` the variances
+    strata: ClassVar[None] = None
+    moment_limit: ClassVar[float] = math.inf  # summaries take every moment to exist
 
     def __post_init__(self) -> None:
         if not isinstance(self.groups, Groups):
@@ -118,7 +126,6 @@ class RandomCoefficients(Printable):
             by_data = names.isin(self._fixed_by_data)
         return tuple(names[by_data & self.groups.varying([*self.fixed, *self.vary])])
 
-    @property
     def notes(self) -> list[str]:
         """What the data decided about the model."""
         notes = []
@@ -137,9 +144,36 @@ class RandomCoefficients(Printable):
         return notes
 
     @cached_property
-    def priors(self) -> Hierarchy:
+    def hierarchy(self) -> Hierarchy:
         """Every prior, with the defaults worked out from the data."""
         return Hierarchy.of(self, self._saved_priors)
+
+    def priors(self) -> dict[str, str]:
+        """The priors in force, as text."""
+        return self.hierarchy.table()["prior"].to_dict()
+
+    def prior_keywords(self) -> dict[str, Any]:
+        """The priors in force as `with_priors` takes them. `sd` comes first, and is a dict."""
+        hierarchy, varying = self.hierarchy, self.groups.coefficients[self.varying]
+        priors = {name: getattr(hierarchy, name) for name in ["sd", *hierarchy.subjects]}
+        return priors | {"sd": dict(zip(varying, hierarchy.sd, strict=True))}
+
+    def with_priors(self, **priors: Any) -> Self:
+        """The same model under other priors."""
+        return replace(self, **priors)
+
+    @property
+    def simulator(self) -> "GroupsSimulator":
+        """What predictive checks and calibration draw from."""
+        from bayesstrata.regression.regression_replicates import GroupsSimulator
+
+        return GroupsSimulator(self)
+
+    def fit_of(self, draws: "xr.DataTree") -> "RegressionFit":
+        """The fit whose posterior is these draws."""
+        from bayesstrata.regression.regression_fit import RegressionFit
+
+        return RegressionFit(self, draws)
 
     @property
     def mu_equations(self) -> tuple[Array, Array]:
@@ -250,11 +284,11 @@ class RandomCoefficients(Printable):
             "sigma": self.sigma and self.sigma.text(),
             "sigma_spread": self.sigma_spread and self.sigma_spread.text(),
             "centre": bool(self.centre),
-            "default_priors": self.priors.defaults.to_state(),
+            "default_priors": self.hierarchy.defaults.to_state(),
         }
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "RandomCoefficients":
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The model that `to_state` described."""
         structure = ["residual", "covariance", "fixed", "vary"]
         priors = ["mu", "sd", "corr", "sigma", "sigma_spread", "centre"]
@@ -272,24 +306,25 @@ class RandomCoefficients(Printable):
             "residual": self.residual,
             "covariance": self.covariance,
             "fixed": [*self.fixed, *self.fixed_by_default],
-            "notes": [*self.groups.design.notes, *self.notes],
+            "notes": [*self.groups.design.notes, *self.notes()],
         }
 
-    def equations(self) -> Section:
+    def equations(self) -> list[str]:
         """The model without its priors."""
         lines = [_ERRORS[self.residual], f"beta_i ~ Normal(mu, Sigma), Sigma {self.covariance}"]
         if not self.varying.all():
             lines += [f"The same in every group: {listed(self.groups.coefficients[~self.varying])}"]
-        data = self.groups.sections()[0].text
-        return Section("Random-coefficients regression", lines="\n".join(lines), text=data)
+        return lines
 
-    def structure(self) -> list[Section]:
-        """The equations, and then whatever the data decided about them."""
-        decided = [Section("Decided by the data", text="\n".join(self.notes))] if self.notes else []
-        return [self.equations(), *decided]
+    def structure(self, text: str | None = None) -> list[Section]:
+        """The equations, over the data or another `text`, and what the data decided about them."""
+        lines, notes = "\n".join(self.equations()), "\n".join(self.notes())
+        text = text or self.groups.sections()[0].text
+        model = Section("Random-coefficients regression", lines=lines, text=text)
+        return [model, Section("Decided by the data", text=notes)] if notes else [model]
 
     def sections(self) -> list[Section]:
-        return [*self.structure(), *self.priors.sections()]
+        return [*self.structure(), *self.hierarchy.sections()]
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)

@@ -10,9 +10,10 @@ import pandas as pd
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section
 from bayesstrata.core.quantities import Quantities
-from bayesstrata.fits import Fit
+from bayesstrata.fits import SampledFit
 from bayesstrata.mcmc.validation import Validation
-from bayesstrata.regression import prediction
+from bayesstrata.protocol import Description
+from bayesstrata.regression import prediction, regression_prose
 from bayesstrata.regression.sampler import regression_checks
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _ORDER = ["mu", "sd", "corr", "sigma_typical", "sigma_spread", "sigma", "beta"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class RegressionFit(Fit):
+class RegressionFit(SampledFit):
     """Draws of mu, sd, corr, sigma and beta, in the units of the data.
 
     >>> import bayesstrata as bs
@@ -44,9 +45,16 @@ class RegressionFit(Fit):
         if self.variances_fixed:
             return ["mu", "beta"]
         present = set(self.idata["posterior"].data_vars)
-        if self.model.priors.corr is None:
+        if self.model.hierarchy.corr is None:
             present -= {"corr"}
         return [name for name in _ORDER if name in present]
+
+    @property
+    def plots(self) -> dict[str, str]:
+        return {"lines": "regression_plots:lines"} | super().plots
+
+    def describe(self) -> Description:
+        return regression_prose.describe(self)
 
     def labels(self, name: str) -> list[str]:
         return np.array(super().labels(name), object)[self._rows(name)].tolist()
@@ -61,7 +69,7 @@ class RegressionFit(Fit):
         # An uncentred intercept can be so correlated with a slope that the root loses its digits.
         centred = "sd_centred" in posterior
         suffix = "_centred" * centred
-        loading = self.model.priors.loading if centred else np.eye(len(varying))[:, varying]
+        loading = self.model.hierarchy.loading if centred else np.eye(len(varying))[:, varying]
         sd, corr = (posterior[name + suffix].to_numpy() for name in ("sd", "corr"))
         values, axes = np.linalg.eigh(corr)  # a given Sigma may be singular
         return loading @ (sd[..., None] * axes * np.sqrt(np.maximum(values, 0))[..., None, :])
@@ -86,7 +94,7 @@ class RegressionFit(Fit):
 
     def log_prior(self) -> dict[str, Array]:
         """Each top-level prior's log density at the draws, up to a constant."""
-        return self.model.priors.log_density(self.idata["posterior"])
+        return self.model.hierarchy.log_density(self.idata["posterior"])
 
     def log_likelihood(self) -> Array:
         """log p(y_i | beta_i, sigma_i), shaped (chain, draw, group)."""
@@ -146,22 +154,26 @@ class RegressionFit(Fit):
         content = {**super().to_dict(), "model": model.to_dict()}
         if self.variances_fixed:
             return content
-        priors = model.priors
-        return {**content, "priors": priors.table()["prior"].to_dict(), "notes": priors.notes}
+        return {**content, "priors": model.priors(), "notes": model.hierarchy.notes}
 
     def sections(self) -> list[Section]:
+        priors, posterior = self.prior_sections(), self.posterior_section()
+        return [*self.model.structure(), *priors, posterior, *self._verdict_sections()]
+
+    def prior_sections(self) -> list[Section]:
+        """The priors, as printed."""
+        if self.variances_fixed:
+            return [Section("Variances", text="Held fixed at the values given.")]
+        return self.model.hierarchy.sections()
+
+    def posterior_section(self) -> Section:
+        """The parameters that the groups share, as printed."""
         by_group = ["beta", "sigma"] if "sigma_typical" in self.names else ["beta"]
         shown = self.summary([name for name in self.names if name not in by_group])
         rest = (
             f"Each group's {' and '.join(by_group)}: see summary() or tables(). Seed {self.seed}."
         )
-        held = Section("Variances", text="Held fixed at the values given.")
-        return [
-            *self.model.structure(),
-            *([held] if self.variances_fixed else self.model.priors.sections()),
-            Section("Posterior, with 95% intervals", shown, rest),
-            *self._verdict_sections(),
-        ]
+        return Section("Posterior, with 95% intervals", shown, rest)
 
     def _rows(self, name: str) -> Any:
         """A correlation matrix is listed by its entries above the diagonal."""

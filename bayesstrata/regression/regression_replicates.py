@@ -4,20 +4,103 @@ Rotated by the Q of its own X = QR, a group's response is R beta + sigma z, and 
 whose squared length is sigma^2 chi^2(n - p). So the factors alone give exact replicates.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
+from bayesstrata.analyses.calibration import rank
 from bayesstrata.core.arrays import Array
 from bayesstrata.priors import Flat
+from bayesstrata.protocol import Replicates, Simulated
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import ALIASED
 from bayesstrata.regression.data.rows import Rows
 from bayesstrata.regression.random_coefficients import RandomCoefficients
 from bayesstrata.regression.regression_fit import RegressionFit
 
+MOST_ROWS = 50_000  # past this, a regression is replicated by group
 _PAIR = ("varying", "varying_other")
+
+
+@dataclass(frozen=True)
+class GroupsSimulator:
+    """A regression's `Simulator`."""
+
+    model: RandomCoefficients
+
+    @property
+    def rows(self) -> Rows | None:
+        """The rows, if they are held and few enough to replicate."""
+        rows = self.model.groups.rows
+        return rows if rows is not None and len(rows.y) <= MOST_ROWS else None
+
+    @property
+    def size(self) -> int:
+        return max(self.model.groups.R[..., 0].size, len(self.rows.y) if self.rows else 0)
+
+    def draw_prior(self, size: int, rng: np.random.Generator) -> xr.Dataset:
+        return draw_prior(self.model, size, rng, self.model.groups.scaling.offset)
+
+    def replicate(
+        self, fit: RegressionFit, posterior: xr.Dataset, size: int, rng: np.random.Generator
+    ) -> Simulated:
+        model, groups, rows = self.model, self.model.groups, self.rows
+        mu = fit.summary("mu")["median"].to_numpy()
+        prior = draw_prior(model, size, rng, mu, fit if fit.variances_fixed else None)
+        sources = [as_fit(model, each) for each in (prior, posterior)]
+        own, column = groups.R[..., -1], replicate_factors(sources[1], rng)
+        observed, replicated = statistics(groups, own), statistics(groups, column)
+        found = {statistic: (observed[statistic], replicated[statistic]) for statistic in observed}
+        notes = ['"Own" means by least squares in each group alone.']
+        if rows is None:
+            name, y = group_summary(groups, own)
+            columns = replicate_factors(sources[0], rng), column
+            new = [group_summary(groups, each)[1] for each in columns]
+            data = xr.DataArray(y, [posterior["group"]], name=name)
+            name, labels = name.replace("_", " "), groups.labels
+            notes.append(
+                f"The rows are {'not held' if groups.rows is None else 'many'}, so each group is "
+                "replicated as a whole, and the shape of the residuals is not checked."
+            )
+        else:
+            new = [replicate_rows(each, rows, rng) for each in sources]
+            found |= residual_shapes(sources[1], rows, rng)
+            data = xr.DataArray(rows.y, {"row": np.arange(len(rows.y))}, name="y")
+            name, labels = "response", None
+        before, after = (
+            xr.DataArray(values, [at["chain"], at["draw"], data[data.dims[0]]], name=data.name)
+            for values, at in zip(new, (prior, posterior), strict=True)
+        )
+        shown = Replicates(name, labels, data.data, *(each.reshape(-1, data.size) for each in new))
+        held = {"mu": mu} if isinstance(model.mu, Flat) else {}
+        # What the model holds constant has no density to plot.
+        drawn = [name for name in fit.names if name not in held]
+        drawn += [name for name in map(str, prior.data_vars) if name.endswith("_centred")]
+        condition = "The variances are held at the values given." if fit.variances_fixed else ""
+        return Simulated(prior[drawn], data, before, after, found, shown, held, condition, notes)
+
+    def calibrated_design(self) -> list[np.ndarray]:
+        groups = self.model.groups
+        return [groups.R[..., :-1], groups.scaling.matrix, groups.n]
+
+    def with_data_from(
+        self, truth: RandomCoefficients, drawn: xr.Dataset, rng: np.random.Generator
+    ) -> RandomCoefficients:
+        return with_factors(self.model, replicate_factors(as_fit(truth, drawn), rng)[0, 0])
+
+    def ranks(
+        self, fit: RegressionFit, true: RegressionFit, rng: np.random.Generator
+    ) -> dict[str, float]:
+        ranks, first_group = {}, {"beta": len(self.model.varying), "sigma": 1}
+        for name in (name for name in fit.names if name in true.names):
+            values = dict(zip(true.labels(name), true.values(name).ravel(), strict=True))
+            rows = list(zip(fit.labels(name), fit.values(name), strict=True))
+            for label, draws in rows[: first_group.get(name)]:
+                if label in values and draws.std() > 1e-9 * np.abs(draws).mean():  # not held fixed
+                    ranks[label] = rank(draws, values[label], rng)
+        at_truth = fit.model.fit_of(true.idata).log_likelihood().sum()
+        return ranks | {"log likelihood": rank(fit.log_likelihood().sum(-1), at_truth, rng)}
 
 
 def draw_prior(
@@ -28,7 +111,7 @@ def draw_prior(
     variances_of: RegressionFit | None = None,
 ) -> xr.Dataset:
     """Draws named as in the posterior. A flat mu stays at `mu`; the variances may be a fit's."""
-    groups, priors, p = model.groups, model.priors, len(model.varying)
+    groups, priors, p = model.groups, model.hierarchy, len(model.varying)
     G, q = len(groups.n), len(priors.sd)
     mean, sd = (mu, np.zeros(p)) if isinstance(model.mu, Flat) else model.mu.arrays(p)
     mu = rng.normal(mean, sd, (size, p))
@@ -96,7 +179,7 @@ def with_factors(model: RandomCoefficients, column: Array) -> RandomCoefficients
     """The same design and priors on another response. Default priors are not scaled afresh."""
     R = model.groups.R.copy()
     R[..., -1] = column
-    groups, priors = replace(model.groups, R=R, rows=None), model.priors
+    groups, priors = replace(model.groups, R=R, rows=None), model.hierarchy
     return replace(model, groups=groups, sd=list(priors.sd), sigma=priors.sigma)
 
 

@@ -2,23 +2,19 @@
 
 import platform
 from collections.abc import Callable
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-import pandas as pd
 from matplotlib.figure import Figure
 
+from bayesstrata import __version__
 from bayesstrata.analyses.predictive import predictive
 from bayesstrata.analyses.sensitivity import sensitivity
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError
-from bayesstrata.core.summaries import COLUMNS
-from bayesstrata.plots import fit_plots
-from bayesstrata.regression.regression_fit import RegressionFit
-from bayesstrata.report import prose
+from bayesstrata.fits import Fit
+from bayesstrata.protocol import Description
 
-_MOST_ROWS = 100
 _LIBRARIES = ["bayesstrata", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas"]
 _CAPTIONS = {
     "forest": "Each stratum's own estimate and its posterior, above the summary.",
@@ -40,20 +36,12 @@ class Picture(NamedTuple):
 type Parts = list[Section | Picture]
 
 
-def title(fit: Any) -> str:
-    """The page's heading."""
-    if isinstance(fit, RegressionFit):
-        groups = fit.model.groups
-        return f"Random-coefficients regression of {groups.design.response} by {groups.group}"
-    strata = fit.model.strata
-    what = "Weighted average of" if strata.has_average else "Population mean from"
-    return f"{what} {len(strata):,} strata"
-
-
-def chapters(fit: Any) -> dict[str, Parts]:
+def chapters(fit: Any, described: Description) -> dict[str, Parts]:
     """The parts of each chapter, by its title."""
-    seed = fit.draw_seed if fit.seed is None else fit.seed
-    own = _regression(fit) if isinstance(fit, RegressionFit) else _strata(fit)
+    seed = fit.draw_seed
+    own = {title: _drawn(fit, parts) for title, parts in described.chapters.items()}
+    priors = "; ".join(f"{name}, {prior}" for name, prior in described.priors.items())
+    methods = [described.analysis, f"The priors were: {priors}.", _how_computed(fit)]
     checks = _unless_undefined(lambda: _analysis(predictive(fit, seed), "Data beside replicates."))
     robustness = _unless_undefined(
         lambda: _analysis(sensitivity(fit), "The posterior under other priors.")
@@ -62,7 +50,7 @@ def chapters(fit: Any) -> dict[str, Parts]:
         "Predictive checks": checks,
         "Computation": _computation(fit),
         "Sensitivity to the priors": robustness,
-        "Methods paragraph": [Section(text=prose.methods(fit))],
+        "Methods paragraph": [Section(text=" ".join([*methods, described.finding]))],
         "Versions and seed": _versions(seed),
     }
 
@@ -79,68 +67,48 @@ def _analysis(result: Any, caption: str) -> Parts:
     return [*result.sections(), Picture(result.plot(), caption)]
 
 
-def _pictures(fit: Any, *wanted: str) -> Parts:
-    def one(kind: str) -> Parts:
-        return _unless_undefined(lambda: [Picture(fit_plots.plot(fit, kind), _CAPTIONS[kind])])
+def _drawn(fit: Fit, parts: list[Section | str]) -> Parts:
+    """The parts, with each plot that the fit offers in the place of its name."""
 
-    return [part for kind in wanted if kind in fit_plots.kinds(fit) for part in one(kind)]
+    def picture(kind: str) -> Parts:
+        return _unless_undefined(lambda: [Picture(fit.plot(kind), _CAPTIONS[kind])])
 
-
-def _strata(fit: Any) -> dict[str, Parts]:
-    model = fit.model
-    headline, *rest = fit.results().values()
-    data = (model if hasattr(model, "to_frame") else model.strata).to_frame()
-    return {
-        "Results": [
-            Section(text=prose.finding(fit)),
-            headline,
-            *_pictures(fit, "posterior", "forest"),
-            *rest,
-            *(_pictures(fit, "weights") if model.strata.has_average else []),
-        ],
-        "Data": [Section("", data, "\n".join(model.strata.notes()), most_rows=_MOST_ROWS)],
-        "Model and priors": [
-            replace(model.sections()[0], text=prose.STRATA_NOTATION),
-            Section("Priors, and the reasons for them", text="\n".join(prose.strata_priors(model))),
-            *_pictures(fit, "tau"),
-        ],
-    }
+    drawn: Parts = []
+    for part in parts:
+        if isinstance(part, Section):
+            drawn.append(part)
+        elif part in fit.plots:
+            drawn += picture(part)
+    return drawn
 
 
-def _regression(fit: RegressionFit) -> dict[str, Parts]:
-    model, groups = fit.model, fit.model.groups
-    coefficients = fit.tables()["coefficients"][COLUMNS]
-    sizes = pd.DataFrame({"rows": groups.n}, groups.labels)
-    *described, posterior = fit.sections()[:-2]
-    return {
-        "Results": [
-            Section(
-                "Posterior, with 95% equal-tailed intervals", posterior.table, most_rows=_MOST_ROWS
-            ),
-            *_pictures(fit, "lines"),
-            Section("Coefficients of each group", coefficients),
-        ],
-        "Data": [Section(text=groups.sections()[0].text), Section(table=sizes, most_rows=20)],
-        "Model and priors": [
-            replace(model.equations(), text=prose.REGRESSION_NOTATION),
-            *described[1:],
-            *[Section(text=prose.REGRESSION_PRIORS)] * (not fit.variances_fixed),
-        ],
-    }
+def _computation(fit: Fit) -> Parts:
+    parts: list[Section | str] = []
+    if len(table := fit.diagnostics.table):
+        parts += [*fit.diagnostics.sections(), Section(table=table, most_rows=12), "chains"]
+    parts.append(fit.validation.headline())
+    if len(table := fit.validation.table):
+        parts.append(Section(table=table, most_rows=15))
+    return _drawn(fit, parts)
 
 
-def _computation(fit: Any) -> Parts:
-    parts: Parts = []
-    if fit.mcmc is not None:
-        table = fit.diagnostics.table
-        parts += [*fit.diagnostics.sections(), Section(table=table, most_rows=12)]
-        parts += _pictures(fit, "chains")
-    table = fit.validation.table
-    return [
-        *parts,
-        fit.validation.headline(),
-        *[Section(table=table, most_rows=15)] * bool(len(table)),
-    ]
+def _how_computed(fit: Fit) -> str:
+    if fit.method == "exact":
+        return f"The posterior was computed by numerical integration in bayesstrata {__version__}."
+    run, checks = fit.idata["posterior"].attrs, fit.diagnostics
+    verdict = {
+        True: "The draws agreed with the closed form within Monte Carlo error.",
+        False: "The draws FAILED validation against the closed form.",
+        None: "No closed form exists against which to validate the draws.",
+    }[fit.validation.passed]
+    return (
+        f"We drew {checks.chains} chains of {checks.draws:,} draws after {run['tune']:,} of "
+        f"warm-up with the No-U-Turn sampler (bayesstrata {__version__}, PyMC "
+        f"{run['modeling_interface_version']}, nutpie {run['inference_library_version']}; seed "
+        f"{fit.seed}). There were {checks.divergences:,} divergences, R-hat was at most "
+        f"{checks.r_hat:.3f}, and effective sample sizes were at least "
+        f"{min(checks.ess_bulk, checks.ess_tail):,.0f}. {verdict}"
+    )
 
 
 def _versions(seed: int) -> Parts:

@@ -13,16 +13,17 @@ import matplotlib as mpl
 from bayesstrata.core.display import Section, as_html
 from bayesstrata.core.errors import DataError, as_path
 from bayesstrata.files.atomic import PathLike, atomic_write, check_output
-from bayesstrata.fits import Fit
-from bayesstrata.report.chapters import Picture, chapters, title
+from bayesstrata.fits import Shareable
+from bayesstrata.report.chapters import Picture, chapters
 
 # The page loads nothing and runs nothing, whatever a label holds.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def page(fit: Fit, answers: Sequence[Section] = ()) -> str:
+def page(fit: Shareable, answers: Sequence[Section] = ()) -> str:
     """The report as HTML."""
-    contents, heading = chapters(fit), escape(title(fit))
+    described = fit.describe()
+    contents, heading = chapters(fit, described), escape(described.title)
     contents["Results"][2:2] = answers
     links = " ".join(f'<a href="#part{i}">{name}</a>' for i, name in enumerate(contents, 1))
     body = [
@@ -42,7 +43,7 @@ def page(fit: Fit, answers: Sequence[Section] = ()) -> str:
     )
 
 
-def write(fit: Fit, path: PathLike, answers: Sequence[Section] = ()) -> Path:
+def write(fit: Shareable, path: PathLike, answers: Sequence[Section] = ()) -> Path:
     """Write the page whole, or leave any earlier file as it was."""
     if as_path(path).suffix.lower() not in (".html", ".htm"):
         raise DataError(f"Cannot write a report to {path}: the name must end in .html.")

@@ -7,31 +7,22 @@ The groups are ArviZ's own, plus `bayesstrata`, which holds the model's arrays. 
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-import bayesstrata as bs
 from bayesstrata import __version__
 from bayesstrata.core import limits
 from bayesstrata.core.errors import DataError, as_path
 from bayesstrata.files.atomic import PathLike, atomic_write, check_output
+from bayesstrata.kinds import KINDS, model_class
 from bayesstrata.saving import migration
 
 FORMAT = 2
 _GROUP = "bayesstrata"
 _EXACT_DRAWS = 1000  # in each chain of an exact fit's idata
 _MOST_EXACT_VALUES = 40_000_000
-# Each kind of model and its fit, by name, so that opening a file loads only the code it needs.
-_FITS = {
-    **dict.fromkeys(
-        ["Model1", "Model2", "Anchored", "GeneralModel"], "strata.normal_fit:StrataFit"
-    ),
-    **dict.fromkeys(["Proportions", "OddsRatios"], "strata.counts.counts_fit:CountsFit"),
-    "RandomCoefficients": "regression.regression_fit:RegressionFit",
-}
 
 
 def save(fit: Any, path: PathLike) -> None:
@@ -40,17 +31,17 @@ def save(fit: Any, path: PathLike) -> None:
         raise DataError(f"Cannot save to {path}: the name must end in .nc.")
     check_output(path)
     kind = type(fit.model).__name__
-    if kind not in _FITS or getattr(bs, kind) is not type(fit.model):
+    if kind not in KINDS or model_class(kind) is not type(fit.model):
         raise DataError(f"A {kind} cannot be saved. Save its draws with fit.idata.to_netcdf(path).")
-    state = {"kind": kind, "model": fit.model.to_state()}
-    if not hasattr(fit, "mcmc"):  # maximum likelihood
-        tree, state = xr.DataTree(), state | {"method": "ml", "estimates": fit.to_state()}
-    elif fit.mcmc is None:
+    state = {"kind": kind, "model": fit.model.to_state(), "method": fit.method}
+    if fit.method == "ml":
+        tree, state["estimates"] = xr.DataTree(), fit.to_state()
+    elif fit.method == "exact":
         draws = min(_EXACT_DRAWS, max(10, _MOST_EXACT_VALUES // (4 * len(fit.model.strata))))
         tree = fit.idata.copy() if draws == _EXACT_DRAWS else fit.draw(draws, seed=fit.draw_seed)
-        state |= {"method": "exact", "seed": fit.draw_seed}
+        state["seed"] = fit.draw_seed
     else:
-        tree, state = fit.mcmc.copy(), state | {"method": "mcmc"}
+        tree = fit.idata.copy()
 
     arrays: dict[str, xr.Variable] = {}
     described = json.dumps(_extract(state, "", arrays))
@@ -127,8 +118,7 @@ def _rebuild(tree: xr.DataTree) -> Any:
     state = _restore(json.loads(tree.attrs["bayesstrata_fit"]), tree[_GROUP])
     if tree.attrs["bayesstrata_format"] == 1:
         state = migration.from_format_1(state, tree)
-    fit_type = resolve_name(f"bayesstrata.{_FITS[state['kind']]}")
-    model, idata = getattr(bs, state["kind"]).from_state(state["model"]), tree.drop_nodes(_GROUP)
+    model, idata = model_class(state["kind"]).from_state(state["model"]), tree.drop_nodes(_GROUP)
     idata.attrs = {}
     if state["method"] == "ml":
         from bayesstrata.regression.ml.ml_fit import MLFit
@@ -140,7 +130,7 @@ def _rebuild(tree: xr.DataTree) -> Any:
         if idata["posterior"].sizes["draw"] == _EXACT_DRAWS:
             object.__setattr__(fit, "idata", idata)
         return fit
-    fit = fit_type(model, idata)
+    fit = model.fit_of(idata)
     for name in fit.names:
         if len(fit.labels(name)) != len(fit.values(name)):
             raise ValueError(f"the draws of {name} do not match the model")

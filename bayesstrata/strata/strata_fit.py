@@ -1,24 +1,31 @@
 """What any fit with a theta for each stratum can answer, beyond theta_s."""
 
+import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.display import Section
-from bayesstrata.core.errors import DataError, listed
+from bayesstrata.core.errors import DataError, listed, real_number
 from bayesstrata.core.quantities import Quantities
-from bayesstrata.core.summaries import COLUMNS, Rows, tail_probabilities, without_false_moments
+from bayesstrata.core.summaries import COLUMNS, tail_probabilities, without_false_moments
 from bayesstrata.fits import Fit
 from bayesstrata.inputs.columns import refuse
 from bayesstrata.inputs.matrices import aligned_vector, chosen, stratum_at
+from bayesstrata.mcmc.sampling import Settings
+from bayesstrata.protocol import Description
+from bayesstrata.strata import strata_prose
 from bayesstrata.strata.data.covariates import new_rows
 from bayesstrata.strata.exact import marginals
-from bayesstrata.strata.exact.marginals import row_limits
+from bayesstrata.strata.exact.given_tau import effective_weights
 from bayesstrata.strata.strata_model import NO_WEIGHTS
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def dirichlet_average(theta: Array, counts: Array, rng: np.random.Generator) -> Array:
@@ -42,8 +49,8 @@ def _ranks(theta: Array) -> Array:
     return ranks
 
 
-def _describe_within(quantity: Quantities, moment_limit: Array, p: Array) -> Array:
-    return without_false_moments(quantity.describe(p), moment_limit)
+def _describe_within(quantity: Quantities, limits: Array, positive: bool, p: Array) -> Array:
+    return without_false_moments(quantity.describe(p), limits, positive)
 
 
 def _lacking_sds(table: pd.DataFrame) -> list[str]:
@@ -53,7 +60,7 @@ def _lacking_sds(table: pd.DataFrame) -> list[str]:
     )
 
 
-class StrataQuestions(Fit):
+class StrataFit(Fit):
     """A fit of strata: its headline, and averages, totals, contrasts and ranks of its thetas."""
 
     def average(
@@ -85,7 +92,7 @@ class StrataQuestions(Fit):
             raise DataError("Estimated weights must be counts in a sample, not shares.")
         title += f", with weights estimated from {weights.sum():,.0f} counts"
         quantity = self._estimated_average(title, weights, seed)
-        return self._with_true_moments(quantity, weights[self.model.open_ended].any())
+        return self._with_true_moments(quantity, weights[self.model.open_ended])
 
     def total(self, strata: Any = None) -> Quantities:
         """The sum of size times theta, over all strata or some."""
@@ -107,6 +114,23 @@ class StrataQuestions(Fit):
         coefficients = sides[0] / sides[0].sum() - sides[1] / sides[1].sum()
         return self._sum(f"Contrast: {title}", "difference", coefficients)
 
+    def predict(self, covariates: Any = None, weight: float | None = None) -> Quantities:
+        """The theta of new strata, from a dict or DataFrame of their covariates as first given.
+
+        Model 2 needs its `weight`, in the units of the others. In the general model the new delta
+        is independent N(0, tau^2 / weight), with a weight of 1 unless given.
+        """
+        model, predictors = self.model, self.model.strata.predictors
+        is_own_Z = model.coefficients != ["Intercept", *predictors.names]
+        labels, Z = new_rows(
+            covariates, model.coefficients, None if is_own_Z else predictors.design
+        )
+        if weight is not None and not 0 < real_number(weight, "weight") < math.inf:
+            raise DataError(f"The new stratum's weight must be positive, not {weight}.")
+        title = "A new stratum" if len(Z) == 1 else "New strata"
+        new = self._new_strata(title, labels, model.centred(Z), model.new_delta_variance(weight))
+        return self._with_true_moments(new, np.ones(1))
+
     def ranks(self, level: float = 0.95) -> pd.DataFrame:
         """Each stratum's rank, 1 being the smallest theta, from the draws in `idata`."""
         theta, p = self._theta_draws(), tail_probabilities(level)
@@ -122,6 +146,35 @@ class StrataQuestions(Fit):
         table = {"mean": ranks.mean(1, float), "lower": lower, "median": median, "upper": upper}
         table |= {"p_smallest": at_ends[0], "p_largest": at_ends[1]}
         return pd.DataFrame(table, self.model.strata.labels.rename("stratum"))
+
+    def draw(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> "xr.DataTree":
+        """Fresh, independent draws from the exact posterior."""
+        from bayesstrata.strata.exact.draws import independent_draws
+
+        run = Settings(draws, chains, seed=seed)
+        assert run.seed is not None
+        return independent_draws(self._closed_form, draws, chains, run.seed)
+
+    @property
+    def log_marginal_likelihood(self) -> float | None:
+        """log p(Y), counting a flat mu's density as 1. None if the prior on tau is improper."""
+        model = self._closed_form
+        return float(model.posterior.log_marginal_likelihood) if model.tau_prior.proper else None
+
+    @property
+    def eta(self) -> pd.Series:
+        """The weight that the posterior mean of theta_s puts on each estimate."""
+        model = self._closed_form
+        eta = effective_weights(model, model.posterior)
+        return pd.Series(eta, model.strata.labels.rename("stratum"), name="eta")
+
+    @property
+    def plots(self) -> dict[str, str]:
+        kinds = ["forest", "posterior", "tau", *(["weights"] if self.model.has_closed_form else [])]
+        return {kind: f"strata_plots:{kind}" for kind in kinds} | super().plots
+
+    def describe(self) -> Description:
+        return strata_prose.describe(self)
 
     @property
     def names(self) -> list[str]:
@@ -141,7 +194,7 @@ class StrataQuestions(Fit):
         if name in ("theta_typical", "theta_new"):
             h, T = model.typical_delta
             eta = self._draw_new(model.design.mean(0)[None], T if name == "theta_new" else 0)
-            return model.inverse_link(eta + h)
+            return model.link.to_theta(eta + h)
         return super().values(name)
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -162,6 +215,7 @@ class StrataQuestions(Fit):
             "direct": self.direct().to_dict(),
             "model": {"name": model.name, "equations": model.equations(), "priors": model.priors()},
             "notes": self.notes(),
+            **model.figures(self),
         }
 
     def direct(self, level: float = 0.95) -> pd.Series:
@@ -170,18 +224,19 @@ class StrataQuestions(Fit):
 
     def notes(self) -> list[str]:
         """What to know before quoting the headline."""
-        strata = self.model.strata
-        if strata.has_average and not strata.sampled.all():
-            return [*self.model.notes(), "The direct estimate covers the sampled strata only."]
-        return self.model.notes()
+        model, notes = self.model, [*self.model.findings(self), *self.model.notes()]
+        if model.strata.has_average and not model.strata.sampled.all():
+            notes.append("The direct estimate covers the sampled strata only.")
+        return notes
 
     def sections(self) -> list[Section]:
-        return [*self.results().values(), *self.model.sections()[:2], *self._verdict_sections()]
+        model = self.model.structure(), self.model.prior_section()
+        return [*self.results().values(), *model, *self._verdict_sections()]
 
     def results(self) -> dict[str, Section]:
         """The printed results: the "headline", the "strata" and what lies "between" them."""
         model, shown = self.model, Section.most_rows
-        hidden, table = len(model.strata) - shown, self._printed_strata(slice(shown))
+        hidden, table = len(model.strata) - shown, model.shortened(self._strata_table(slice(shown)))
         found = {
             "headline": self._headline(),
             "strata": Section(
@@ -199,7 +254,7 @@ class StrataQuestions(Fit):
 
     def _headline(self) -> Section:
         """The quantity that was asked about, with the other one next to it."""
-        model, how = self.model, "quadrature" if self.mcmc is None else f"MCMC, seed {self.seed}"
+        model, how = self.model, "quadrature" if self.seed is None else f"MCMC, seed {self.seed}"
         if model.strata.has_average:
             title, names = "Weighted average", ["theta_s", model.centre]
             table = self.summary(names)[COLUMNS]
@@ -217,8 +272,11 @@ class StrataQuestions(Fit):
         summary = self.summary_of_rows("theta", range(len(self.model.strata))[rows])
         return data.join(summary[COLUMNS].set_axis(data.index))
 
-    def _printed_strata(self, rows: slice) -> pd.DataFrame:
-        return self._strata_table(rows)
+    @property
+    def _closed_form(self) -> Any:
+        if not self.model.has_closed_form:
+            raise DataError(f"{self.model.name} has no closed form. Use the draws in fit.idata.")
+        return self.model
 
     def _theta_draws(self) -> Array:
         theta = self.idata["posterior"]["theta"].to_numpy()
@@ -234,42 +292,27 @@ class StrataQuestions(Fit):
     def _unlisted(self) -> list[str]:
         return ["I2", "theta_new", "theta_typical", *self._beta()]
 
-    def _diagnosed(self) -> list[str]:
-        return ["theta_s", "mu", "tau", "theta", *self._beta()]
-
-    def _summarise(self, name: str, rows: Rows, level: float) -> pd.DataFrame:
-        """Draws always have a mean and an sd, even where the posterior has none."""
-        table = super()._summarise(name, rows, level)
-        limits = row_limits(self.model, name, self.model.moment_limit)[rows]
-        if (limits <= 2).any():
-            moments = table[["mean", "sd"]].to_numpy(copy=True)
-            table[["mean", "sd"]] = without_false_moments(moments, limits, name == "tau")
-            table.loc[limits <= 2, "mcse_mean"] = np.inf
-        return table
-
-    def _with_true_moments(self, quantity: Quantities, is_open: bool) -> Quantities:
-        """A quantity that no data pin down has only the moments that tau has."""
-        limit = np.full(len(quantity.labels), self.model.moment_limit if is_open else np.inf)
-        return replace(quantity, describe=partial(_describe_within, quantity, limit))
+    def _with_true_moments(self, quantity: Quantities, on_open: Array) -> Quantities:
+        """`on_open` are its coefficients on the thetas that no data pin down."""
+        if not on_open.any():
+            return quantity
+        model = self.model
+        limits = model.row_limits("theta_new", model.moment_limit).repeat(len(quantity.labels))
+        positive = model.link.is_positive and bool((on_open >= 0).all())
+        return replace(quantity, describe=partial(_describe_within, quantity, limits, positive))
 
     def _sum(self, title: str, label: str, coefficients: Array) -> Quantities:
         quantity = self._combination(title, label, coefficients)
-        return self._with_true_moments(quantity, coefficients[self.model.open_ended].any())
+        return self._with_true_moments(quantity, coefficients[self.model.open_ended])
 
     def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
-        draws = self._theta_draws() @ coefficients
-        return Quantities.from_draws(title, pd.Index([label]), draws[None])
+        raise NotImplementedError
 
     def _estimated_average(self, title: str, counts: Array, seed: int) -> Quantities:
-        draws = dirichlet_average(self._theta_draws(), counts, np.random.default_rng(seed))
-        return Quantities.from_draws(title, pd.Index(["theta_s"]), draws[None])
+        raise NotImplementedError
 
-    def _new_strata(self, covariates: Any) -> tuple[str, pd.Index, Array]:
-        """The title and names of new strata, and their rows of Z before any centring."""
-        coefficients, predictors = self.model.coefficients, self.model.strata.predictors
-        is_own_Z = coefficients != ["Intercept", *predictors.names]
-        labels, Z = new_rows(covariates, coefficients, None if is_own_Z else predictors.design)
-        return "A new stratum" if len(Z) == 1 else "New strata", labels, Z
+    def _new_strata(self, title: str, labels: pd.Index, Z: Array, spread: float) -> Quantities:
+        raise NotImplementedError
 
     def _draw_new(self, z: Array, spread: float = 1.0) -> Array:
         """Draws of z'mu + N(0, spread tau^2), following the fit's seed."""

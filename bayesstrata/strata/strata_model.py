@@ -4,18 +4,33 @@ With weights the question is theta_s, the weighted average of these strata. With
 defined an average, so it is mu, the mean of the population that the strata come from.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable
+from bayesstrata.core.display import Printable, Section
+from bayesstrata.mcmc.validation import Validation
+from bayesstrata.priors import Flat, Normal
+from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import parse
 from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.data.vectors import Mask
+from bayesstrata.strata.likelihood import IDENTITY, Likelihood, Link
+from bayesstrata.strata.population import Population
 
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from bayesstrata.strata.sampled_fit import SampledStrataFit
+    from bayesstrata.strata.strata_fit import StrataFit
+    from bayesstrata.strata.strata_replicates import StrataSimulator
+
+CHOSEN = "Chosen by the analyst."
 NO_WEIGHTS = (
     "No weights were given, so the headline is {}. To make it theta_s, give weights, or "
     'weight="equal" (--weight equal).'
@@ -23,11 +38,130 @@ NO_WEIGHTS = (
 
 
 class StrataModel(Printable):
-    """link(theta_i) = z_i'mu + beta x_i + delta_i, with a likelihood that a subclass gives."""
+    """A likelihood and a population. It meets the `Model` protocol.
+
+    A subclass gives the attributes below, and the methods that raise NotImplementedError.
+    """
+
+    name: ClassVar[str]
+    citation: ClassVar[str]  # completes "We analysed 12 strata with ..."
+    has_closed_form: ClassVar[bool] = False
+    link: ClassVar[Link] = IDENTITY
+    measure: ClassVar[str] = "estimate"  # what theta is
+    scale: ClassVar[str] = ""  # what mu is, if the link makes it something else
+    _default_mark: ClassVar[str] = "(default)"
 
     strata: Strata
-    name: ClassVar[str]
-    is_probability: ClassVar[bool] = False  # whether theta is one, and mu its log odds
+    tau: Any  # the priors as given; None means the default
+    mu: Any
+    likelihood: Likelihood
+    population: Population
+    tau_prior: ScalePrior  # the priors in force
+    mu_prior: Flat | Normal
+    typical_variance: float  # Higgins and Thompson's, in the units of tau^2
+
+    def in_pymc(self, mu: Any, tau: Any, w: Any, normal: Callable[..., Any]) -> None:
+        """The model's PyMC lines, given the priors' variables. With covariates, `mu` is Z mu.
+
+        `normal` is `pm.Normal`, adapted to a non-centred form and to unusual strata.
+        """
+        raise NotImplementedError
+
+    def equations(self) -> list[str]:
+        """The model's lines as on a blackboard. Normal takes a mean and a variance."""
+        raise NotImplementedError
+
+    def prior_reasons(self) -> dict[str, str]:
+        """Why mu and tau have their priors, for the report."""
+        raise NotImplementedError
+
+    @property
+    def moment_limit(self) -> float:
+        """E(tau^k) is finite for k below this."""
+        raise NotImplementedError
+
+    @property
+    def open_ended(self) -> Mask:
+        """The strata whose theta no data pin down."""
+        return ~self.likelihood.informative
+
+    @property
+    def anchor(self) -> Array | None:
+        """x, or None if the model has no such term."""
+        return self.population.x
+
+    @property
+    def root_T(self) -> Array:
+        """A square root of T, as a vector if it is diagonal."""
+        return np.sqrt(self.population.T)
+
+    def priors(self) -> dict[str, str]:
+        """The priors in force, as text."""
+        priors = {"mu": str(self.mu_prior), "tau": str(self.tau_prior)}
+        return priors if self.anchor is None else priors | {"beta": "cauchy(0, 1)"}
+
+    def prior_keywords(self) -> dict[str, Any]:
+        """The priors in force as `with_priors` takes them."""
+        return {"tau": self.tau_prior, "mu": self.mu_prior}
+
+    def with_priors(self, **priors: Any) -> Self:
+        """The same model under other priors."""
+        return replace(self, **priors)  # type: ignore[type-var]
+
+    @property
+    def simulator(self) -> "StrataSimulator":
+        """What predictive checks and calibration draw from."""
+        from bayesstrata.strata.strata_replicates import StrataSimulator
+
+        return StrataSimulator(self)
+
+    def fit_of(self, draws: "xr.DataTree") -> "SampledStrataFit":
+        """The fit whose posterior is these draws."""
+        from bayesstrata.strata.sampled_fit import SampledStrataFit
+
+        return SampledStrataFit(self, draws)
+
+    def check_draws(self, fit: "SampledStrataFit") -> Validation:
+        """Compare a fit's draws with this model's closed form."""
+        verdict = (
+            "This likelihood has no closed form, so the draws were not validated against one. "
+            "They rest on the diagnostics alone."
+        )
+        return Validation(None, verdict, pd.DataFrame())
+
+    def notes(self) -> list[str]:
+        """What a reader of any result should know about the model and its data."""
+        return self.strata.notes()
+
+    def findings(self, fit: "StrataFit") -> list[str]:
+        """What a reader should know about the headline of one fit."""
+        return []
+
+    @property
+    def assumptions(self) -> list[str]:
+        """Sentences for the methods paragraph."""
+        return []
+
+    def figures(self, fit: "StrataFit") -> dict[str, Any]:
+        """What this kind of model adds to a fit's JSON."""
+        return {}
+
+    def structure(self, text: str = "") -> Section:
+        """The equations, as printed."""
+        title = f"{self.name}, {len(self.strata):,} strata"
+        return Section(title, lines="\n".join(self.equations()), text=text)
+
+    def prior_section(self) -> Section:
+        """The priors, as printed."""
+        lines = {name: f"{name} ~ {prior}" for name, prior in self.priors().items()}
+        for name in ("mu", "tau"):
+            if getattr(self, name) is None:
+                lines[name] += f"  {self._default_mark}"
+        return Section("Priors", lines="\n".join(lines.values()))
+
+    def sections(self) -> list[Section]:
+        notes = (Section("Note", text=note) for note in self.notes())
+        return [self.structure(), self.prior_section(), *notes]
 
     @property
     def coefficients(self) -> list[str]:
@@ -48,6 +182,18 @@ class StrataModel(Printable):
         """A row for each stratum: its weight and its data."""
         return self.strata.data_table()
 
+    def to_frame(self) -> pd.DataFrame:
+        """The same, with all else that was given."""
+        return self.strata.to_frame()
+
+    def shortened(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The data and the posteriors of the strata, in columns that fit a printed line."""
+        return table
+
+    def centred(self, Z: Array) -> Array:
+        """Rows of covariates as the user gives them, as rows of `design`."""
+        return Z
+
     def direct(self, level: float = 0.95) -> list[float]:
         """The direct estimate of theta_s, its standard error, and lower limit, itself, upper."""
         return self.strata.direct_interval(level)
@@ -59,14 +205,6 @@ class StrataModel(Printable):
     def own_intervals(self) -> Array:
         """The lower and upper 95% confidence limits of each stratum, from its own data alone."""
         return self.strata.own_intervals()
-
-    def link(self, theta: Array) -> Array:
-        """theta on the scale of mu."""
-        return theta
-
-    def inverse_link(self, eta: Array) -> Array:
-        """theta, from its value on the scale of mu."""
-        return eta
 
     def new_delta_variance(self, weight: float | None) -> float:
         """The T of a new stratum with this weight."""
@@ -80,7 +218,7 @@ class StrataModel(Printable):
     @property
     def centre(self) -> str:
         """The centre of the population as one number on theta's scale: mu itself where it can."""
-        is_mu = self.has_one_mean and not self.is_probability and not self.typical_delta[0]
+        is_mu = self.has_one_mean and self.link is IDENTITY and not self.typical_delta[0]
         return "mu" if is_mu else "theta_typical"
 
     @property
@@ -99,14 +237,14 @@ class StrataModel(Printable):
         """A variable in plain words."""
         average = "plain" if self.strata.size is None else "weighted"
         where = "" if self.has_one_mean else " at the average of the covariates"
-        mean = "the mean log odds in" if self.is_probability else "the mean of"
+        mean = f"the mean {self.scale} in" if self.scale else "the mean of"
         return {
             "theta_s": f"the {average} average of the true values in these strata",
             "mu": f"{mean} the population that the strata come from"
             if self.has_one_mean
             else "the coefficients of the regression in the population of strata",
-            "theta_typical": f"the proportion in the median stratum of that population{where}"
-            if self.is_probability
+            "theta_typical": f"the {self.measure} in the median stratum of that population{where}"
+            if self.scale
             else f"the mean of the population of strata{where}",
             "tau": "the standard deviation between strata",
             "I2": "the percentage of a typical estimate's variance that lies between strata",
@@ -118,10 +256,24 @@ class StrataModel(Printable):
         """A sentence for each variable."""
         return " ".join(f"{name} is {self.meaning(name)}." for name in variables)
 
-    @property
-    def typical_variance(self) -> float:
-        """Higgins and Thompson's typical sampling variance, in the units of tau^2."""
-        raise NotImplementedError
+    def row_limits(self, name: str, limit: float) -> Array:
+        """For each row of a variable, the order below which its moments exist, given tau's."""
+        is_flat, theta = (
+            isinstance(self.mu_prior, Flat),
+            self.link.moment_limit(self.tau_prior, limit),
+        )
+        # Whatever no data pin down is as wide as tau makes it.
+        is_open, order = {
+            "theta_s": ([self.open_ended.any()], theta),
+            "theta": (self.open_ended, theta),
+            "theta_typical": ([is_flat], theta),
+            "theta_new": ([True], theta),
+            "mu": ([is_flat] * len(self.coefficients), limit),
+            "tau": ([True], limit),
+            "beta": ([True], limit + 1),  # a Cauchy, cut off at about tau
+            "I2": ([False], limit),
+        }[name]
+        return np.where(np.asarray(is_open), order, np.inf)
 
     def I2(self, tau: Array) -> Array:
         """100 tau^2 / (tau^2 + a typical sampling variance)."""

@@ -1,92 +1,131 @@
 """Simulate from a model of strata: parameters from the prior, and data from parameters."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
+from bayesstrata.analyses.calibration import rank
 from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError
 from bayesstrata.priors import Flat, Normal
-from bayesstrata.strata.counts.counts_model import CountsModel
-from bayesstrata.strata.counts.likelihoods import Binomial, informative, two_sided
+from bayesstrata.protocol import Replicates, Simulated
 from bayesstrata.strata.exact.draws import posterior_group
 from bayesstrata.strata.exact.reduction import transform
-from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.requirements import checkable_model, require_density, require_finite_tau
+from bayesstrata.strata.strata_fit import StrataFit
 
-type Model = NormalModel | CountsModel
-
-
-def without_prior(model: Model) -> dict[str, str]:
-    """The parameters whose priors are improper, and so cannot be drawn from."""
-    priors = model.priors()
-    is_improper = {"mu": isinstance(model.mu_prior, Flat), "tau": not model.tau_prior.proper}
-    return {name: priors[name] for name in is_improper if is_improper[name]}
+_LENIENT = "Each replicate uses a theta fitted to the same stratum, so these checks are lenient."
 
 
-def draw_prior(
-    model: Model, size: int, rng: np.random.Generator, held: Mapping[str, Any]
-) -> xr.Dataset:
-    """Draws named as in the posterior. The parameters in `held` stay at those values."""
-    (n, p), mu_prior = model.design.shape, model.mu_prior
-    tau = (
-        np.full(size, held["tau"]) if "tau" in held else model.tau_prior.quantile(rng.random(size))
-    )
-    if isinstance(mu_prior, Normal):
-        mu = rng.normal(*mu_prior.arrays(p), (size, p))
-    else:
-        mu = np.full((size, p), held["mu"])
-    beta, delta = rng.standard_cauchy(size), tau[:, None] * rng.standard_normal((size, n))
-    theta = mu @ model.design.T + (0 if model.anchor is None else beta[:, None] * model.anchor)
-    if isinstance(model, NormalModel):
-        theta += model.delta_mean + transform(model.reduction.back, delta)
-    else:
-        theta = model.inverse_link(theta + np.sqrt(model.delta_covariance) * delta)
-    draws = {"mu": mu, "tau": tau, "theta": theta, "beta": beta}
-    return posterior_group(model, draws, chains=1)  # type: ignore[arg-type]
+@dataclass(frozen=True)
+class StrataSimulator:
+    """The `Simulator` of any `StrataModel`."""
 
+    model: Any
 
-def replicate(model: Model, parameters: xr.Dataset, rng: np.random.Generator) -> xr.DataArray:
-    """New estimates, or counts of events, for the same strata. Unsampled ones have none."""
-    theta, strata = parameters["theta"], model.strata
-    if isinstance(model, CountsModel):
-        y = model.likelihood.draw(model.link(theta.to_numpy()), rng)
+    @property
+    def size(self) -> int:
+        require_finite_tau(self.model, "A predictive check")
+        return len(self.model.strata)
+
+    def draw_prior(
+        self, size: int, rng: np.random.Generator, held: Mapping[str, Any] | None = None
+    ) -> xr.Dataset:
+        """An improper prior's parameter stays at its value in `held`, or else near the data."""
+        model, (Z, _, h, x) = self.model, self.model.population
+        origin = model.reduction.origin if model.has_closed_form else 0.0
+        held = {"mu": origin, "tau": model.typical_variance**0.5, **(held or {})}
+        prior, (n, p) = model.tau_prior, Z.shape
+        tau = prior.quantile(rng.random(size)) if prior.proper else np.full(size, held["tau"])
+        if isinstance(model.mu_prior, Normal):
+            mu = rng.normal(*model.mu_prior.arrays(p), (size, p))
+        else:
+            mu = np.full((size, p), held["mu"])
+        beta, z = rng.standard_cauchy(size), rng.standard_normal((size, n))
+        eta = mu @ Z.T + (0 if x is None else beta[:, None] * x)
+        eta += h + transform(model.root_T, tau[:, None] * z)
+        with np.errstate(over="ignore"):  # beta's Cauchy tail
+            draws = {"mu": mu, "tau": tau, "theta": model.link.to_theta(eta), "beta": beta}
+        return posterior_group(model, draws, chains=1)
+
+    def new_data(self, parameters: xr.Dataset, rng: np.random.Generator) -> xr.DataArray:
+        """New estimates, or counts of events, for the same strata."""
+        model, theta = self.model, parameters["theta"]
+        y = model.likelihood.draw(model.link.to_eta(theta.to_numpy()), rng)
         return theta.copy(data=y).rename("y")
-    noise = rng.standard_normal(theta.shape)
-    if strata.covariance is None:
-        errors = strata.working_se * noise
-    else:
-        noise[..., strata.sampled] *= np.sqrt(model.reduction.kernel.v)
-        errors = transform(model.reduction.back, noise * strata.sampled) * ~strata.census
-    return theta.copy(data=np.where(strata.sampled, theta.to_numpy() + errors, np.nan)).rename("y")
+
+    def replicate(
+        self, fit: StrataFit, posterior: xr.Dataset, size: int, rng: np.random.Generator
+    ) -> Simulated:
+        model, strata, likelihood = self.model, self.model.strata, self.model.likelihood
+        improper = {"mu": isinstance(model.mu_prior, Flat), "tau": not model.tau_prior.proper}
+        held = {name: fit.summary(name)["median"].to_numpy() for name in improper if improper[name]}
+        prior = self.draw_prior(size, rng, held)
+        before, after = self.new_data(prior, rng), self.new_data(posterior, rng)
+        y, used = likelihood.y, likelihood.informative
+        after.data[..., strata.census] = y[strata.census]  # rounding must not break these ties
+
+        together = np.vstack([y, *after.data])  # the data, and then each replicate
+        values = likelihood.estimates(together)[:, used]
+        found = _statistics(values, strata.weight[used]) | likelihood.statistics(together)
+        statistics = {name: (each[:1], each[1:]) for name, each in found.items()}
+        from_prior = likelihood.estimates(before.data[0])[:, used]
+        shown = Replicates(model.measure, strata.labels[used], values[0], from_prior, values[1:])
+        data, prior = xr.DataArray(y, [after["stratum"]], name="y"), prior.drop_vars(held)
+        return Simulated(prior, data, before, after, statistics, shown, held, "", [_LENIENT])
+
+    def calibrated_design(self) -> list[np.ndarray]:
+        model = checkable_model(self.model, "Calibration, other than of a regression,")
+        if not model.tau_prior.proper:
+            raise DataError(
+                f"Calibration draws tau from its prior, and {model.tau_prior} is improper. "
+                "Use a proper prior, such as the default."
+            )
+        require_density(model, "Calibration")
+        if model.strata.census.all():
+            raise DataError("Every stratum is a census, so there is no uncertainty to calibrate.")
+        return [model.strata.weight, model.strata.sampled, model.strata.census]
+
+    def with_data_from(self, truth: Any, drawn: xr.Dataset, rng: np.random.Generator) -> Any:
+        model, estimates = self.model, truth.simulator.new_data(drawn, rng).to_numpy().ravel()
+        return replace(model, strata=model.strata.with_estimates(estimates), tau=model.tau_prior)
+
+    def ranks(self, fit: StrataFit, true: StrataFit, rng: np.random.Generator) -> dict[str, float]:
+        """Of theta_s, mu, tau, and the thetas with the most and the least weight."""
+        model, uncertain = self.model, np.flatnonzero(~self.model.strata.census)
+        by_weight = uncertain[np.argsort(model.strata.weight[uncertain], kind="stable")]
+        shares_mu = np.array_equal(model.design, true.model.design)
+        rows = {
+            "theta_s": [0],
+            "mu": range(len(model.coefficients)) if shares_mu else [],
+            "tau": [] if model.tau_prior.family == "fixed" else [0],
+            "theta": by_weight[[-1, 0]],
+        }
+        ranks, is_exact = {}, fit.method == "exact"
+        for name, chosen in rows.items():
+            for row in chosen:
+                label, value = fit.labels(name)[row], true.values(name)[row].item()
+                ranks[label] = (
+                    float(fit.probability(label, below=value))
+                    if is_exact
+                    else rank(fit.values(name)[row], value, rng)
+                )
+        # A posterior that ignored the data would pass on parameters alone (Modrak et al., 2023).
+        direct = fit.model.strata.direct()[0]
+        gap = abs(true.values("theta_s").item() - direct)
+        ranks["|theta_s - direct|"] = (
+            float(fit.probability("theta_s", above=direct - gap, below=direct + gap))
+            if is_exact
+            else rank(np.abs(fit.values("theta_s") - direct), gap, rng)
+        )
+        return ranks
 
 
-def with_estimates(model: NormalModel, estimates: Array) -> NormalModel:
-    """The same design and priors on other estimates."""
-    return replace(model, strata=model.strata.with_estimates(estimates), tau=model.tau_prior)
-
-
-def own_estimates(model: Model, y: Array) -> tuple[Array, pd.Index, str]:
-    """Data or replicates on the scale of theta, with the strata that have one, and its name."""
-    used = _used(model)
-    if isinstance(model, NormalModel):
-        values, name = y, "estimate"
-    elif isinstance(model.likelihood, Binomial):
-        values, name = y / np.maximum(model.likelihood.n, 1), "proportion"
-    else:
-        values, name = replace(model.likelihood, y=y).rough_estimate(), "log odds ratio"
-    return values[..., used], model.strata.labels[used], name
-
-
-def _used(model: Model) -> np.ndarray:
-    return model.strata.sampled if isinstance(model, NormalModel) else informative(model.likelihood)
-
-
-def statistics(model: Model, y: Array) -> dict[str, Array]:
-    """Features of each data set in `y` that a wrong model would get wrong."""
-    values, w = own_estimates(model, y)[0], model.strata.weight[_used(model)]
+def _statistics(values: Array, w: Array) -> dict[str, Array]:
+    """Features of each row of estimates that a wrong model would get wrong."""
     found = {
         "weighted mean": np.vecdot(values, w / w.sum()),
         "sd": values.std(-1),
@@ -96,7 +135,4 @@ def statistics(model: Model, y: Array) -> dict[str, Array]:
     if len(w) > 2 and np.ptp(w) > 0:
         x = np.log(w) - np.log(w).mean()
         found["slope on log weight"] = np.vecdot(values - values[..., :1], x / (x @ x))
-    if isinstance(model, CountsModel):
-        is_inside = two_sided(replace(model.likelihood, y=y))
-        found["strata with a zero count"] = (_used(model) & ~is_inside).sum(-1)
     return found

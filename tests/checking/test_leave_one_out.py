@@ -8,6 +8,7 @@ from scipy.special import voigt_profile
 import bayesstrata as bs
 from bayesstrata.priors import Gamma, HalfCauchy, HalfNormal, Jeffreys, Normal, Uniform
 from bayesstrata.strata.analyses import deletion
+from bayesstrata.strata.population import Population
 from tests.reference import cases
 
 
@@ -18,7 +19,7 @@ class HeldFixed(bs.GeneralModel):
     x: np.ndarray | None = None
     prior: object = None
 
-    anchor = property(lambda self: self.x)
+    population = property(lambda self: Population(self.design, self.T, self.h, self.x))
     tau_prior = property(lambda self: self.prior)
 
 
@@ -31,7 +32,7 @@ def literal_refit(model, estimates):
     strata = bs.Strata(
         estimates, weight=old.weight, unsampled=absent, census=old.census & ~absent, **errors
     )
-    parts = {"Z": model.design, "h": model.delta_mean, "T": model.delta_covariance}
+    parts = {"Z": model.design, "h": model.population.h, "T": model.population.T}
     return HeldFixed(strata, mu=model.mu, x=model.anchor, prior=model.tau_prior, **parts).exact()
 
 

@@ -41,7 +41,7 @@ def model_named(name):
 
 
 def free_parameters(model, at):
-    priors = model.priors
+    priors = model.hierarchy
     named = {prior: at[name] for prior, name in priors.subjects.items()}
     parts = [at["mu"], at["beta"][:, model.varying]]
     parts += [named["sd"][[not isinstance(prior, Fixed) for prior in priors.sd]]]
@@ -53,7 +53,7 @@ def free_parameters(model, at):
 
 
 def scipy_density(model, at):
-    priors, rows = model.priors, model.groups.rows
+    priors, rows = model.hierarchy, model.groups.rows
     named = {prior: at[name] for prior, name in priors.subjects.items()}
     corr = named.get("corr", np.eye(len(priors.sd)))
     total = (model.corr - 1) * np.linalg.slogdet(corr)[1]
@@ -137,7 +137,7 @@ def test_the_readable_graph_without_rows():
 
 def test_the_textbook_script():
     model = bs.RandomCoefficients(groups_of(FRAME), centre=False)
-    rows, priors = model.groups.rows, model.priors
+    rows, priors = model.groups.rows, model.hierarchy
     scales = [prior.scale for prior in priors.sd]
     script = runpy.run_path(str(SCRIPT))["build"](
         rows.X, rows.y, rows.codes, scales, priors.sigma.scale

@@ -14,7 +14,7 @@ from tests.regression.designs import groups_of, simulate, sleep_groups
 
 
 def scales(model):
-    return np.array([prior.scale for prior in [*model.priors.sd, model.priors.sigma]])
+    return np.array([prior.scale for prior in [*model.hierarchy.sd, model.hierarchy.sigma]])
 
 
 def test_default_scales_are_those_of_the_pooled_regression():
@@ -37,12 +37,12 @@ def test_one_very_precise_row_does_not_narrow_the_default_prior():
     frame.loc[0, "se"] = 1e-6
     model = bs.RandomCoefficients(groups_of(frame, se="se"))
     assert model.residual == "known"
-    assert model.priors.sd[0].scale > frame.y.std()
+    assert model.hierarchy.sd[0].scale > frame.y.std()
 
 
 def test_each_prior_is_printed_and_can_be_replaced():
     model = bs.RandomCoefficients(sleep_groups())
-    assert model.priors.table()["default"].all()
+    assert model.hierarchy.table()["default"].all()
     changed = replace(
         model,
         mu=Normal(0, 500),
@@ -51,7 +51,7 @@ def test_each_prior_is_printed_and_can_be_replaced():
         sigma=Uniform(0, 90),
         sigma_spread=0,
     )
-    assert not changed.priors.table()["default"].any()
+    assert not changed.hierarchy.table()["default"].any()
     for text in ["normal(0, 500)", "fixed(30)", "half-normal(9)", "lkj(1)", "uniform(0, 90)"]:
         assert text in str(changed)
 
@@ -109,5 +109,5 @@ def test_data_without_a_posterior_are_refused_before_sampling():
 def test_a_group_without_scatter_is_named():
     frame = pd.DataFrame({"y": [3, 3, 3, 1, 2, 3, 0, 4, 8], "g": list("aaabbbccc")})
     model = bs.RandomCoefficients(groups_of(frame))
-    np.testing.assert_allclose(model.priors.scatter.added, [2 * 1 / 2, 0, 0])
+    np.testing.assert_allclose(model.hierarchy.scatter.added, [2 * 1 / 2, 0, 0])
     assert "Group 'a' has no scatter" in str(model)

@@ -93,7 +93,9 @@ def test_the_variances_match_quadrature_on_dense_matrices():
     mu = np.linalg.solve(X.T @ P @ X, (X.T @ P @ y)[..., None])[..., 0]
     deviance = np.linalg.slogdet(V)[1] + np.linalg.slogdet(X.T @ P @ X)[1]
     deviance += np.einsum("ki,kij,kj->k", y - mu @ X.T, P, y - mu @ X.T)
-    prior = stats.t(3, scale=[[model.priors.sd[0].scale], [model.priors.sigma.scale]]).pdf(grid)
+    prior = stats.t(3, scale=[[model.hierarchy.sd[0].scale], [model.hierarchy.sigma.scale]]).pdf(
+        grid
+    )
     weight = np.exp(-deviance / 2) * (prior * grid).prod(0)
     expected = np.vstack([grid, mu.T]) @ weight / weight.sum()
     assert_means_agree(model.sample(seed=1).summary(["sd", "sigma_typical", "mu"]), expected)
@@ -134,7 +136,7 @@ def test_log_densities_at_the_draws(fit):
     rows, beta, sigma = fit.model.groups.rows, draws_of(fit, "beta")[7], draws_of(fit, "sigma")[7]
     by_row = stats.norm((rows.X * beta[rows.codes]).sum(1), sigma[rows.codes]).logpdf(rows.y)
     np.testing.assert_allclose(fit.log_likelihood()[0, 7], np.bincount(rows.codes, by_row))
-    found, scales = fit.log_prior(), [prior.scale for prior in fit.model.priors.sd]
+    found, scales = fit.log_prior(), [prior.scale for prior in fit.model.hierarchy.sd]
     sd, r = draws_of(fit, "sd_centred"), draws_of(fit, "corr_centred")[:, 0, 1]
     expected = np.log(2 * stats.t(3, scale=scales).pdf(sd)).sum(1)
     np.testing.assert_allclose(found["sd"].ravel(), expected)

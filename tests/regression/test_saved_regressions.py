@@ -28,7 +28,7 @@ def test_format_1_says_what_it_said(kind, saved_again, tmp_path):
         fit = bs.load(tmp_path / "fit.nc")
     assert str(fit) == recorded["printed"]
     assert str(fit.model) == recorded["model"]
-    priors = [*fit.model.priors.sd, fit.model.priors.sigma]
+    priors = [*fit.model.hierarchy.sd, fit.model.hierarchy.sigma]
     for prior, text in zip(priors, recorded["priors"], strict=True):
         assert prior.quantile(0.9) == pytest.approx(bs.priors.parse(text).quantile(0.9), rel=1e-10)
     for name, numbers in recorded["tables"].items():
@@ -43,7 +43,7 @@ def test_a_saved_fit_keeps_its_defaults_when_they_change(rows, tmp_path, monkeyp
     fit = bs.RandomCoefficients(groups).ml()
     fit.save(tmp_path / "fit.nc")
     said = str(fit), str(fit.model), fit.model.to_dict()
-    assert fit.model.priors.collinear
+    assert fit.model.hierarchy.collinear
     assert fit.model.fixed_by_default == ("w",)
 
     monkeypatch.setattr(hierarchy, "DEFAULT_WIDTH", 9.0)
@@ -52,4 +52,4 @@ def test_a_saved_fit_keeps_its_defaults_when_they_change(rows, tmp_path, monkeyp
     monkeypatch.setattr(defaults, "group_level", lambda groups: groups.coefficients == "year")
     loaded = bs.load(tmp_path / "fit.nc")
     assert (str(loaded), str(loaded.model), loaded.model.to_dict()) == said
-    assert str(bs.RandomCoefficients(groups, fit.residual).priors) != str(fit.model.priors)
+    assert str(bs.RandomCoefficients(groups, fit.residual).hierarchy) != str(fit.model.hierarchy)

@@ -20,7 +20,7 @@ from bayesstrata.priors import (
     Uniform,
     UniformShrinkage,
 )
-from bayesstrata.strata import models
+from bayesstrata.strata import normal_model
 from tests.reference import cases
 from tests.strata import test_hard_cases as hard
 from tests.strata.dense import medicaid, random_problem
@@ -146,8 +146,8 @@ def test_the_sentence_and_movements_give_the_largest_shift():
 
 
 def test_a_full_matrix_is_factorised_once(monkeypatch):
-    calls, reduce = [], models.reduce
-    monkeypatch.setattr(models, "reduce", lambda *args: calls.append(1) or reduce(*args))
+    calls, reduce = [], normal_model.reduce
+    monkeypatch.setattr(normal_model, "reduce", lambda *args: calls.append(1) or reduce(*args))
     trials, covariance = bs.datasets.periodontal()
     strata = bs.Strata.from_frame(trials, "estimate", label="label", covariance=covariance)
     str(bs.sensitivity(bs.Model1(strata), VARIED))

@@ -169,7 +169,7 @@ def test_a_bad_covariance_is_named(Sigma, message):
 def test_general_models_parts_are_aligned_and_checked():
     strata = read(frame())
     h = pd.Series({"c": 3, "a": 1, "b": 2})
-    assert bs.GeneralModel(strata, h=h).delta_mean.tolist() == [1, 2, 3]
+    assert bs.GeneralModel(strata, h=h).population.h.tolist() == [1, 2, 3]
     with pytest.raises(bs.DataError, match=r"T is singular.*'b'"):
         bs.GeneralModel(strata, T=np.ones((3, 3)))
     with pytest.raises(bs.DataError, match="T is not positive in stratum 'c'"):

@@ -28,7 +28,7 @@ def run(args: Namespace) -> int:
     from dataclasses import replace
 
     from bayesstrata.analyses.calibration import calibrate
-    from bayesstrata.strata.subjects import normal_model
+    from bayesstrata.strata.requirements import normal_model
 
     model = read_subject(args)
     truth = args.true_tau and replace(normal_model(model, "--true-tau"), tau=args.true_tau)

@@ -32,7 +32,6 @@ def run(args: Namespace) -> int:
     """Check, print and write. A check that was not asked for by name may be skipped."""
     from bayesstrata.cli.bundle import Bundle
     from bayesstrata.core.display import Section
-    from bayesstrata.strata.normal_fit import StrataFit
 
     subject = read_subject(args)
     fit = subject if is_saved_fit(args) else subject.exact()
@@ -46,7 +45,7 @@ def run(args: Namespace) -> int:
         demanded.add("compare")
     results, skipped = {}, {}
     for name, job in jobs.items():
-        if name not in demanded and (args.only or not isinstance(fit, StrataFit)):
+        if name not in demanded and (args.only or not fit.model.has_closed_form):
             continue
         try:
             results[name] = job()

@@ -3,12 +3,14 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
+import bayesstrata as bs
 from bayesstrata.cli import common
 from bayesstrata.cli.common import Role
 from bayesstrata.cli.options import covariate_options, guesses, questions
 from bayesstrata.cli.options.sampler_options import add_sampler_options
 from bayesstrata.cli.options.strata_input import MODELS, take_equal_weight
 from bayesstrata.core.errors import DataError
+from bayesstrata.kinds import model_class
 
 
 def _arm(prefix: str, whose: str, usual: tuple[str, str, str]) -> list[Role]:
@@ -67,8 +69,6 @@ def run(args: Namespace) -> int:
 
 
 def _read_model(args: Namespace) -> Any:
-    from bayesstrata.strata import counts, models
-
     rule = {name: getattr(args, name) for name in ("correction", "double_zero")}
     rule = {name: value for name, value in rule.items() if value is not None}
     if not args.normal and (rule or args.method == "exact"):
@@ -95,10 +95,10 @@ def _read_model(args: Namespace) -> Any:
         guesses.check_controls(args)
     priors = {name: getattr(args, name) for name in ("tau", "mu") if getattr(args, name)}
     if args.normal:
-        strata = counts.log_odds_ratios(frame=frame, **given, **rule)
-        model = getattr(models, MODELS[args.normal])(strata, **priors)
+        strata = bs.log_odds_ratios(frame=frame, **given, **rule)
+        model = model_class(MODELS[args.normal])(strata, **priors)
     else:
-        kind = counts.OddsRatios if has_controls else counts.Proportions
+        kind = model_class("OddsRatios" if has_controls else "Proportions")
         model = kind.from_frame(frame, **given, **priors, anchored=args.anchored)
     guesses.check_weight(args, model.strata, are_trials=has_controls)
     return model

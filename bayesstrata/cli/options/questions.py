@@ -56,19 +56,16 @@ def _without_sampling(model: Any) -> Any:
     import numpy as np
     import xarray as xr
 
-    from bayesstrata.strata.counts.counts_fit import CountsFit
-    from bayesstrata.strata.normal_fit import StrataFit
-
     sizes = {"theta_s": 1, "tau": 1, "mu": len(model.coefficients), "theta": len(model.strata)}
     draws = {n: (["chain", "draw", f"{n}_row"], np.zeros((1, 2, k))) for n, k in sizes.items()}
     tree = xr.DataTree.from_dict({"posterior": xr.Dataset(draws, attrs={"seed": 0})})
-    return (StrataFit if hasattr(model, "exact") else CountsFit)(model, tree)
+    return model.fit_of(tree)
 
 
 def _check_options(fit: Any, args: Namespace) -> None:
-    if not hasattr(fit.model, "strata"):
+    if fit.model.strata is None:
         refuse_options(args, _QUESTIONS, "is for a fit of strata. This fit is a regression")
-    if args.report and not hasattr(fit, "report"):
+    if args.report and fit.method == "ml":
         raise DataError("A report needs a posterior. Fit the regression by MCMC.")
     if args.plot_kind and not args.plot:
         raise DataError("--plot-kind needs a file to draw in. Add --plot OUT.png.")
@@ -93,7 +90,7 @@ def answer(fit: Any, args: Namespace) -> int:
         draw=lambda: fit.plot(args.plot_kind),
         also_in_json={"answers": by_row} if answers else {},
     )
-    return emit(answered, args, getattr(fit, "passed", True))
+    return emit(answered, args, fit.passed)
 
 
 def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:

@@ -34,6 +34,12 @@ class MLFit(Given, Shareable):
     loglik: float
     converged: bool
 
+    method = "ml"
+
+    @property
+    def plots(self) -> dict[str, str]:
+        return {"lines": "regression_plots:lines"}
+
     @property
     def estimated_by(self) -> str:
         """Either "ML" or "REML"."""

@@ -37,7 +37,7 @@ class Target:
 @in_double_precision()
 def build(model: "RandomCoefficients") -> Target:
     """The joint posterior of the variances and the coefficients."""
-    priors, groups = model.priors, model.groups
+    priors, groups = model.hierarchy, model.groups
     G, (p, q) = len(groups.n), priors.loading.shape
     scatter, scaling = priors.scatter, groups.scaling
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @in_double_precision()
 def build(model: "RandomCoefficients") -> pm.Model:
     """One line for each equation, with the group effects non-centred."""
-    groups, priors = model.groups, model.priors
+    groups, priors = model.groups, model.hierarchy
     varying = groups.coefficients[model.varying].tolist()
     coords = {"group": groups.labels.tolist(), "coefficient": groups.coefficients.tolist()}
     with pm.Model(coords={**coords, "varying": varying, "varying_other": varying}) as graph:

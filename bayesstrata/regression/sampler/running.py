@@ -37,7 +37,7 @@ def in_user_terms(
     model: "RandomCoefficients", target: "Target", draws: dict[str, Array]
 ) -> Variables:
     """The model's parameters, with their dims, from the draws that the graph records."""
-    priors = model.priors
+    priors = model.hierarchy
     found = _variances(priors.loading[model.varying] @ draws["root"])
     if priors.centred:
         found |= {f"{name}_centred": each for name, each in _variances(draws["root"]).items()}

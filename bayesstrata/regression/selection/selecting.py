@@ -92,7 +92,7 @@ def guide_notes(model: RandomCoefficients) -> list[str]:
         "common": "one residual variance for all groups",
         "known": "known variances",
     }[model.residual]
-    return [f"The guide has {residual}.", *model.notes]
+    return [f"The guide has {residual}.", *model.notes()]
 
 
 def guide_coefficients(guide: Any) -> Array:

@@ -28,7 +28,7 @@ from bayesstrata.strata.analyses.asking import Question, question
 from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.posterior import Nodes, active_range
-from bayesstrata.strata.subjects import normal_model
+from bayesstrata.strata.requirements import normal_model
 
 _STEP = 0.2  # in log tau; a conditional mean takes several such steps to turn
 _TAIL = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 9])  # ever longer steps out to the limits

@@ -241,7 +241,7 @@ def refit(model: "NormalModel", stratum: int) -> Without:
     mu = model.mu.arrays(Z.shape[1]) if isinstance(model.mu, Normal) else None
     # If only this stratum told beta from mu, beta keeps its Cauchy prior, which has no moments.
     loses_beta = x is not None and mu is None and spans(Z[rest], x[rest])
-    T, h = model.delta_covariance, model.delta_mean
+    T, h = model.population.T, model.population.h
     reduction = reduce(Y, Sigma, Z, T, h, None if loses_beta else x, mu)
     posterior = integrate(reduction.kernel, model.tau_prior)
     log_score = model.posterior.log_marginal_likelihood - posterior.log_marginal_likelihood

@@ -29,7 +29,8 @@ from bayesstrata.strata.analyses.asking import variables_of
 from bayesstrata.strata.analyses.ensemble import Ensemble
 from bayesstrata.strata.exact import existence
 from bayesstrata.strata.exact.marginals import labels
-from bayesstrata.strata.models import Anchored, Model1, Model2, NormalModel, default_tau_prior
+from bayesstrata.strata.models import Anchored, Model1, Model2, NormalModel
+from bayesstrata.strata.normal_model import default_tau_prior
 
 _MODELS = (Model1, Model2, Anchored)
 

@@ -16,7 +16,7 @@ from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.prior_sets import named
 from bayesstrata.strata.analyses.exact_sensitivity import read_choices
 from bayesstrata.strata.models import NormalModel
-from bayesstrata.strata.subjects import normal_model
+from bayesstrata.strata.requirements import normal_model
 
 _ENDS = ("lower", "median", "upper")
 _SCORES = np.linspace(-6, 6, 241)  # normal scores of tau, over which delta is averaged
@@ -78,7 +78,7 @@ def _row(model: NormalModel, prior: ScalePrior, level: float) -> list[float]:
     p = tail_probabilities(level)
     if not prior.proper:
         return [math.nan] * 7
-    strata, T, tau = model.strata, model.delta_covariance, prior.quantile(p)
+    strata, T, tau = model.strata, model.population.T, prior.quantile(p)
     ratios = (strata.variance / (T if T.ndim == 1 else T.diagonal()))[strata.sampled]
     tau2 = tau[::-1, None].clip(1e-150, 1e150) ** 2
     shrinkage = (ratios / (ratios + tau2)).mean(1)

@@ -138,7 +138,7 @@ def leave_one_out(model: NormalModel | Fit) -> LeaveOneOut:
             notes.append(f"The model cannot be fitted without {label!r}. {reason}")
     without = deletion.Without(*values)
     # Without a stratum, theta_s has an unsampled part, which is as wide as tau.
-    own_limit = marginals.row_limits(model, model.headline, limit)[0]
+    own_limit = model.row_limits(model.headline, limit)[0]
     own_limit = limit if strata.has_average else own_limit
     for order, means, sds in [
         (limit, without.predicted, without.predicted_sd),

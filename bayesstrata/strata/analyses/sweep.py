@@ -18,7 +18,7 @@ from bayesstrata.strata.analyses.asking import Question, question
 from bayesstrata.strata.analyses.ensemble import Ensemble
 from bayesstrata.strata.exact.posterior import active_range
 from bayesstrata.strata.models import NormalModel
-from bayesstrata.strata.subjects import normal_model
+from bayesstrata.strata.requirements import normal_model
 
 _STEPS = np.array([1, 1.5, 2, 3, 5, 7])  # round numbers, evenly spread over a decade
 _MOST_PRINTED = 20

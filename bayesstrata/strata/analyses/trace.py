@@ -14,10 +14,10 @@ from bayesstrata.core.display import Section, number
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import Rows
 from bayesstrata.strata.exact import existence
-from bayesstrata.strata.exact.marginals import labels, row_limits, target_blocks, targets_of
+from bayesstrata.strata.exact.marginals import labels, target_blocks, targets_of
 from bayesstrata.strata.exact.posterior import Nodes, active_range, log_prior
 from bayesstrata.strata.models import NormalModel
-from bayesstrata.strata.subjects import normal_model
+from bayesstrata.strata.requirements import normal_model
 
 _POINTS = 121  # enough for a smooth curve
 _LANDMARKS = {"2.5% point": 0.025, "median": 0.5, "97.5% point": 0.975}
@@ -55,7 +55,7 @@ class Trace(Result):
     @property
     def widens_for_ever(self) -> bool:
         """Whether the headline's sd grows without bound as tau does."""
-        return bool(row_limits(self.model, self.model.headline, 0)[0] == 0)
+        return bool(self.model.row_limits(self.model.headline, 0)[0] == 0)
 
     def strata(self, rows: Rows = slice(None)) -> pd.DataFrame:
         """By tau: the conditional mean of each stratum, or of those at some positions."""

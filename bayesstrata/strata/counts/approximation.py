@@ -12,15 +12,16 @@ import numpy as np
 from bayesstrata.core.arrays import Array
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.data.strata import Strata
-from bayesstrata.strata.exact.marginals import Marginals
 from bayesstrata.strata.models import Model1
+from bayesstrata.strata.population import Population
 
 if TYPE_CHECKING:
     from bayesstrata.strata.counts.counts_model import CountsModel
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _ROUNDS = 8
-_LEAST_INFORMATION = 1e-4
+_LEAST_INFORMATION = 1e-4  # gives a stratum without data a finite standard error
+_WIDEST = 2  # an sd of eta, past which the quadrature would see only the tails
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,16 +30,12 @@ class Approximation(Model1):
 
     counts: Any = None
 
-    @property
-    def anchor(self) -> Array | None:
-        return self.counts.anchor
-
-    @property
-    def delta_covariance(self) -> Array:
-        return self.counts.delta_covariance
+    @cached_property
+    def population(self) -> Population:  # type: ignore[override]
+        return self.counts.population
 
     @cached_property
-    def tau_prior(self) -> ScalePrior:
+    def tau_prior(self) -> ScalePrior:  # type: ignore[override]
         """The sampler's target takes this prior, so it must not follow the working variances."""
         return self.counts.tau_prior
 
@@ -58,10 +55,11 @@ def approximate(model: "CountsModel") -> tuple[Approximation, Array, Array]:
             mean + score / information, information**-0.5, covariates=model.design[:, 1:]
         )
         normal = Approximation(working, mu=model.mu_prior, counts=model)
-        blocks = Marginals(normal, normal.posterior, normal.tau_prior).mixtures("theta")
+        blocks = normal.marginals.mixtures("theta")
         new_mean, new_sd = np.hstack([[each.mean, each.sd] for each in blocks])
         if (np.abs(new_mean - mean) + np.abs(new_sd - sd) < 0.1 * new_sd).all():
             break
+        # Short, damped steps, since a zero count's parabola can overshoot.
         mean = mean + np.clip(new_mean - mean, -1, 1)
-        sd = (sd + np.minimum(new_sd, 2)) / 2 if sd.any() else np.minimum(new_sd, 2)
+        sd = (sd + np.minimum(new_sd, _WIDEST)) / 2 if sd.any() else np.minimum(new_sd, _WIDEST)
     return normal, new_mean, new_sd

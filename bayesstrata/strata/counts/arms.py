@@ -39,8 +39,8 @@ class Counts(Inputs):
         events, trials, others = (prefix + role for role in ARM)
         if events not in self.given or (trials in self.given) == (others in self.given):
             raise DataError(f"Give {events}, with exactly one of {trials} and {others}.")
-        y = self._whole(events)
-        n = self._whole(trials) if trials in self.given else y + self._whole(others)
+        y = self.whole(events)
+        n = self.whole(trials) if trials in self.given else y + self.whole(others)
         source = self.title(trials if trials in self.given else others)
         refuse(
             y > n,
@@ -61,7 +61,8 @@ class Counts(Inputs):
         refuse(n > MOST_TRIALS, self.place, problem, "Use a normal model on the estimates.")
         return y, n
 
-    def _whole(self, role: str) -> Array:
+    def whole(self, role: str) -> Array:
+        """A column of counts, 0 in an unsampled stratum that has none."""
         values = np.nan_to_num(self.numbers(role, self.unsampled))
         refuse(values < 0, self.place, f"{self.title(role)} is negative", "Give a count.")
         # A count worked out as a share times a total may be off in its last bits.

@@ -1,30 +1,32 @@
-"""What the models of counts share: a normal population of log odds, and an exact likelihood."""
+"""What the models of counts share: an exact likelihood, and a normal population of eta."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Section, number
-from bayesstrata.core.errors import DataError
+from bayesstrata.core.display import number
+from bayesstrata.core.errors import DataError, check_keywords
 from bayesstrata.inputs.columns import Saved
 from bayesstrata.mcmc import sampling
 from bayesstrata.priors import Fixed, Flat, HalfNormal, Normal
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
-from bayesstrata.strata.counts import likelihoods
 from bayesstrata.strata.counts.arms import Counts
-from bayesstrata.strata.counts.counts_fit import CountsFit
-from bayesstrata.strata.counts.likelihoods import Likelihood
+from bayesstrata.strata.counts.likelihoods import CountLikelihood
 from bayesstrata.strata.data.covariates import Covariates
 from bayesstrata.strata.data.strata import Chosen, Strata
-from bayesstrata.strata.data.vectors import Mask
-from bayesstrata.strata.exact import anchor as anchoring
-from bayesstrata.strata.strata_model import StrataModel
+from bayesstrata.strata.data.vectors import from_columns
+from bayesstrata.strata.population import Population
+from bayesstrata.strata.sampled_fit import SampledStrataFit
+from bayesstrata.strata.strata_fit import StrataFit
+from bayesstrata.strata.strata_model import CHOSEN, StrataModel
 
 _SLOPE_SD = 2.5  # of the default prior, for a factor's contrast or one sd of a number
 _TARGET_ACCEPT = 0.95  # a zero count makes a steep wall, which longer steps run into
@@ -37,7 +39,7 @@ _SPARE_STRATA_TO_ANCHOR = 5
 class CountsModel(StrataModel):
     """eta_i = z_i'mu + beta x_i + delta_i, delta_i ~ N(0, tau^2), theta_s = w'theta.
 
-    A subclass gives the likelihood of eta and the link from theta to eta. Once checked, the fields
+    A subclass gives its columns, the likelihood of eta, and the link. Once checked, the fields
     hold plain arrays, so `dataclasses.replace(model, tau=...)` changes a prior.
     """
 
@@ -53,10 +55,11 @@ class CountsModel(StrataModel):
     widened: bool = True
     cautious_direct: bool = True
     strata: Strata = field(init=False)  # labels, weights and each stratum's own estimate
-    likelihood: Likelihood = field(init=False)
+    likelihood: CountLikelihood = field(init=False)
 
-    _roles: ClassVar[tuple[str, ...]]
+    _roles: ClassVar[tuple[str, ...]]  # the fields that hold its data
     _intercept_sd: ClassVar[float]
+    _compared: ClassVar[str] = "odds"  # what exp(tau) is a ratio of
     _data_equations: ClassVar[tuple[str, str]]  # the likelihood, and the name of eta
 
     def __post_init__(self) -> None:
@@ -75,7 +78,30 @@ class CountsModel(StrataModel):
             object.__setattr__(self, name, value)
         self._check_proper()
 
-    def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        *columns: str | None,
+        covariates: list[str] | None = None,
+        factors: Sequence[str] = (),
+        formula: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """From a table with a row for each stratum: as the class, with names in place of vectors.
+
+        >>> import bayesstrata as bs
+        >>> trials = bs.datasets.bcg()
+        >>> model = bs.Proportions.from_frame(trials, "cases", non_events="noncases")
+        >>> int(model.trials[0])
+        123
+        """
+        check_keywords(options, signature(cls).parameters)
+        given = signature(cls).bind(*columns, **options).arguments
+        names = {role: given.pop(role, None) for role in [*cls._roles, "weight", "label"]}
+        return cls(**from_columns(frame, names, covariates, factors, formula), **given)
+
+    def _read(self, counts: Counts) -> tuple[CountLikelihood, Strata, dict[str, Any]]:
         """The likelihood, the strata, and the checked counts by field."""
         raise NotImplementedError
 
@@ -85,70 +111,60 @@ class CountsModel(StrataModel):
         raise NotImplementedError
 
     @cached_property
-    def typical_variance(self) -> float:
-        g = 1 / self._working_variance[likelihoods.informative(self.likelihood)]
+    def typical_variance(self) -> float:  # type: ignore[override]
+        g = 1 / self._working_variance[self.likelihood.informative]
         return float((len(g) - 1) / (g.sum() - g @ g / g.sum()) if len(g) > 1 else 1 / g[0])
 
     @cached_property
     def design(self) -> Array:
         """Z. Covariates are centred, so that the intercept's prior means the same with any."""
-        centred = self.strata.covariates - self.strata.weight @ self.strata.covariates
-        return np.column_stack([np.ones(len(centred)), centred])
+        return self.centred(np.column_stack([np.ones(len(self.strata)), self.strata.covariates]))
+
+    def centred(self, Z: Array) -> Array:
+        return Z - np.append(0, self.strata.weight @ self.strata.covariates)
 
     @cached_property
-    def _term(self) -> anchoring.Term | None:
-        """As in `Anchored`. None if it is not wanted, or the counts cannot tell beta from mu."""
-        used = likelihoods.informative(self.likelihood)
+    def population(self) -> Population:  # type: ignore[override]
+        """As in `Anchored`, unless that is not wanted, or the counts cannot tell beta from mu."""
+        Z, used = self.design, self.likelihood.informative
         has_enough = used.sum() - len(self.coefficients) >= _SPARE_STRATA_TO_ANCHOR
         by_default = self.strata.size is not None and has_enough
-        if not (by_default if self.anchored is None else self.anchored):
-            return None
-        w = self.strata.weight * used / (self.strata.weight @ used)
-        term = anchoring.term(w * np.where(used, self._working_variance, 0), w, self.widened)
-        if term and likelihoods.pins_down(self.likelihood, np.column_stack([self.design, term.x])):
-            return term
-        return None
-
-    @property
-    def anchor(self) -> Array | None:
-        """x, or None if the model has no such term."""
-        return None if self._term is None else self._term.x
-
-    @property
-    def delta_covariance(self) -> Array:
-        """The diagonal of T."""
-        return np.ones(len(self.strata)) if self._term is None else self._term.T
+        if by_default if self.anchored is None else self.anchored:
+            w = self.strata.weight * used / (self.strata.weight @ used)
+            Sigma_w = w * np.where(used, self._working_variance, 0)
+            anchored = Population.anchored(Z, Sigma_w, w, self.widened)
+            if anchored.x is not None and self.likelihood.pins_down(np.c_[Z, anchored.x]):
+                return anchored
+        return Population.of(Z)
 
     @cached_property
-    def tau_prior(self) -> ScalePrior:
-        """The prior on tau that is in force."""
+    def tau_prior(self) -> ScalePrior:  # type: ignore[override]
         if not isinstance(self.tau, ScalePrior):
             return HalfNormal(1.0)
-        used = likelihoods.informative(self.likelihood)
+        used = self.likelihood.informative
         return self.tau.for_variances(self._working_variance[used])
 
     @cached_property
-    def mu_prior(self) -> Flat | Normal:
-        """The prior on mu that is in force."""
+    def mu_prior(self) -> Flat | Normal:  # type: ignore[override]
         if isinstance(self.mu, Flat | Normal):
             return self.mu
-        return Normal(0, [self._intercept_sd, *(_SLOPE_SD / self.strata.predictors.scales)])
+        slope_sds = _SLOPE_SD / self.strata.predictors.scales
+        return Normal(self._intercept_mean, [self._intercept_sd, *slope_sds])
+
+    @property
+    def _intercept_mean(self) -> Any:
+        return 0
 
     @property
     def moment_limit(self) -> float:
-        """E(tau^k) is finite for k below this. Only two-sided strata speak against a large tau."""
+        """Only two-sided strata speak against a large tau."""
         flat = len(self.coefficients) * isinstance(self.mu_prior, Flat)
-        return self.tau_prior.tail_power + likelihoods.two_sided(self.likelihood).sum() - flat - 1
-
-    @property
-    def open_ended(self) -> Mask:
-        """The strata whose theta no count bounds on both sides. A probability is always bounded."""
-        return ~likelihoods.two_sided(self.likelihood) & (not self.is_probability)
+        return self.tau_prior.tail_power + self.likelihood.two_sided.sum() - flat - 1
 
     def _check_proper(self) -> None:
         if isinstance(self.mu_prior, Normal):
             self.mu_prior.arrays(len(self.coefficients))
-        elif not likelihoods.pins_down(self.likelihood, self.design):
+        elif not self.likelihood.pins_down(self.design):
             raise DataError(
                 "The posterior is improper: the zero counts leave mu unbounded, and its prior is "
                 "flat. Use a normal prior, such as the default."
@@ -161,7 +177,7 @@ class CountsModel(StrataModel):
                 "without a zero count. Use a prior with a lighter tail, such as the default."
             )
 
-    def sample(self, *, form: str = "conditional", **settings: Any) -> CountsFit:
+    def sample(self, *, form: str = "conditional", **settings: Any) -> SampledStrataFit:
         """The posterior by NUTS. A `FitWarning` says if the diagnostics fail.
 
         Settings are `seed`, `draws` (1000), `chains` (4), `tune`, `target_accept` and
@@ -172,7 +188,7 @@ class CountsModel(StrataModel):
         run.check_storage(2 * len(self.strata))
         from bayesstrata.strata.counts import counts_forms
 
-        return CountsFit(self, counts_forms.sample(self, form, run)).checked()
+        return self.fit_of(counts_forms.sample(self, form, run)).checked()
 
     def to_pymc(self, form: str = "noncentred") -> Any:
         """The model as an ordinary `pm.Model`, to read, sample or extend.
@@ -201,7 +217,7 @@ class CountsModel(StrataModel):
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The model that `to_state` described."""
         given = {**state, "label": Saved(state["label"])}
         given["covariates"] = Covariates.from_state(given["covariates"])
@@ -216,41 +232,45 @@ class CountsModel(StrataModel):
     def to_frame(self) -> pd.DataFrame:
         """A row for each stratum: its weight, its counts and its own estimate."""
         counts = {role: getattr(self, role) for role in self._roles}
-        whole = {role: n.astype(int) for role, n in counts.items() if n is not None}
+        given = {role: n for role, n in counts.items() if n is not None}
+        whole = {role: n if (n % 1).any() else n.astype(int) for role, n in given.items()}
         table = {"weight": self.strata.weight, **whole, "estimate": self.own_estimates()}
         return pd.DataFrame(table, self.strata.labels.rename("stratum"))
 
+    def shortened(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Each arm's events and trials share a column, as 3/20."""
+        table = table.drop(columns="median")
+        for trials in [role for role in self._roles if role.endswith("trials")]:
+            arm = trials.removesuffix("trials")
+            counts = table.pop(f"{arm}events").astype(str) + "/" + table.pop(trials).astype(str)
+            table.insert(table.columns.get_loc("estimate"), arm.rstrip("_") or "events", counts)
+        return table
+
     def equations(self) -> list[str]:
-        """The model's lines as on a blackboard. Normal takes a mean and a variance."""
         (likelihood, eta), strata = self._data_equations, self.strata
         mean = "mu" if self.has_one_mean else "z_i'mu"
         term = "" if self.anchor is None else " + beta x_i"
         centres = zip(strata.covariate_names, strata.weight @ strata.covariates, strict=True)
-        terms = [f"{name} {'-+'[int(c < 0)]} {number(abs(c))}" for name, c in centres]
+        terms = [f"{name} {'+' if c < 0 else '-'} {number(abs(c))}" for name, c in centres]
         return [
             likelihood,
             f"{eta} = {mean}{term} + delta_i",
-            *[f"z_i = (1, {', '.join(terms)})"] * (not self.has_one_mean),
-            *anchoring.equations(self._term),
+            *([f"z_i = (1, {', '.join(terms)})"] if terms else []),
+            *self.population.anchored_equations(),
             "theta_s = sum w_i theta_i",
         ]
 
-    def priors(self) -> dict[str, str]:
-        """The priors in force, as text."""
-        priors = {"mu": str(self.mu_prior), "tau": str(self.tau_prior)}
-        return priors | ({} if self.anchor is None else {"beta": "cauchy(0, 1)"})
-
-    def notes(self) -> list[str]:
-        """What a reader of any result should know about the model and its data."""
-        return self.strata.notes()
-
-    def sections(self) -> list[Section]:
-        lines = [
-            f"{name} ~ {prior}" + "  (default)" * (getattr(self, name, "") is None)
-            for name, prior in self.priors().items()
-        ]
+    def findings(self, fit: StrataFit) -> list[str]:
+        median, direct = fit.summary("theta_s")["median"].item(), fit.direct()
+        is_comparable = self.strata.has_average and self.strata.sampled.all()
+        if not is_comparable or direct["lower"] <= median <= direct["upper"]:
+            return []
         return [
-            Section(f"{self.name}, {len(self.strata):,} strata", lines="\n".join(self.equations())),
-            Section("Priors", lines="\n".join(lines)),
-            *(Section("Note", text=note) for note in self.notes()),
+            "theta_s lies outside the direct estimate's interval. The strata's values may be "
+            "related to their weights or sizes, so report the direct estimate too."
         ]
+
+    def prior_reasons(self) -> dict[str, str]:
+        mu = f"The default, which is wide on the log {self._compared} scale."
+        tau = f"The default. It allows {self._compared} that differ severalfold between strata."
+        return {"mu": CHOSEN if self.mu else mu, "tau": CHOSEN if self.tau is not None else tau}

@@ -1,4 +1,4 @@
-"""The compiled log likelihoods as PyTensor operations, and a distribution that PyMC lacks."""
+"""Fisher's noncentral hypergeometric distribution, which PyMC lacks, from the compiled code."""
 
 import hashlib
 import inspect
@@ -17,8 +17,7 @@ from bayesstrata.strata.counts.likelihoods import Hypergeometric
 
 _FUNCTIONS: dict[str, Any] = {
     "exact": hypergeometric.evaluate,
-    "Binomial": interpolation.binomial,
-    "Hypergeometric": interpolation.hypergeometric,
+    "interpolated": interpolation.log_likelihood,
 }
 
 
@@ -60,6 +59,12 @@ def _for_numba(op: LogLikelihood, **_: Any) -> Any:
         return values[0].copy(), values[1].copy()
 
     return log_likelihood
+
+
+def interpolated(data: Hypergeometric, eta: Any, mean: Array, sd: Array) -> Any:
+    """The log likelihoods, by polynomials where posteriors with these means and sds lie."""
+    table = pm.Data("likelihood_table", interpolation.tabulate(data, mean, sd))
+    return LogLikelihood("interpolated")(eta, table)[0]
 
 
 def _logp(y: Any, eta: Any, n1: Any, n0: Any, m: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The log likelihoods at the speed that a sampler needs.
+"""The hypergeometric log likelihood at the speed that a sampler needs.
 
 Each stratum's is a smooth function of one number, eta. Where its posterior lies, a polynomial
 through exact values takes its place, at a small share of the cost. Elsewhere it is exact.
@@ -7,16 +7,13 @@ A `table` has a row for each stratum: the centre of that range and 1 over its ha
 polynomial's coefficients from the highest power down, and the counts.
 """
 
-import math
-
 import numba
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from bayesstrata.core import jit
 from bayesstrata.core.arrays import Array
 from bayesstrata.strata.counts.hypergeometric import evaluate, one_table
-from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
+from bayesstrata.strata.counts.likelihoods import Hypergeometric
 
 _TERMS = 14
 _COUNTS = 2 + _TERMS  # the first column of counts
@@ -26,16 +23,15 @@ _NODES = chebyshev.chebpts1(_TERMS)
 _CHECKS = chebyshev.chebpts2(_TERMS + 1)  # between the nodes, where the error peaks
 
 
-def tabulate(data: Likelihood, mean: Array, sd: Array) -> Array:
+def tabulate(data: Hypergeometric, mean: Array, sd: Array) -> Array:
     """A table for strata whose eta have about these posterior means and sds."""
-    table = np.column_stack([np.ones((len(mean), _COUNTS)), *vars(data).values()])
+    table = np.column_stack([np.ones((len(mean), _COUNTS)), data.y, data.n1, data.n0, data.m])
     table[:, 0] = np.inf  # until a stratum has a polynomial, no eta is in range
-    exact = binomial if isinstance(data, Binomial) else _exact_hypergeometric
     rest = np.flatnonzero(sd > 0)
     for reach in _REACHES:
-        centre, half_width, rows = mean[rest], reach * sd[rest], table[rest]
+        centre, half_width, counts = mean[rest], reach * sd[rest], table[rest, _COUNTS:].T.copy()
         at_nodes, at_checks = (
-            np.array([exact(centre + t * half_width, rows)[0] for t in points])
+            np.array([evaluate(centre + t * half_width, *counts)[0] for t in points])
             for points in (_NODES, _CHECKS)
         )
         coefficients = np.linalg.solve(np.vander(_NODES), at_nodes)
@@ -46,40 +42,17 @@ def tabulate(data: Likelihood, mean: Array, sd: Array) -> Array:
     return table
 
 
-def _exact_hypergeometric(eta: Array, table: Array) -> Array:
-    return evaluate(eta, *table[:, _COUNTS:].T.copy())
-
-
-@jit.cached(fastmath={"contract"})
-def _polynomials(eta: Array, table: Array) -> tuple[Array, Array]:
-    """Values and derivatives by Horner's rule. The value is NaN out of range."""
+@numba.njit(fastmath={"contract"})  # Numba's cache would not notice a change to one_table
+def log_likelihood(eta: Array, table: Array) -> tuple[Array, Array]:
+    """Each value and its derivative, by Horner's rule where eta is in range."""
     values, slopes = np.empty(len(eta)), np.empty(len(eta))
     for i in range(len(eta)):
         t, value, slope = (eta[i] - table[i, 0]) * table[i, 1], table[i, 2], 0.0
-        for column in range(3, _COUNTS):
-            value, slope = value * t + table[i, column], slope * t + value
-        values[i], slopes[i] = value if abs(t) <= 1 else np.nan, slope * table[i, 1]
-    return values, slopes
-
-
-@jit.cached
-def binomial(eta: Array, table: Array) -> tuple[Array, Array]:
-    """Each log likelihood, up to a constant, and its derivative."""
-    values, slopes = _polynomials(eta, table)
-    for i in range(len(eta)):
-        if math.isnan(values[i]):
-            y, n = table[i, _COUNTS:]
-            log_p, log_q = -np.logaddexp(0, -eta[i]), -np.logaddexp(0, eta[i])
-            values[i], slopes[i] = y * log_p + (n - y) * log_q, y - n * math.exp(log_p)
-    return values, slopes
-
-
-@numba.njit  # Numba's cache would not notice a change to one_table, which is in another file
-def hypergeometric(eta: Array, table: Array) -> tuple[Array, Array]:
-    """Each log likelihood and its derivative."""
-    values, slopes = _polynomials(eta, table)
-    for i in range(len(eta)):
-        if math.isnan(values[i]):
+        if abs(t) <= 1:
+            for column in range(3, _COUNTS):
+                value, slope = value * t + table[i, column], slope * t + value
+            values[i], slopes[i] = value, slope * table[i, 1]
+        else:
             y, n1, n0, m = table[i, _COUNTS:]
             values[i], slopes[i], _ = one_table(eta[i], y, n1, n0, m)
     return values, slopes

@@ -1,27 +1,98 @@
-"""The two likelihoods, as functions of each stratum's log odds or log odds ratio, eta."""
+"""Likelihoods of counts, as functions of each stratum's eta."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import betaln, expit, log_expit
 
 from bayesstrata.core.arrays import Array
+from bayesstrata.strata.data.vectors import Mask
 
 
 @dataclass(frozen=True, eq=False)
-class Binomial:
-    """y ~ Binomial(n, expit(eta))."""
+class CountLikelihood:
+    """A `Likelihood` of y events. A subclass gives `bounds`, `draw` and the next four methods."""
 
     y: Array
-    n: Array
 
     @property
     def bounds(self) -> tuple[Array, Array]:
         """The fewest and the most events that were possible."""
-        return np.zeros_like(self.n), self.n
+        raise NotImplementedError
+
+    def draw(self, eta: Array, rng: np.random.Generator) -> Array:
+        """New counts of events."""
+        raise NotImplementedError
 
     def evaluate(self, eta: Array) -> Array:
         """The log likelihood, the score and the information, stacked on a new first axis."""
+        raise NotImplementedError
+
+    def rough_estimate(self) -> Array:
+        """An estimate of eta that is finite even for a zero count."""
+        raise NotImplementedError
+
+    def estimates(self, y: Array) -> Array:
+        """Counts or their replicates, on the scale of theta."""
+        raise NotImplementedError
+
+    def potential(self, eta: Any, mean: Array, sd: Array) -> Any:
+        """The log likelihoods in PyTensor, up to constants. eta has about this posterior."""
+        raise NotImplementedError
+
+    def log_density(self, eta: Array) -> Array:
+        """log p(y_i | eta_i)."""
+        return self.evaluate(eta)[0]
+
+    @property
+    def informative(self) -> Mask:
+        """The strata whose counts could have been otherwise, and so say something about eta."""
+        fewest, most = self.bounds
+        return fewest < most
+
+    @property
+    def two_sided(self) -> Mask:
+        """The strata whose counts bound eta from above and from below."""
+        fewest, most = self.bounds
+        return (fewest < self.y) & (self.y < most)
+
+    def statistics(self, y: Array) -> dict[str, Array]:
+        """How many zero counts each data set in `y` has."""
+        is_zero = self.informative & ~replace(self, y=y).two_sided
+        return {"strata with a zero count": is_zero.sum(-1, float)}
+
+    def pins_down(self, X: Array) -> bool:
+        """Whether the likelihood of eta = X b falls to 0 as b grows in every direction."""
+        X = X / np.abs(X).max(0)
+        inner, used = self.two_sided, self.informative
+
+        def spans(rows: np.ndarray) -> bool:
+            return bool(rows.any() and np.linalg.matrix_rank(X[rows], rtol=1e-9) == X.shape[1])
+
+        if spans(inner) or not spans(used):
+            return spans(inner)
+        from scipy.optimize import linprog
+
+        # Look for a separating b: one that moves only one-sided strata, each towards its open side.
+        outward = np.where(self.y == self.bounds[0], -1, 1)[:, None] * X
+        outward, still = outward[used & ~inner], X[inner]
+        constraints = -outward, np.zeros(len(outward)), still, np.zeros(len(still))
+        best = linprog(-outward.sum(0), *constraints, bounds=(-1, 1))
+        return bool(best.fun > -1e-7)
+
+
+@dataclass(frozen=True, eq=False)
+class Binomial(CountLikelihood):
+    """y ~ Binomial(n, expit(eta))."""
+
+    n: Array
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        return np.zeros_like(self.n), self.n
+
+    def evaluate(self, eta: Array) -> Array:
         y, n = self.y, self.n
         log_ways = -np.log1p(n) - betaln(y + 1, n - y + 1)
         log_p = log_ways + y * log_expit(eta) + (n - y) * log_expit(-eta)
@@ -29,29 +100,34 @@ class Binomial:
         return np.stack([log_p, y * q - (n - y) * p, n * p * q])
 
     def draw(self, eta: Array, rng: np.random.Generator) -> Array:
-        """New counts of events."""
         return rng.binomial(self.n.astype(np.int64), expit(eta)).astype(float)
 
     def rough_estimate(self) -> Array:
         """The log odds with half an event added to each side."""
         return np.log((self.y + 0.5) / (self.n - self.y + 0.5))
 
+    def estimates(self, y: Array) -> Array:
+        return y / np.maximum(self.n, 1)
+
+    def potential(self, eta: Any, mean: Array, sd: Array) -> Any:
+        import pymc as pm
+
+        return pm.Data("events", self.y) * eta - pm.Data("trials", self.n) * pm.math.log1pexp(eta)
+
 
 @dataclass(frozen=True, eq=False)
-class Hypergeometric:
+class Hypergeometric(CountLikelihood):
     """y events among n1 treated, given m events among them and n0 controls together.
 
     Conditioning on m removes the stratum's baseline risk, so that it needs no prior.
     """
 
-    y: Array
     n1: Array
     n0: Array
     m: Array
 
     @property
     def bounds(self) -> tuple[Array, Array]:
-        """The fewest and the most events that were possible."""
         return np.maximum(self.m - self.n0, 0), np.minimum(self.n1, self.m)
 
     @property
@@ -60,7 +136,6 @@ class Hypergeometric:
         return np.array([self.y, self.n1 - self.y, self.m - self.y, self.n0 - self.m + self.y])
 
     def evaluate(self, eta: Array) -> Array:
-        """The log likelihood, the score and the information, stacked on a new first axis."""
         from bayesstrata.strata.counts import hypergeometric
 
         arrays = np.broadcast_arrays(eta, self.y, self.n1, self.n0, self.m)
@@ -79,42 +154,16 @@ class Hypergeometric:
         """The log odds ratio with half an event added to each cell."""
         return log_odds_ratio(self.cells + 0.5)[0]
 
+    def estimates(self, y: Array) -> Array:
+        return replace(self, y=y).rough_estimate()
 
-type Likelihood = Binomial | Hypergeometric
+    def potential(self, eta: Any, mean: Array, sd: Array) -> Any:
+        from bayesstrata.strata.counts.distribution import interpolated
+
+        return interpolated(self, eta, mean, sd)
 
 
 def log_odds_ratio(cells: Array) -> tuple[Array, Array]:
     """log(a d / (b c)) and Woolf's standard error."""
     a, b, c, d = cells
     return np.log(a * d / (b * c)), np.sqrt((1 / cells).sum(0))
-
-
-def informative(likelihood: Likelihood) -> np.ndarray:
-    """The strata whose counts could have been otherwise, and so say something about eta."""
-    fewest, most = likelihood.bounds
-    return fewest < most
-
-
-def two_sided(likelihood: Likelihood) -> np.ndarray:
-    """The strata whose counts bound eta from above and from below."""
-    fewest, most = likelihood.bounds
-    return (fewest < likelihood.y) & (likelihood.y < most)
-
-
-def pins_down(likelihood: Likelihood, X: Array) -> bool:
-    """Whether the likelihood of eta = X b falls to 0 as b grows in every direction."""
-    X = X / np.abs(X).max(0)
-    inner, used = two_sided(likelihood), informative(likelihood)
-
-    def spans(rows: np.ndarray) -> bool:
-        return bool(rows.any() and np.linalg.matrix_rank(X[rows], rtol=1e-9) == X.shape[1])
-
-    if spans(inner) or not spans(used):
-        return spans(inner)
-    from scipy.optimize import linprog
-
-    # Look for a separating b: one that moves only one-sided strata, each towards its open side.
-    outward = np.where(likelihood.y == likelihood.bounds[0], -1, 1)[:, None] * X
-    outward, still = outward[used & ~inner], X[inner]
-    best = linprog(-outward.sum(0), -outward, 0 * outward[:, 0], still, 0 * still[:, 0], (-1, 1))
-    return bool(best.fun > -1e-7)

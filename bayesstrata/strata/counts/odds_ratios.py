@@ -1,29 +1,30 @@
 """A 2 x 2 table in each stratum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from inspect import signature
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtri
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.errors import DataError, check_keywords, listed
+from bayesstrata.core.display import number
+from bayesstrata.core.errors import DataError, listed
 from bayesstrata.core.summaries import tail_probabilities
-from bayesstrata.strata.counts import likelihoods
 from bayesstrata.strata.counts.arms import ARM, Counts
 from bayesstrata.strata.counts.counts_model import CountsModel
-from bayesstrata.strata.counts.likelihoods import Hypergeometric, Likelihood
+from bayesstrata.strata.counts.likelihoods import CountLikelihood
 from bayesstrata.strata.counts.two_by_two import corrected_strata, read_tables
 from bayesstrata.strata.data.strata import Strata
-from bayesstrata.strata.data.vectors import from_columns
+from bayesstrata.strata.data.vectors import Mask
+from bayesstrata.strata.strata_fit import StrataFit
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class OddsRatios(CountsModel):
     """A 2 x 2 table by stratum. theta_i is the log odds ratio, treated over control.
+
+        events_i ~ NoncentralHypergeometric(margins_i, exp(theta_i)),   theta_i ~ N(mu, tau^2)
 
     The likelihood is exact and conditional on each table's total of events, so zero cells need no
     correction and baseline risks need no prior. Give each arm's events with its trials or its
@@ -44,6 +45,11 @@ class OddsRatios(CountsModel):
     control_non_events: Any = None
 
     name = "Odds ratios"
+    citation = (
+        "the conditional (noncentral hypergeometric) likelihood with normally distributed log odds "
+        "ratios"
+    )
+    measure = "log odds ratio"
     _roles = tuple(arm + role for arm in ("", "control_") for role in ARM)
     _intercept_sd = 2.5
     _data_equations = (
@@ -51,39 +57,22 @@ class OddsRatios(CountsModel):
         "theta_i",
     )
 
-    @classmethod
-    def from_frame(
-        cls,
-        frame: pd.DataFrame,
-        events: str,
-        trials: str | None = None,
-        control_events: str | None = None,
-        control_trials: str | None = None,
-        weight: str | None = None,
-        *,
-        non_events: str | None = None,
-        control_non_events: str | None = None,
-        label: str | None = None,
-        covariates: list[str] | None = None,
-        factors: Sequence[str] = (),
-        formula: str | None = None,
-        **options: Any,
-    ) -> Self:
-        """From a table with a row for each stratum. `options` are the class's other keywords.
+    def in_pymc(self, mu: Any, tau: Any, w: Any, normal: Callable[..., Any]) -> None:
+        import pymc as pm
 
-        >>> frame = pd.DataFrame({"a": [4, 0], "n1": [20, 20], "c": [8, 3], "n0": [20, 25]})
-        >>> OddsRatios.from_frame(frame, "a", "n1", "c", "n0").control_trials
-        array([20., 25.])
-        """
-        names = {"events": events, "trials": trials, "non_events": non_events}
-        names |= {"control_events": control_events, "control_trials": control_trials}
-        names |= {"control_non_events": control_non_events, "weight": weight, "label": label}
-        check_keywords(options, signature(cls).parameters)
-        return cls(**from_columns(frame, names, covariates, factors, formula), **options)
+        from bayesstrata.strata.counts.distribution import noncentral_hypergeometric
 
-    def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:
+        y = pm.Data("events", self.events.astype(np.int64), dims="stratum")
+        n1 = pm.Data("trials", self.trials, dims="stratum")
+        n0 = pm.Data("control_trials", self.control_trials, dims="stratum")
+        m = pm.Data("all_events", self.events + self.control_events, dims="stratum")
+        theta = normal("theta", *self.population.anchored_in_pymc(mu, tau), dims="stratum")
+        noncentral_hypergeometric("y", theta, n1, n0, m, observed=y, dims="stratum")
+        pm.Deterministic("theta_s", w @ theta)
+
+    def _read(self, counts: Counts) -> tuple[CountLikelihood, Strata, dict[str, Any]]:
         tables = read_tables(counts)
-        if not likelihoods.informative(tables).any():
+        if not tables.informative.any():
             raise DataError(
                 "Every table is double-zero, with no events or only events in both arms, so "
                 "nothing can be learnt of an odds ratio. Check the columns of events."
@@ -93,10 +82,13 @@ class OddsRatios(CountsModel):
         return tables, corrected_strata(counts, tables, counts.unsampled), checked
 
     @property
-    def _estimable(self) -> np.ndarray:
+    def open_ended(self) -> Mask:
+        return ~self.likelihood.two_sided
+
+    @property
+    def _estimable(self) -> Mask:
         """The tables with an estimate of their own. A double-zero one's is only its correction."""
-        informative = likelihoods.informative(self.likelihood)
-        return informative if self.cautious_direct else self.strata.sampled
+        return self.likelihood.informative if self.cautious_direct else self.strata.sampled
 
     def direct(self, level: float = 0.95) -> list[float]:
         used, strata = self._estimable, self.strata
@@ -116,15 +108,27 @@ class OddsRatios(CountsModel):
         p = (self.events + self.control_events + 0.5) / (n1 + n0 + 1)
         return (1 / n1 + 1 / n0) / (p * (1 - p))
 
+    def figures(self, fit: StrataFit) -> dict[str, Any]:
+        """The quantiles of exp(headline), whose mean need not exist."""
+        quantiles = fit.summary(fit.headline).iloc[0][["lower", "median", "upper"]]
+        return {"odds_ratio": np.exp(quantiles).to_dict()}
+
+    def findings(self, fit: StrataFit) -> list[str]:
+        lower, median, upper = map(number, self.figures(fit)["odds_ratio"].values())
+        return [
+            f"These are log odds ratios. exp({fit.headline}) has median {median}, "
+            f"and interval {lower} to {upper}.",
+            *super().findings(fit),
+        ]
+
     def notes(self) -> list[str]:
-        assert isinstance(self.likelihood, Hypergeometric)
         notes, strata = super().notes(), self.strata
-        if (corrected := (self.likelihood.cells == 0).any(0) & self._estimable).any():
+        if (corrected := ~self.likelihood.two_sided & self._estimable).any():
             notes.append(
                 f"Tables with a zero cell: {listed(strata.labels[corrected])}. The posterior uses "
                 "them as they are; the direct estimate and their own add 0.5 to each cell."
             )
-        if (blank := ~likelihoods.informative(self.likelihood) & strata.sampled).any():
+        if (blank := ~self.likelihood.informative & strata.sampled).any():
             share = f" ({strata.weight[blank].sum():.1%} of the weight)"
             notes.append(
                 "The odds ratios of the double-zero tables are known only through the model: "

@@ -1,28 +1,27 @@
 """Events out of trials in each stratum."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from inspect import signature
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.errors import check_keywords
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.strata.counts.arms import ARM, Counts
 from bayesstrata.strata.counts.counts_model import CountsModel
-from bayesstrata.strata.counts.likelihoods import Binomial, Likelihood
+from bayesstrata.strata.counts.likelihoods import Binomial, CountLikelihood
 from bayesstrata.strata.data.strata import Strata
-from bayesstrata.strata.data.vectors import from_columns
+from bayesstrata.strata.likelihood import LOGIT
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Proportions(CountsModel):
     """Binomial counts by stratum. theta_i is a probability, and theta_s their weighted average.
+
+        events_i ~ Binomial(trials_i, theta_i),   logit(theta_i) ~ N(mu, tau^2)
 
     Give `events` with `trials` or `non_events`. `weight`, `label`, `covariates`, `factors`,
     `formula` and `unsampled` are as in `Strata`.
@@ -43,52 +42,29 @@ class Proportions(CountsModel):
     non_events: Any = None
 
     name = "Proportions"
-    is_probability = True
+    citation = "a binomial likelihood with normally distributed log odds"
+    link, measure, scale = LOGIT, "proportion", "log odds"
     _roles = ARM
     _intercept_sd = 4.0
     _data_equations = ("events_i ~ Binomial(trials_i, theta_i)", "logit(theta_i)")
 
-    @classmethod
-    def from_frame(
-        cls,
-        frame: pd.DataFrame,
-        events: str,
-        trials: str | None = None,
-        weight: str | None = None,
-        *,
-        non_events: str | None = None,
-        label: str | None = None,
-        covariates: list[str] | None = None,
-        factors: Sequence[str] = (),
-        formula: str | None = None,
-        **options: Any,
-    ) -> Self:
-        """From a table with a row for each stratum. `options` are the class's other keywords.
+    def in_pymc(self, mu: Any, tau: Any, w: Any, normal: Callable[..., Any]) -> None:
+        import pymc as pm
 
-        >>> import bayesstrata as bs
-        >>> trials = bs.datasets.bcg()
-        >>> model = Proportions.from_frame(trials, "control_cases", non_events="control_noncases")
-        >>> int(model.trials[0])
-        139
-        """
-        names = {"events": events, "trials": trials, "non_events": non_events}
-        names |= {"weight": weight, "label": label}
-        check_keywords(options, signature(cls).parameters)
-        return cls(**from_columns(frame, names, covariates, factors, formula), **options)
+        y = pm.Data("events", self.events.astype(np.int64), dims="stratum")
+        n = pm.Data("trials", self.trials.astype(np.int64), dims="stratum")
+        log_odds = normal("log_odds", *self.population.anchored_in_pymc(mu, tau), dims="stratum")
+        pm.Binomial("y", n, logit_p=log_odds, observed=y, dims="stratum")
+        theta = pm.Deterministic("theta", pm.math.sigmoid(log_odds), dims="stratum")
+        pm.Deterministic("theta_s", w @ theta)
 
-    def _read(self, counts: Counts) -> tuple[Likelihood, Strata, dict[str, Any]]:
+    def _read(self, counts: Counts) -> tuple[CountLikelihood, Strata, dict[str, Any]]:
         y, n = counts.arm()
         smoothed = (y + 0.5) / (n + 1)  # keeps the se of a zero count above 0
         se = np.sqrt(smoothed * (1 - smoothed) / np.maximum(n, 1))
         arguments = counts.strata_arguments(y / np.maximum(n, 1), se, counts.unsampled)
         strata = Strata(**arguments)
         return Binomial(y, n), strata, {"events": y, "trials": n}
-
-    def link(self, theta: Array) -> Array:
-        return special.logit(theta.clip(1e-300, 1 - 1e-16))
-
-    def inverse_link(self, eta: Array) -> Array:
-        return special.expit(eta)
 
     @property
     def _working_variance(self) -> Array:

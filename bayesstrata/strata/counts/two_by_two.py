@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.strata.counts.arms import Counts
-from bayesstrata.strata.counts.likelihoods import Hypergeometric, informative, log_odds_ratio
+from bayesstrata.strata.counts.likelihoods import Hypergeometric, log_odds_ratio
 from bayesstrata.strata.data.strata import Chosen, Strata
 from bayesstrata.strata.data.vectors import from_columns
 
@@ -66,7 +66,7 @@ def log_odds_ratios(
         covariates, factors, formula = map(given.pop, ["covariates", "factors", "formula"])
     counts = Counts(given, unsampled, covariates, factors, formula)
     tables = read_tables(counts)
-    blank = ~informative(tables) & ~counts.unsampled
+    blank = ~tables.informative & ~counts.unsampled
     left_out = counts.unsampled | (blank & (double_zero == "unsampled"))
     if (~left_out).sum() < 2 <= (~counts.unsampled).sum():
         raise DataError(

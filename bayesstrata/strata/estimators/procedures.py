@@ -16,13 +16,13 @@ from bayesstrata.core.errors import DataError, fraction, listed, unknown
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs.columns import as_list
 from bayesstrata.priors import Flat
+from bayesstrata.protocol import model_of
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import adaptive, heterogeneity
 from bayesstrata.strata.exact.existence import census_misfit
 from bayesstrata.strata.exact.kernel import KNOWN, Kernel, Targets, condition, moments
 from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2, NormalModel
-from bayesstrata.strata.subjects import model_of
 
 STANDARD = ("direct", "inverse_variance", "test_then_estimate")
 FITTED = ("adaptive", "dl", "pm", "ml", "reml")  # these estimate tau^2

@@ -16,44 +16,6 @@ from bayesstrata.strata.exact.mixture import NormalMixture
 _STEP = 0.28  # the trapezoid rule in log u then errs by about exp(-pi^2 / (2 step)) = 2e-8
 
 
-class Term(NamedTuple):
-    """The covariate x, and T: how far each stratum may stray from the line in x."""
-
-    x: Array
-    T: Array
-
-
-def term(Sigma_w: Array, w: Array, widened: bool) -> Term | None:
-    """x = Sigma w / sqrt(w' Sigma w), centred. None if it is the same in all strata with weight.
-
-    A straight line fitted to most strata overshoots where x is extreme, so T grows with the
-    squared distance from the mean of x.
-    """
-    used = w > 0
-    if w @ Sigma_w <= 0:
-        return None
-    x = Sigma_w / math.sqrt(w @ Sigma_w)
-    centred, T = (x - w @ x) * used, np.ones(len(x))
-    if np.abs(centred).max() <= 1e-9 * np.abs(x).max():
-        return None
-    if widened:
-        T[used] += (x[used] - x[used].mean()) ** 2 / np.mean(x[used] ** 2)
-    return Term(centred, T)
-
-
-def equations(term: Term | None) -> list[str]:
-    """The lines that define x and delta in a model that may be anchored."""
-    plain = "delta_i ~ Normal(0, tau^2)"
-    if term is None:
-        return [plain]
-    if (term.T == 1).all():
-        return ["x = Sigma w / sqrt(w' Sigma w), centred", plain]
-    return [
-        "x = a - w'a,  a = Sigma w / sqrt(w' Sigma w),  Sigma the sampling covariance",
-        "delta_i ~ Normal(0, tau^2 T_i),  T_i = 1 + (a_i - mean(a))^2 / mean(a^2)",
-    ]
-
-
 class Beta(NamedTuple):
     """The posterior of beta given tau: a mixture of normals along the last axis."""
 

@@ -81,7 +81,7 @@ def closed_forms(model: "NormalModel", posterior: Posterior, tau: float) -> Give
     deltas = thetas._replace(
         c=thetas.c - Z @ reduction.basis,
         c_x=thetas.c_x - (0 if model.anchor is None else model.anchor),
-        offset=model.delta_mean,
+        offset=model.population.h,
     )
     theta, theta_variance = moments(thetas)
     delta, delta_variance = moments(deltas)

@@ -1,15 +1,14 @@
 """Exact marginal posteriors of the named variables of a normal strata model."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.summaries import Rows, without_false_moments
-from bayesstrata.priors import Fixed, Flat
+from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.exact import existence
 from bayesstrata.strata.exact.kernel import Targets
@@ -60,24 +59,7 @@ def target_blocks(model: "NormalModel", variable: str, rows: Rows, cost: int) ->
 
 def moment_limits(model: "NormalModel", name: str, prior: ScalePrior) -> Array:
     """For each row of a variable, the order below which its moments are finite."""
-    return row_limits(model, name, existence.moment_limit(model.reduction.kernel, prior))
-
-
-def row_limits(model: Any, name: str, limit: float) -> Array:
-    """The same from tau's own limit. Whatever no data pin down is as wide as tau."""
-    if name == "beta":  # a Cauchy, cut off at about tau
-        return np.array([limit + 1])
-    is_flat, is_unbounded = isinstance(model.mu_prior, Flat), not model.is_probability
-    follows_tau = {
-        "theta_s": [model.open_ended.any()],
-        "mu": [is_flat] * len(model.coefficients),
-        "theta_typical": [is_flat and is_unbounded],
-        "theta_new": [is_unbounded],
-        "tau": [True],
-        "I2": [False],
-        "theta": model.open_ended,
-    }[name]
-    return np.where(follows_tau, limit, math.inf)
+    return model.row_limits(name, existence.moment_limit(model.reduction.kernel, prior))
 
 
 def describe(mixture: NormalMixture, p: Array) -> Array:

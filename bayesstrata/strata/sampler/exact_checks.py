@@ -12,13 +12,13 @@ from bayesstrata.strata.exact.marginals import Marginals, describe, moment_limit
 from bayesstrata.strata.exact.posterior import integrate
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.models import NormalModel
-    from bayesstrata.strata.normal_fit import StrataFit
+    from bayesstrata.strata.normal_model import NormalModel
+    from bayesstrata.strata.sampled_fit import SampledStrataFit
 
 _QUADRATURE_TOLERANCE = 1e-6
 
 
-def against_closed_form(fit: "StrataFit", model: "NormalModel") -> Validation:
+def against_closed_form(fit: "SampledStrataFit", model: "NormalModel") -> Validation:
     """Compare the draws with the exact posterior of `model`."""
     same_strata = model.strata.labels.equals(fit.model.strata.labels)
     if not same_strata or model.coefficients != fit.model.coefficients:
@@ -47,7 +47,7 @@ def against_closed_form(fit: "StrataFit", model: "NormalModel") -> Validation:
 
 
 def _normal_rows(
-    fit: "StrataFit", model: "NormalModel", name: str, independent: bool
+    fit: "SampledStrataFit", model: "NormalModel", name: str, independent: bool
 ) -> pd.DataFrame:
     mixtures = Marginals(model, model.posterior, model.tau_prior).mixtures(name)
     with np.errstate(all="ignore"):
@@ -72,7 +72,7 @@ def _normal_rows(
     return compare(labels, fit.values(name)[varies], reference, independent)
 
 
-def _tau_rows(fit: "StrataFit", model: "NormalModel") -> pd.DataFrame:
+def _tau_rows(fit: "SampledStrataFit", model: "NormalModel") -> pd.DataFrame:
     """tau may have no mean or variance, but its logarithm has every moment."""
     panels, mass = model.posterior.panels, model.posterior.mass
     assert panels is not None

@@ -9,14 +9,14 @@ import pymc as pm
 import xarray as xr
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.errors import DataError, unknown
+from bayesstrata.core.errors import DataError
 from bayesstrata.mcmc import sampling
 from bayesstrata.priors import Fixed
 from bayesstrata.strata.exact import draws
 from bayesstrata.strata.sampler import collapsed, reparameterised, textbook
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.models import NormalModel
+    from bayesstrata.strata.normal_model import NormalModel
 
 FORMS = ["conditional", "marginal", "collapsed", "noncentred", "centred"]
 # Past this many strata, sampling every theta is several times slower than integrating them out.
@@ -31,8 +31,7 @@ def readable_form(model: "NormalModel") -> str:
 @sampling.in_double_precision()
 def build(model: "NormalModel", form: str) -> pm.Model:
     """The PyMC model in the named form."""
-    if form not in FORMS:
-        raise unknown("form", form, FORMS)
+    form = textbook.named_form(form, FORMS)
     if model.tau_prior == Fixed(math.inf):
         raise DataError("An infinite tau has no density to sample. Use given(tau) or exact().")
     if model.tau_prior == Fixed(0) and (form == "conditional" or model.strata.census.any()):
@@ -48,7 +47,7 @@ def build(model: "NormalModel", form: str) -> pm.Model:
 
 def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.DataTree:
     """Draws of theta_s, mu, tau, theta and, for Anchored, beta."""
-    form = str(form).lower().replace("-", "").replace("centered", "centred")
+    form = textbook.named_form(form, ["auto", *FORMS])
     if form == "auto":
         samples_theta = len(model.strata) <= MOST_SAMPLED_STRATA and model.tau_prior != Fixed(0)
         form = "conditional" if samples_theta else "marginal"

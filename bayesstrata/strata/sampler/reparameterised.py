@@ -41,7 +41,7 @@ def build(model: "NormalModel", marginal: bool) -> pm.Model:
         theta = mean + delta
         if model.reduction.back.ndim == 2:
             theta = pm.Data("back", model.reduction.back) @ theta
-        theta = pm.Deterministic("theta", theta + pm.Data("h", model.delta_mean), dims="stratum")
+        theta = pm.Deterministic("theta", theta + pm.Data("h", model.population.h), dims="stratum")
         pm.Deterministic("theta_s", (pm.Data("w", model.strata.weight) * theta).sum())
     return graph
 
@@ -57,10 +57,10 @@ def population(model: "NormalModel") -> tuple[Any, Any, Any]:
 def _independent_strata(model: "NormalModel") -> tuple[Array, Array, Array, Array, Array]:
     """Y - h, se, sqrt(T), Z and x: as given, or rotated to independence if a matrix is full."""
     strata, reduction = model.strata, model.reduction
-    y, se = np.nan_to_num(strata.estimate - model.delta_mean), np.nan_to_num(strata.working_se)
+    y, se = np.nan_to_num(strata.estimate - model.population.h), np.nan_to_num(strata.working_se)
     x = np.zeros(len(y)) if model.anchor is None else model.anchor
     if reduction.forward.ndim == 1:
-        return y, se, np.sqrt(model.delta_covariance), model.design, x
+        return y, se, np.sqrt(model.population.T), model.design, x
     se[strata.sampled] = np.sqrt(reduction.kernel.v)
     y, x = transform(reduction.forward, np.array([y, x]))
     return y * strata.sampled, se, np.ones(len(y)), reduction.forward @ model.design, x

@@ -1,20 +1,28 @@
-"""The normal strata models in PyMC as a textbook writes them, centred or non-centred."""
+"""Run a strata model's own PyMC lines, centred or non-centred."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesstrata.core.errors import DataError
+from bayesstrata.core.errors import DataError, unknown
 from bayesstrata.inputs.matrices import first_dependent
 from bayesstrata.priors import Fixed
+from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.strata_model import StrataModel
 
-if TYPE_CHECKING:
-    from bayesstrata.strata.models import NormalModel
+
+def named_form(form: str, forms: list[str]) -> str:
+    """One of the forms, in either spelling."""
+    form = str(form).lower().replace("-", "").replace("centered", "centred")
+    if form not in forms:
+        raise unknown("form", form, forms)
+    return form
 
 
-def coords(model: "NormalModel") -> dict[str, Any]:
+def coords(model: StrataModel) -> dict[str, Any]:
     """The named dims of every form."""
     strata = model.strata
     named = {"stratum": strata.labels.tolist(), "coefficient": model.coefficients}
@@ -23,72 +31,69 @@ def coords(model: "NormalModel") -> dict[str, Any]:
     return named
 
 
-def is_possible(model: "NormalModel") -> bool:
+def is_possible(model: StrataModel) -> bool:
     """A full matrix with an error-free stratum or contrast has no textbook density."""
     strata = model.strata
     if strata.covariance is not None:
         return first_dependent(strata.covariance[np.ix_(strata.sampled, strata.sampled)]) is None
-    return model.delta_covariance.ndim == 1 or not strata.census.any()
+    return model.population.T.ndim == 1 or not strata.census.any()
 
 
-def build(model: "NormalModel", centred: bool) -> pm.Model:
-    """One line for each equation."""
+def build(model: StrataModel, centred: bool) -> pm.Model:
+    """The priors, and then the model's own lines."""
     if not is_possible(model):
         raise DataError('With a singular covariance there is no textbook form. Use "conditional".')
     if centred and model.tau_prior == Fixed(0):
         raise DataError('With tau = 0 there is no centred form. Use "noncentred".')
-    strata, T = model.strata, model.delta_covariance
     with pm.Model(coords=coords(model)) as graph:
         tau = model.tau_prior.to_pymc("tau")
-        mean = _prior_mean(model)
-        if T.ndim == 1:
-            sd = tau * pm.Data("spread", np.sqrt(T), dims="stratum")
-        else:
-            root = tau * pm.Data("root_T", np.linalg.cholesky(T))
-
-        name = "theta_free" if strata.census.any() else "theta"
-        if centred and T.ndim == 1:
-            theta = pm.Normal(name, mean, sd, dims="stratum")
-        elif centred:
-            theta = pm.MvNormal(name, mean, chol=root, dims="stratum")
-        else:
-            z = pm.Normal("z", dims="stratum")
-            delta = sd * z if T.ndim == 1 else root @ z
-            theta = pm.Deterministic(name, mean + delta, dims="stratum")
-
-        expected, se = theta, pm.Data("se", np.nan_to_num(strata.working_se), dims="stratum")
-        if strata.census.any():
-            # A census stratum's theta is its estimate, which is then a draw from the population.
-            census = pm.Data("census", strata.census.astype(float), dims="stratum") > 0
-            known = pm.Data("known", np.nan_to_num(strata.estimate), dims="stratum")
-            expected, se = pt.where(census, mean, theta), pt.where(census, sd, se)
-            theta = pm.Deterministic("theta", pt.where(census, known, theta), dims="stratum")
-        pm.Deterministic("theta_s", pm.Data("w", strata.weight, dims="stratum") @ theta)
-        _observe(model, expected, se)
+        mu = model.mu_prior.to_pymc("mu", None if model.has_one_mean else "coefficient")
+        if not (model.has_one_mean and (model.design == 1).all()):
+            Z = pm.Data("Z", model.design, dims=("stratum", "coefficient"))
+            mu = Z[:, 0] * mu if model.has_one_mean else Z @ mu
+        w = pm.Data("w", model.strata.weight, dims="stratum")
+        model.in_pymc(mu, tau, w, _Normal(model.strata, centred))
     return graph
 
 
-def _prior_mean(model: "NormalModel") -> Any:
-    """Z mu + x beta + h."""
-    mu = model.mu_prior.to_pymc("mu", None if model.has_one_mean else "coefficient")
-    Z = pm.Data("Z", model.design, dims=("stratum", "coefficient"))
-    mean = Z[:, 0] * mu if model.has_one_mean else Z @ mu
-    if model.anchor is not None:
-        mean += pm.Cauchy("beta", 0, 1) * pm.Data("x", model.anchor, dims="stratum")
-    if model.delta_mean.any():
-        mean += pm.Data("h", model.delta_mean, dims="stratum")
-    return mean
+@dataclass
+class _Normal:
+    """`pm.Normal`, non-centred if asked, and ready for census, unsampled or correlated strata."""
 
+    strata: Strata
+    centred: bool
+    population: tuple[Any, Any] = field(init=False)  # the mean and sd of the thetas
 
-def _observe(model: "NormalModel", expected: Any, se: Any) -> None:
-    strata, sampled, dims = model.strata, model.strata.sampled, "stratum"
-    if not sampled.all():
-        dims = "sampled"
-        index = pm.Data("sampled_index", np.flatnonzero(sampled), dims=dims)
-        expected, se = expected[index], se[index]
-    Y = pm.Data("estimate", strata.estimate[sampled], dims=dims)
-    if strata.covariance is None:
-        pm.Normal("y", expected, se, observed=Y, dims=dims)
-    else:
+    def __call__(self, name: str, mean: Any, sd: Any, dims: str, observed: Any = None) -> Any:
+        if observed is not None:
+            return self._observed(name, mean, sd, observed, dims)
+        self.population = mean, sd
+        if not self.strata.census.any():
+            return self._latent(name, mean, sd, dims)
+        free = self._latent(f"{name}_free", mean, sd, dims)
+        known = pm.Data("known", np.nan_to_num(self.strata.estimate), dims=dims)
+        return pm.Deterministic(name, pt.where(self.strata.census, known, free), dims=dims)
+
+    def _latent(self, name: str, mean: Any, sd: Any, dims: str) -> Any:
+        """An `sd` that is a matrix is a root of the covariance."""
+        if self.centred and sd.ndim == 2:
+            return pm.MvNormal(name, mean, chol=sd, dims=dims)
+        if self.centred:
+            return pm.Normal(name, mean, sd, dims=dims)
+        z = pm.Normal("z", dims=dims)
+        return pm.Deterministic(name, mean + (sd @ z if sd.ndim == 2 else sd * z), dims=dims)
+
+    def _observed(self, name: str, theta: Any, se: Any, Y: Any, dims: str) -> Any:
+        strata, sampled = self.strata, self.strata.sampled
+        if strata.census.any():
+            # A census stratum's theta is its estimate, which is then a draw from the population.
+            mean, sd = self.population
+            theta, se = pt.where(strata.census, mean, theta), pt.where(strata.census, sd, se)
+        if not sampled.all():
+            dims = "sampled"
+            index = pm.Data("sampled_index", np.flatnonzero(sampled), dims=dims)
+            theta, se = theta[index], se[index]
+        if strata.covariance is None:
+            return pm.Normal(name, theta, se, observed=Y, dims=dims)
         root = np.linalg.cholesky(strata.covariance[np.ix_(sampled, sampled)])
-        pm.MvNormal("y", expected, chol=pm.Data("root_Sigma", root), observed=Y, dims=dims)
+        return pm.MvNormal(name, theta, chol=pm.Data("root_Sigma", root), observed=Y, dims=dims)

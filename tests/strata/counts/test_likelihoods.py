@@ -3,7 +3,7 @@ import pytest
 from scipy import special, stats
 
 from bayesstrata.strata.counts import interpolation
-from bayesstrata.strata.counts.likelihoods import Binomial, Hypergeometric, pins_down
+from bayesstrata.strata.counts.likelihoods import Binomial, Hypergeometric
 
 
 def floats(*vectors):
@@ -68,18 +68,17 @@ def test_a_wild_eta_gives_a_number_or_nan_at_once():
 )
 def test_separation(y, columns, expected):
     X = np.column_stack([np.ones(4), np.arange(4.0)])[:, :columns]
-    assert pins_down(Binomial(*floats(y, [2] * 4)), X) is expected
+    assert Binomial(*floats(y, [2] * 4)).pins_down(X) is expected
 
 
-@pytest.mark.parametrize("kind", ["binomial", "hypergeometric"])
-def test_the_samplers_polynomials_equal_the_likelihood_in_and_out_of_range(kind):
+def test_the_samplers_polynomials_equal_the_likelihood_in_and_out_of_range():
     rng = np.random.default_rng(0)
     n1, n0 = np.ceil(10 ** rng.uniform(0, 6, 500) * rng.uniform(0.1, 1, (2, 500)))
     y, control = rng.binomial([n1.astype(int), n0.astype(int)], rng.beta(0.5, 2, 500)) * 1.0
-    data = Binomial(y, n1) if kind == "binomial" else Hypergeometric(y, n1, n0, y + control)
+    data = Hypergeometric(y, n1, n0, y + control)
     mean = data.rough_estimate()
     sd = (data.evaluate(mean)[2] + 10 ** rng.uniform(-1, 3, 500)) ** -0.5
-    table, evaluate = interpolation.tabulate(data, mean, sd), getattr(interpolation, kind)
+    table, evaluate = interpolation.tabulate(data, mean, sd), interpolation.log_likelihood
     assert np.isfinite(table).all(1).mean() > 0.95
     gaps = []
     for z in np.linspace(-9, 9, 60):

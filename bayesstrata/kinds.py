@@ -1,0 +1,29 @@
+"""The kinds of model. `bs.NAME`, saved files and the command line all read this one table."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, NamedTuple
+
+
+class Kind(NamedTuple):
+    """Where a model's class lives, and how the command line asks for it."""
+
+    module: str
+    option: str | None = None  # its value for --model
+    columns: Mapping[str, str] = {}  # the columns that choose it in `counts`, with their help
+
+
+KINDS = {
+    "Anchored": Kind("strata.models", option="anchored"),
+    "Model1": Kind("strata.models", option="1"),
+    "Model2": Kind("strata.models", option="2"),
+    "GeneralModel": Kind("strata.models", option="general"),
+    "Proportions": Kind("strata.counts.proportions"),
+    "OddsRatios": Kind("strata.counts.odds_ratios"),
+    "RandomCoefficients": Kind("regression.random_coefficients"),
+}
+
+
+def model_class(name: str) -> Any:
+    """The class of one kind. Only its own module is loaded."""
+    return getattr(import_module(f"bayesstrata.{KINDS[name].module}"), name)

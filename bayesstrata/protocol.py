@@ -1,0 +1,160 @@
+"""All that analyses, plots, the report, saving and the command line may ask of a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeGuard
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import Section
+from bayesstrata.core.errors import DataError
+from bayesstrata.fits import Fit, SampledFit, Shareable
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MOST_REPORTED_ROWS = 100
+NOTATION = "Normal takes a mean and a variance, but a prior written normal(m, s) has sd s."
+
+
+class Description(NamedTuple):
+    """A fit in words, for its report. In a chapter, a string is the name of a plot."""
+
+    title: str
+    chapters: dict[str, list[Section | str]]
+    analysis: str  # what was fitted to what, as a paper would say it
+    priors: dict[str, str]
+    finding: str
+
+
+class Replicates(NamedTuple):
+    """The data beside its replicates, shaped (replicate, value), on a scale that suits a plot."""
+
+    name: str
+    labels: pd.Index | None
+    observed: Array
+    prior: Array
+    posterior: Array
+
+
+class Simulated(NamedTuple):
+    """Data replicated from the prior and from the posterior."""
+
+    prior: "xr.Dataset"
+    observed: "xr.DataArray"
+    prior_predictive: "xr.DataArray"
+    posterior_predictive: "xr.DataArray"
+    statistics: dict[str, tuple[Array, Array]]  # as observed, and as replicated
+    replicates: Replicates
+    held: dict[str, Array]  # parameters with improper priors, and where the prior draws held them
+    condition: str  # anything else on which the prior draws are conditional
+    notes: list[str]
+
+
+class Simulator(Protocol):
+    """Draws parameters and data from one model."""
+
+    @property
+    def size(self) -> int:
+        """The number of values in one replicate of the data."""
+
+    def draw_prior(self, size: int, rng: np.random.Generator) -> "xr.Dataset":
+        """Parameters from the prior, named as in the posterior. Improper ones are held fixed."""
+
+    def replicate(
+        self, fit: Any, posterior: "xr.Dataset", size: int, rng: np.random.Generator
+    ) -> Simulated:
+        """New data at each draw in `posterior`, and at `size` draws from the prior."""
+
+    def calibrated_design(self) -> list[np.ndarray]:
+        """What two models must share for one to fit the other's data. It may refuse."""
+
+    def with_data_from(self, truth: Any, drawn: "xr.Dataset", rng: np.random.Generator) -> "Model":
+        """The same design and priors, on data that `truth` gives at one draw of its parameters."""
+
+    def ranks(self, fit: Any, true: Any, rng: np.random.Generator) -> dict[str, float]:
+        """Where the one draw in the fit `true` falls in the posterior, for a few quantities."""
+
+
+class Model(Protocol):
+    """Any model. docs/architecture.md shows how to add one."""
+
+    name: ClassVar[str]
+    has_closed_form: ClassVar[bool]  # if so, it is a ClosedFormModel
+
+    @property
+    def strata(self) -> Any:
+        """Its `Strata`, or None if it is not a model of strata."""
+
+    @property
+    def moment_limit(self) -> float:
+        """The posterior of the spread has finite moments below this order."""
+
+    @property
+    def simulator(self) -> Simulator:
+        """What predictive checks and calibration draw from."""
+
+    def equations(self) -> list[str]:
+        """The model's lines as on a blackboard."""
+
+    def notes(self) -> list[str]:
+        """What a reader of any result should know about the model and its data."""
+
+    def priors(self) -> dict[str, str]:
+        """The priors in force, as text."""
+
+    def prior_keywords(self) -> dict[str, Any]:
+        """The priors in force as `with_priors` takes them, that on the spread first."""
+
+    def with_priors(self, **priors: Any) -> Self:
+        """The same model under other priors."""
+
+    def to_pymc(self, form: str = ...) -> Any:
+        """The model as an ordinary `pm.Model`."""
+
+    def sample(self, **settings: Any) -> SampledFit:
+        """The posterior by NUTS."""
+
+    def fit_of(self, draws: "xr.DataTree") -> SampledFit:
+        """The fit whose posterior is these draws."""
+
+    def to_state(self) -> dict[str, Any]:
+        """Arrays and JSON values from which `from_state` makes the same model."""
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        """The model that `to_state` described."""
+
+
+class ClosedFormModel(Model, Protocol):
+    """A model whose posterior, under any prior, needs no sampler."""
+
+    def exact(self, seed: int = 0) -> Fit:
+        """The posterior by quadrature."""
+
+    def exact_sensitivity(self, priors: Any, all_models: bool | None, level: float) -> Any:
+        """What `bs.sensitivity` returns."""
+
+    def exact_power_scaling(self, names: Sequence[str] | None) -> Any:
+        """What `bs.power_scaling` returns."""
+
+
+def has_closed_form(model: Model) -> TypeGuard[ClosedFormModel]:
+    """The model's own answer, in a form that tells the type checker too."""
+    return model.has_closed_form
+
+
+def model_of(subject: Any) -> Any:
+    """A fit's model. Anything else is returned as it is."""
+    return subject.model if isinstance(subject, Shareable) else subject
+
+
+def checked_model(subject: Any) -> Model:
+    """The model that a user gave, as itself or as its fit."""
+    if not hasattr(model := model_of(subject), "has_closed_form"):
+        raise DataError(
+            "This needs a model, such as bs.Anchored(strata), or its fit, not a "
+            f"{type(subject).__name__}."
+        )
+    return model

@@ -1,0 +1,279 @@
+"""What the models of estimates with standard errors share: above all, a closed form."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.display import number
+from bayesstrata.core.errors import DataError
+from bayesstrata.mcmc import sampling
+from bayesstrata.mcmc.validation import Validation
+from bayesstrata.priors import Fixed, Flat, HalfCauchy, Normal, UniformShrinkage
+from bayesstrata.priors.base import ScalePrior
+from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
+from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.data.vectors import Mask
+from bayesstrata.strata.estimators import heterogeneity
+from bayesstrata.strata.exact import existence
+from bayesstrata.strata.exact.given_tau import Given, closed_forms
+from bayesstrata.strata.exact.marginals import Marginals
+from bayesstrata.strata.exact.posterior import Posterior, integrate
+from bayesstrata.strata.exact.reduction import Reduction, reduce
+from bayesstrata.strata.exact_fit import ExactFit
+from bayesstrata.strata.likelihood import NormalErrors
+from bayesstrata.strata.sampled_fit import SampledStrataFit
+from bayesstrata.strata.sampler import exact_checks
+from bayesstrata.strata.strata_fit import StrataFit
+from bayesstrata.strata.strata_model import CHOSEN, StrataModel
+
+if TYPE_CHECKING:
+    from bayesstrata.analyses.sensitivity_results import PowerScaling, Sensitivity
+
+_UNINFORMATIVE = 20  # a standard error this many times the median has no say in the default prior
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class NormalModel(StrataModel):
+    """Y ~ N(theta, Sigma), theta = Z mu + x beta + delta, delta ~ N(h, tau^2 T), theta_s = w'theta.
+
+    `tau` is a prior from `bs.priors`, its text, or a number to hold it fixed. Left out, it is
+    scaled to the standard errors: uniform-shrinkage with weights, and half-Cauchy without.
+    `mu` is flat or `bs.priors.Normal`.
+    """
+
+    strata: Strata
+    tau: ScalePrior | float | str | None = None
+    mu: Flat | Normal | str = "flat"
+
+    has_closed_form: ClassVar[bool] = True
+    _default_mark: ClassVar[str] = "(default, scaled to the standard errors)"
+
+    def __post_init__(self) -> None:
+        self._checked_strata()
+        tau = None if is_default(self.tau) else as_scale_prior(self.tau, "tau")
+        mu = Flat() if is_default(self.mu) else as_location_prior(self.mu, "mu")
+        vars(self).update(tau=tau, mu=mu)
+        if isinstance(self.mu, Normal):
+            self.mu.arrays(len(self.coefficients))
+
+    def _checked_strata(self) -> Strata:
+        if not isinstance(self.strata, Strata):
+            raise DataError("A model takes a Strata. Make one with bs.Strata.from_frame(...).")
+        return self.strata
+
+    @cached_property
+    def likelihood(self) -> NormalErrors:  # type: ignore[override]
+        return NormalErrors(self.strata, self.reduction)
+
+    @property
+    def root_T(self) -> Array:
+        return self.reduction.back
+
+    @property
+    def tau_unit(self) -> float:
+        """The tau that spreads the strata as much as tau = 1 does in Model 1."""
+        T = self.population.T
+        return float(self.strata.weight @ (T if T.ndim == 1 else T.diagonal())) ** -0.5
+
+    @property
+    def typical_delta(self) -> tuple[float, float]:
+        return float(self.population.h.mean()), self.tau_unit**-2
+
+    @cached_property
+    def tau_prior(self) -> ScalePrior:  # type: ignore[override]
+        if isinstance(self.tau, ScalePrior):
+            return self.tau.for_variances(self.reduction.kernel.v, self.tau_unit)
+        return default_tau_prior(self.strata, self.tau_unit)
+
+    @property
+    def mu_prior(self) -> Flat | Normal:  # type: ignore[override]
+        assert isinstance(self.mu, Flat | Normal)
+        return self.mu
+
+    @property
+    def moment_limit(self) -> float:
+        return existence.moment_limit(self.reduction.kernel, self.tau_prior)
+
+    @property
+    def open_ended(self) -> Mask:
+        return ~self.strata.sampled
+
+    @cached_property
+    def typical_variance(self) -> float:  # type: ignore[override]
+        kernel = self.reduction.kernel
+        if not heterogeneity.degrees_of_freedom(kernel):
+            return float(kernel.v.mean())
+        return heterogeneity.typical_variance(kernel)
+
+    @cached_property
+    def reduction(self) -> Reduction:
+        """The model in the kernel's terms. Any full matrix is factorised here, once."""
+        strata, (Z, T, h, x) = self.strata, self.population
+        Sigma = strata.variance if strata.covariance is None else strata.covariance
+        prior = self.mu.arrays(Z.shape[1]) if isinstance(self.mu, Normal) else None
+        return reduce(strata.estimate, Sigma, Z, T, h, x, prior)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """The exact posterior as arrays, which `exact` reads and `validate` compares with."""
+        return integrate(self.reduction.kernel, self.tau_prior)
+
+    @property
+    def marginals(self) -> Marginals:
+        """The exact posterior of each variable."""
+        return Marginals(self, self.posterior, self.tau_prior)
+
+    def given(self, tau: float) -> Given:
+        """The closed forms at one value of tau, from 0 to infinity."""
+        return closed_forms(self, integrate(self.reduction.kernel, Fixed(tau)), tau)
+
+    def exact(self, seed: int = 0) -> ExactFit:
+        """The posterior by quadrature. The seed matters only if draws are asked for."""
+        self.posterior  # noqa: B018  (an improper posterior is refused now, not when printing)
+        return ExactFit(self, sampling.choose_seed(seed))
+
+    def sample(self, *, form: str = "auto", **settings: Any) -> SampledStrataFit:
+        """The posterior by NUTS, diagnosed and validated. A `FitWarning` says if either fails.
+
+        Settings are `seed`, `draws` (1000), `chains` (4), `tune`, `target_accept` and `progress`.
+        The forms are those of `to_pymc`; "auto" is "conditional", but "marginal" for many strata
+        and "collapsed" for a posterior with two modes.
+        """
+        # beta's Cauchy tails call for shorter steps.
+        run = sampling.Settings.of(settings, target_accept=0.8 if self.anchor is None else 0.9)
+        run.check_storage(len(self.strata), "Ask for fewer draws, or use the exact method.")
+        self.posterior  # noqa: B018
+        from bayesstrata.strata.sampler import forms
+
+        return self.fit_of(forms.sample(self, form, run)).checked()
+
+    def to_pymc(self, form: str | None = None) -> Any:
+        """The model as an ordinary `pm.Model`, to read, sample or extend.
+
+        "noncentred" (the default) and "centred" are the textbook forms. "conditional" has the
+        same density in coordinates that make the posterior nearly a standard normal.
+        "marginal" also integrates theta out, and so has no theta or theta_s; "collapsed" leaves
+        only tau.
+        """
+        from bayesstrata.strata.sampler import forms
+
+        return forms.build(self, form or forms.readable_form(self))
+
+    def check_draws(self, fit: SampledStrataFit) -> Validation:
+        return exact_checks.against_closed_form(fit, self)
+
+    def exact_sensitivity(
+        self, priors: Mapping[str, Any] | None, all_models: bool | None, level: float
+    ) -> "Sensitivity":
+        """What `bs.sensitivity` returns."""
+        from bayesstrata.strata.analyses.exact_sensitivity import sensitivity
+
+        if all_models is None:  # the other two models are there to protect a weighted average
+            all_models = priors is None and self.strata.has_average
+        return sensitivity(self, priors, all_models, level)
+
+    def exact_power_scaling(self, names: Sequence[str] | None) -> "PowerScaling":
+        """What `bs.power_scaling` returns."""
+        from bayesstrata.strata.analyses.exact_power import power_scaling
+
+        return power_scaling(self, names)
+
+    def to_state(self) -> dict[str, Any]:
+        """Arrays and plain values from which `from_state` makes the same model."""
+        priors = {"tau": self.tau_prior.text(), "mu": self.mu_prior.text()}
+        return {"strata": self.strata.to_state(), **priors, "tau_is_default": self.tau is None}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        """The model that `to_state` described."""
+        given = {**state, "strata": Strata.from_state(state["strata"])}
+        defaults = {"tau": given.pop("tau")} if given.pop("tau_is_default") else {}
+        model = cls(**given)
+        model._hold_defaults(defaults)
+        return model
+
+    def equations(self) -> list[str]:
+        mean = "mu" if self.has_one_mean else "z_i'mu"
+        term = "" if self.anchor is None else " + beta x_i"
+        is_full = self.strata.covariance is not None
+        return [
+            "Y ~ Normal(theta, Sigma)" if is_full else "Y_i ~ Normal(theta_i, se_i^2)",
+            f"theta_i = {mean}{term} + delta_i"
+            + ("" if self.has_one_mean else f",  z_i = ({', '.join(self.coefficients)})"),
+            *self._delta_equations(),
+            "theta_s = sum w_i theta_i",
+        ]
+
+    def _delta_equations(self) -> list[str]:
+        raise NotImplementedError
+
+    def findings(self, fit: StrataFit) -> list[str]:
+        strata, (value, se) = self.strata, self.strata.direct()
+        if not (strata.has_average and strata.sampled.all() and se > 0):
+            return []
+        (theta_s,) = self.marginals.mixtures("theta_s")
+        gap = abs(theta_s.mean.item() - value)
+        # If the model holds, the gap has the variance that conditioning removed.
+        removed = float(strata.weight @ strata.times_covariance(strata.weight))
+        removed -= np.vecdot(theta_s.weights, theta_s.variances).item()
+        if gap <= 2 * math.sqrt(max(removed, 0)) + 0.01 * se:  # the last term allows for rounding
+            return []
+        return [
+            f"theta_s is {number(gap / se, 1)} standard errors from the direct estimate, "
+            "further than the model expects. The strata's values may be related to their "
+            "weights or standard errors, so report the direct estimate too."
+        ]
+
+    def figures(self, fit: StrataFit) -> dict[str, Any]:
+        return {"log_marginal_likelihood": fit.log_marginal_likelihood}
+
+    @property
+    def assumptions(self) -> list[str]:
+        is_estimated = np.isfinite(self.strata.df).any()
+        return [] if is_estimated else ["The standard errors were taken as known."]
+
+    def prior_reasons(self) -> dict[str, str]:
+        return {
+            "mu": "The data alone place the strata." if isinstance(self.mu, Flat) else CHOSEN,
+            "tau": _reason_for(self.tau_prior, self.strata) if self.tau is None else CHOSEN,
+        }
+
+
+def default_tau_prior(strata: Strata, unit: float = 1.0) -> ScalePrior:
+    """A prior whose median is twice a typical standard error, and so follows the data's units.
+
+    With weights it keeps tau from 0, because pooling too much biases theta_s. Without them it is a
+    half-Cauchy, whose heavier tail lets mu's interval cover with as few as two strata.
+    """
+    if strata.census.all() and not np.ptp(strata.estimate):
+        return Fixed(0.0)
+    v = strata.variance[strata.variance > 0]
+    if not v.size:  # a census has no standard errors to take a scale from
+        return UniformShrinkage((float(np.nanstd(strata.estimate)) or 1.0) * unit)
+    if strata.has_average:
+        return UniformShrinkage(2 * math.sqrt(strata.sampled_weight @ strata.variance) * unit)
+    informative = v[v < _UNINFORMATIVE**2 * np.median(v)]
+    # Two census strata that happen to agree would make a half-Cauchy's posterior improper.
+    family = HalfCauchy if strata.census.sum() < 2 else UniformShrinkage
+    return family(2 * math.sqrt(np.median(informative)) * unit)
+
+
+def _reason_for(default: ScalePrior, strata: Strata) -> str:
+    if isinstance(default, Fixed):
+        return "The default, since every stratum is known to have the same value."
+    if not strata.variance.any():
+        return "The default. With no standard errors, it takes its scale from the estimates."
+    why = (
+        "Its tail is heavy, so that intervals allow for a wide spread even with few strata."
+        if isinstance(default, HalfCauchy)
+        else "It leans against pooling on purpose, since pooling too much biases an average."
+    )
+    return (
+        "The default. Its median is twice a typical standard error, where a typical estimate is "
+        f"pulled a fifth of the way to the mean. {why}"
+    )

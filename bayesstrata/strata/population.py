@@ -1,0 +1,64 @@
+"""The population that the strata come from: the half of a model that the data do not enter."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesstrata.core.arrays import Array
+
+
+class Population(NamedTuple):
+    """link(theta) = Z mu + x beta + delta,  delta ~ N(h, tau^2 T),  beta ~ Cauchy(0, 1)."""
+
+    Z: Array
+    T: Array  # a vector if it is diagonal
+    h: Array
+    x: Array | None  # None if there is no beta
+
+    @classmethod
+    def of(
+        cls, Z: Array, T: Array | None = None, h: Array | None = None, x: Array | None = None
+    ) -> "Population":
+        """Left out, T is the identity and h is 0."""
+        return cls(Z, np.ones(len(Z)) if T is None else T, np.zeros(len(Z)) if h is None else h, x)
+
+    @classmethod
+    def anchored(cls, Z: Array, Sigma_w: Array, w: Array, widened: bool) -> "Population":
+        """x = Sigma w / sqrt(w' Sigma w), centred, unless it is the same in all strata with weight.
+
+        A straight line fitted to most strata overshoots where x is extreme, so T grows with the
+        squared distance from the mean of x.
+        """
+        used = w > 0
+        if w @ Sigma_w <= 0:
+            return cls.of(Z)
+        x = Sigma_w / math.sqrt(w @ Sigma_w)
+        centred, T = (x - w @ x) * used, np.ones(len(x))
+        if np.abs(centred).max() <= 1e-9 * np.abs(x).max():
+            return cls.of(Z)
+        if widened:
+            T[used] += (x[used] - x[used].mean()) ** 2 / np.mean(x[used] ** 2)
+        return cls.of(Z, T, x=centred)
+
+    def anchored_in_pymc(self, mu: Any, tau: Any, beta: Any = None) -> tuple[Any, Any]:
+        """Each stratum's prior mean and sd. beta is added to the PyMC model unless it is given."""
+        import pymc as pm
+
+        if self.x is None:
+            return mu, tau
+        beta = pm.Cauchy("beta", 0, 1) if beta is None else beta
+        x, spread = pm.Data("x", self.x), pm.Data("spread", np.sqrt(self.T))
+        return mu + beta * x, tau * spread
+
+    def anchored_equations(self) -> list[str]:
+        """The lines that define x and delta."""
+        plain = "delta_i ~ Normal(0, tau^2)"
+        if self.x is None:
+            return [plain]
+        if (self.T == 1).all():
+            return ["x = Sigma w / sqrt(w' Sigma w), centred", plain]
+        return [
+            "x = a - w'a,  a = Sigma w / sqrt(w' Sigma w),  Sigma the sampling covariance",
+            "delta_i ~ Normal(0, tau^2 T_i),  T_i = 1 + (a_i - mean(a))^2 / mean(a^2)",
+        ]

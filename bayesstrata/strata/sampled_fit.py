@@ -1,0 +1,77 @@
+"""The posterior of any strata model from a sampler's draws."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.display import number
+from bayesstrata.core.quantities import Quantities
+from bayesstrata.core.summaries import Rows, without_false_moments
+from bayesstrata.fits import SampledFit
+from bayesstrata.mcmc.validation import Validation
+from bayesstrata.priors import Fixed, Normal
+from bayesstrata.strata.exact import derived
+from bayesstrata.strata.strata_fit import StrataFit, dirichlet_average
+
+
+class SampledStrataFit(StrataFit, SampledFit):
+    """Draws of theta_s, mu, tau and every theta."""
+
+    def validate(self, against: Any = None) -> Validation:
+        """Compare the draws with the exact posterior of their model, or of another one."""
+        return (against or self.model).check_draws(self)
+
+    def log_prior(self) -> dict[str, Array]:
+        model, found = self.model, {}
+        if isinstance(model.mu_prior, Normal):
+            mean, sd = model.mu_prior.arrays(len(model.coefficients))
+            scores = (np.moveaxis(self.values("mu"), 0, -1) - mean) / sd
+            found["mu"] = -0.5 * np.vecdot(scores, scores)
+        if not isinstance(model.tau_prior, Fixed):
+            found["tau"] = model.tau_prior.logpdf(self.values("tau")[0])
+        if model.anchor is not None:
+            found["beta"] = -np.log1p(self.values("beta")[0] ** 2)
+        return found
+
+    def log_likelihood(self) -> Array:
+        model, theta = self.model, self._theta_draws()
+        values = np.empty(theta.shape)
+        for at in blocks(*theta.shape):
+            values[at] = model.likelihood.log_density(model.link.to_eta(theta[at]))
+        return values.reshape(self.idata["posterior"]["theta"].shape)
+
+    def _diagnosed(self) -> list[str]:
+        """Thetas that were drawn from the closed form mix as well as mu and tau do, or better."""
+        is_drawn = self.idata["posterior"].attrs["form"] in ("marginal", "collapsed")
+        return ["theta_s", "mu", "tau", *([] if is_drawn else ["theta"]), *self._beta()]
+
+    def _summarise(self, name: str, rows: Rows, level: float) -> pd.DataFrame:
+        """Draws always have a mean and an sd, even where the posterior has none."""
+        model, table = self.model, super()._summarise(name, rows, level)
+        limits = model.row_limits(name, model.moment_limit)[rows]
+        if (limits <= 2).any():
+            moments = table[["mean", "sd"]].to_numpy(copy=True)
+            is_positive = name == "tau" or (name.startswith("theta") and model.link.is_positive)
+            table[["mean", "sd"]] = without_false_moments(moments, limits, is_positive)
+            table.loc[limits <= 2, "mcse_mean"] = np.inf
+        return table
+
+    def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
+        draws = self._theta_draws() @ coefficients
+        return Quantities.from_draws(title, pd.Index([label]), draws[None])
+
+    def _estimated_average(self, title: str, counts: Array, seed: int) -> Quantities:
+        draws = dirichlet_average(self._theta_draws(), counts, np.random.default_rng(seed))
+        average = Quantities.from_draws(title, pd.Index(["theta_s"]), draws[None])
+        if not self.model.has_closed_form:
+            return average
+        mean, sd = derived.estimated_moments(self.model, counts)
+        note = f"The closed form gives mean {number(mean, sd)} and sd {number(sd, sd)}."
+        return replace(average, note=note)
+
+    def _new_strata(self, title: str, labels: pd.Index, Z: Array, spread: float) -> Quantities:
+        theta = self.model.link.to_theta(self._draw_new(Z, spread))
+        return Quantities.from_draws(title, labels, theta)
