@@ -27,7 +27,7 @@ def test_proportions_as_json(run):
     assert status == 0
     assert content["validation"]["passed"] is None
     assert content["direct"]["mean"] == pytest.approx(0.225)
-    assert list(content["summary"])[-1] == "theta[W]"
+    assert list(content["summary"])[-2:] == ["theta[W]", "theta_typical"]
     assert content["answers"]["probability"]["theta_s"]["probability"] == 0
 
 
