@@ -84,7 +84,10 @@ class Table:
         }
         label = columns[next((name for name in columns if name in text), self.names[0])]
         stored = {name: cells.loc[label.index] for name, cells in self.stored.items()}
-        reader = Reader(to_read, stored, numeric, missing, _MARKS[decimal], self.delimiter)
+        undeclared = {headers[name] for name in either}
+        reader = Reader(
+            to_read, stored, numeric, undeclared, missing, _MARKS[decimal], self.delimiter
+        )
         values = reader.read([name for name in chosen if name in to_read], notes)
         for name in (name for name in chosen if name not in to_read):
             is_label = name in text or columns[name].dtype == "str"

@@ -34,6 +34,7 @@ class Reader:
     cells: dict[str, pd.Series]  # text, other than labels
     stored: dict[str, pd.Series]  # the cells that a workbook holds as numbers
     numbers: Collection[str]  # columns that must be numbers; others may turn out to be
+    either: Collection[str]  # predictors, which the user could declare to be factors
     missing: Collection[str]
     decimal: str | None
     delimiter: str
@@ -114,6 +115,8 @@ class Reader:
             )
         remedy = f"The decimal mark here is {mark!r}: write every number with it."
         remedy = remedy if spelling.is_number[odd][0] else self._remedy(name, text[odd])
+        if name in self.either:
+            remedy += " If it holds categories, name it in --factors."
         if name in self.numbers or spelling.is_number[odd].any():
             refuse(odd, cells_of(text), f"Column {name!r} is not a number", remedy)
         # Labels, or numbers with a suppressed cell. Whoever uses it as numbers is told which cell.

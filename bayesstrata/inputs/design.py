@@ -80,6 +80,11 @@ class Design:
         """The data columns that the predictors are made from."""
         return list(dict.fromkeys(name for each in self.variables for name in each.columns))
 
+    @property
+    def factors(self) -> list[Any]:
+        """Those of the `columns` that are factors."""
+        return [each.tree[1] for each in self.variables if each.tree[0] == "factor"]
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The name of each design column: x, f[b], x:f[b]."""

@@ -127,7 +127,7 @@ def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
     if args.new_stratum is not None:
         design = fit.model.strata.predictors.design
         names = design.columns if design else fit.model.coefficients
-        values = _assignments(args.new_stratum, design)
+        values = _assignments(args.new_stratum, design.factors if design else [])
         weight = None if "weight" in names else values.pop("weight", None)
         asked["new_stratum"] = fit.predict(values, weight)
     yield from ((name, quantity.section()) for name, quantity in asked.items())
@@ -135,10 +135,8 @@ def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
         yield "ranks", Section("Ranks (1 is the smallest theta)", fit.ranks())
 
 
-def _assignments(items: list[str], design: Any) -> dict[str, Any]:
+def _assignments(items: list[str], factors: list[str]) -> dict[str, Any]:
     """A factor's level stays as it was typed. Anything else is a number, or true or false."""
-    variables = design.variables if design else ()
-    factors = {each.tree[1] for each in variables if each.tree[0] == "factor"}
     values = {}
     for item in items:
         name, _, text = map(str.strip, item.partition("="))

@@ -67,7 +67,10 @@ def read_groups(args: Namespace) -> tuple[Any, Any]:
     """The groups in the file or folder, and their weights by label if a column was named."""
     numeric, text = _design_columns(args)
     asked = Namespace(**{**vars(args), "predictors": numeric, "factors": text})
-    frame, columns = (None, _open_folder(args, asked)) if args.file.is_dir() else _read_file(asked)
+    if args.file.is_dir():
+        frame, columns = None, _open_folder(args, asked)
+    else:
+        frame, columns = roles.read_input(asked, _ROLES)
     args.input, args.se = asked.input, columns["se"]
     headers = dict(zip(numeric + text, columns["predictors"] + columns["factors"], strict=True))
     design = {"group": columns["group"], "se": columns["se"]}
@@ -85,15 +88,6 @@ def read_groups(args: Namespace) -> tuple[Any, Any]:
         return _groups_in_folder(args.file, design, weight)
     groups = _groups_in_frame(args, frame, design, headers)
     return groups, _group_weights(frame, weight, groups) if weight else None
-
-
-def _read_file(asked: Namespace) -> tuple[Any, dict[str, Any]]:
-    try:
-        return roles.read_input(asked, _ROLES)
-    except DataError as error:
-        if any(f"{name!r} is not a number" in str(error) for name in asked.predictors):
-            raise DataError(f"{error} If it holds categories, name it in --factors.") from None
-        raise
 
 
 def _open_folder(args: Namespace, asked: Namespace) -> dict[str, Any]:
@@ -143,7 +137,7 @@ def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> An
     from bayesstrata.inputs.headings import folded
 
     design = groups.design
-    text = [each.tree[1] for each in design.variables if each.tree[0] == "factor"]
+    text = design.factors
     numeric = [name for name in design.columns if name not in text] + ([extra] if extra else [])
     with roles.second_file(path, args) as options:
         table = open_table(path, [groups.group, *text, *numeric], encoding=args.encoding)
@@ -182,7 +176,7 @@ def _design_columns(args: Namespace) -> tuple[list[str], list[str]]:
         names = list(dict.fromkeys([*design.target.columns, *design.columns]))
         if strays := [name for name in text if name not in design.columns]:
             raise DataError(f"--factors names {listed(strays)}, which is not in the formula.")
-        text = [*text, *(each.tree[1] for each in design.variables if each.tree[0] == "factor")]
+        text = [*text, *design.factors]
     return [name for name in names if name not in text], list(dict.fromkeys(text))
 
 
