@@ -125,3 +125,10 @@ def test_the_other_columns_of_a_table_of_means_are_not_taken_for_limits():
 def test_strata_without_weights_print_none():
     assert "weight" not in str(bs.Strata([1, 2], [1, 1]))
     assert "weight" in str(bs.Strata([1, 2], [1, 1], [1, 3]))
+
+
+def test_a_rounded_zero_is_refused_in_a_diagonal_covariance_as_it_is_in_se():
+    se = np.array([1e-16, 1, 2])
+    for errors in {"se": se}, {"covariance": np.diag(se**2)}:
+        with pytest.raises(bs.DataError, match="as good as 0, in row 1"):
+            bs.Strata([3, 5, 9], **errors)

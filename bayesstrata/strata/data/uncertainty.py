@@ -69,6 +69,8 @@ class Uncertainty:
                 self.covariance, inputs.keys, "The covariance", ~self.unsampled
             )
             se, title = np.sqrt(np.diag(matrix)), "The variance"
+            if np.count_nonzero(matrix) == np.count_nonzero(se):  # diagonal, so checked as se is
+                matrix = None
         elif form == "lower":
             se, title = self._half_widths(may_be_missing), "The interval's width"
         else:
@@ -90,8 +92,6 @@ class Uncertainty:
         extreme = ~excused & (se > 0) & ((se < 1 / _EXTREME) | (se > _EXTREME))
         problem = "The standard error is beyond 1e-60 to 1e60"
         refuse(extreme, inputs.place, problem, "Change the units.")
-        if matrix is not None and np.count_nonzero(matrix) == np.count_nonzero(np.diag(matrix)):
-            matrix = None
         if self.log:
             self.remarks.append(
                 "The estimates are ratios, so every result is on the natural log scale."
