@@ -2,8 +2,11 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, real_number, unknown
 from bayesstrata.core.summaries import Rows, find_rows
 from bayesstrata.strata.exact.marginals import labels
@@ -42,3 +45,11 @@ def question(model: NormalModel, name: str | None, above: float, below: float) -
     if not real_number(above, "above") < real_number(below, "below"):
         raise DataError(f"above must be smaller than below, but they are {above} and {below}.")
     return Question(name, variable, rows, above, below)
+
+
+def floats_or_nan(given: Any) -> Array:
+    """A user's list of numbers. Anything else becomes a NaN, which fails the caller's check."""
+    try:
+        return np.asarray(given, float)
+    except (TypeError, ValueError):
+        return np.array([math.nan])

@@ -24,7 +24,7 @@ from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError
 from bayesstrata.core.results import Result
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.analyses.asking import Question, question
+from bayesstrata.strata.analyses.asking import Question, floats_or_nan, question
 from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.posterior import Nodes, active_range
@@ -192,10 +192,7 @@ def _refined(curves: Callable[[Array], Array], grid: Array) -> Array:
 
 def _checked(epsilon: ArrayLike) -> Array:
     """The contaminations in order, ending with 1."""
-    try:
-        shares = np.asarray(epsilon, float).ravel()
-    except (TypeError, ValueError):
-        shares = np.array([math.nan])
+    shares = floats_or_nan(epsilon).ravel()
     if not ((shares >= 0) & (shares <= 1)).all():
         raise DataError(f"epsilon must be shares between 0 and 1, as 0.1 is, not {epsilon!r}.")
     return np.union1d(shares[shares > 0], [1.0])

@@ -15,6 +15,7 @@ from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import COLUMNS, check_range, tail_probabilities
 from bayesstrata.priors import Fixed, Flat
+from bayesstrata.strata.analyses.asking import floats_or_nan
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.exact import existence, marginals
 from bayesstrata.strata.exact.mixture import NormalMixture
@@ -240,10 +241,7 @@ def _columns(model: NormalModel) -> set[bytes]:
 def _probabilities(prior: Any, names: list[str]) -> Array:
     if isinstance(prior, Mapping | pd.Series):
         prior = [prior[name] for name in names] if set(prior.keys()) == set(names) else []
-    try:
-        values = np.ones(len(names)) if prior is None else np.asarray(prior, float)
-    except (TypeError, ValueError):
-        values = np.empty(0)
+    values = np.ones(len(names)) if prior is None else floats_or_nan(prior)
     if values.shape != (len(names),) or not (np.isfinite(values) & (values > 0)).all():
         raise DataError(f"Give a positive prior probability for each of {listed(names)}.")
     return values / values.sum()

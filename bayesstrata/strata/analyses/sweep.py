@@ -14,7 +14,7 @@ from bayesstrata.core.errors import DataError, fraction
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import COLUMNS, tail_probabilities
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.analyses.asking import Question, question
+from bayesstrata.strata.analyses.asking import Question, floats_or_nan, question
 from bayesstrata.strata.analyses.ensemble import Ensemble
 from bayesstrata.strata.exact.posterior import active_range
 from bayesstrata.strata.models import NormalModel
@@ -163,10 +163,7 @@ def _default_scales(model: NormalModel) -> Array:
 
 
 def _checked(scales: ArrayLike) -> Array:
-    try:
-        values = np.unique(np.asarray(scales, float))
-    except (TypeError, ValueError):
-        values = np.empty(0)
+    values = np.unique(floats_or_nan(scales))
     if not values.size or not (np.isfinite(values) & (values > 0)).all():
         raise DataError(f"scales must be a list of positive, finite numbers, not {scales!r}.")
     return values
