@@ -233,7 +233,7 @@ class Strata(Printable):
                 'weight can only be "equal" here. Give population sizes as population, and each '
                 "respondent's weight as sampling_weight."
             )
-        declared = {"unsampled": unsampled, "census": census}
+        declared: dict[str, Any] = {"unsampled": unsampled, "census": census}
         found = units.summarise(rows, response, label, population, sampling_weight, **declared)
         if not isinstance(covariates, pd.DataFrame):
             wanted, formula = named_columns(covariates, keywords.get("factors"), formula)
