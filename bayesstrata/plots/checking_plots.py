@@ -1,7 +1,7 @@
 """Plots of predictive checks, leave-one-out, model comparison and calibration."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesstrata.core.arrays import Array
+from bayesstrata.core.results import Result
 from bayesstrata.plots import style
 from bayesstrata.plots.style import DIRECT, FAINT, MUTED, POSTERIOR, PRIOR, shortened, styled
 
@@ -26,17 +27,17 @@ type Canvas = Callable[[float, float], Any]  # a width and a height -> a figure,
 
 
 @styled()
-def stacked(plots: Sequence[tuple[Callable[[Any, Canvas], Figure], Any]]) -> Figure:
-    """Several of these plots, each with its result, one under another."""
+def stacked(results: Collection[Result]) -> Figure:
+    """The plots of several checks, one under another."""
     figure, heights = style.new_figure(), []
-    grid = figure.add_gridspec(len(plots), 1)
+    grid = figure.add_gridspec(len(results), 1)
 
     def next_part(width: float, height: float) -> Any:
         heights.append(height)
         return figure.add_subfigure(grid[len(heights) - 1])
 
-    for plot, result in plots:
-        plot(result, next_part)
+    for result in results:
+        result.plot(next_part)
     grid.set_height_ratios(heights)
     figure.set_size_inches(WIDTH, sum(heights))
     return figure

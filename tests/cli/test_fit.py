@@ -200,6 +200,16 @@ def test_a_bad_question_is_refused_before_sampling(options, message, monkeypatch
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("tau", ["inverse-gamma(0.001, 0.001)", "jeffreys", "flat", "0"])
+@pytest.mark.parametrize("quantity", ["beta", "I2", "theta_new", "tau"])
+def test_any_quantity_reaches_the_sampler_under_any_prior(tau, quantity, monkeypatch, capsys):
+    monkeypatch.setattr(bs.Anchored.__base__, "sample", lambda *_: 1 / 0)
+    asked = ["--quantity", quantity, "--above", "0", "--ranks", "--new-stratum", "--subset", "1,2"]
+    with pytest.raises(ZeroDivisionError):
+        main([*MEDICAID, "--tau", tau, *asked])
+    assert "warning" not in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("command", ["fit", "counts"])
 @pytest.mark.parametrize("covariates", [[], ["--covariates", "x"]])
 def test_good_questions_reach_the_sampler(command, covariates, monkeypatch, tmp_path):

@@ -1,6 +1,7 @@
 """`bayesstrata regress` gives what the Python calls give."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -160,3 +161,12 @@ def test_a_folders_group_weights_and_the_answers_in_the_report(capsys, sleep, tm
     slopes = [found["summary"][f"beta[{label}, Days]"]["mean"] for label in weights.index]
     assert found["average"][1]["mean"] == pytest.approx(np.average(slopes, weights=weights))
     assert "New responses" in (tmp_path / "out.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("converged", [True, False])
+def test_a_search_that_stopped_short_fails_when_shown_too(sleep, converged, capsys):
+    groups = bs.Groups.from_frame(sleep, "Reaction", ["Days"], "Subject")
+    replace(bs.RandomCoefficients(groups).ml(), converged=converged).save("fit.nc")
+    assert main(["show", "fit.nc"]) == (0 if converged else 3)
+    assert main(["show", "fit.nc", "--report", "out.html"]) == 2
+    assert "needs a posterior" in capsys.readouterr().err

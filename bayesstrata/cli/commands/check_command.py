@@ -66,12 +66,7 @@ def run(args: Namespace) -> int:
     return emit(checks, args)
 
 
-def _stacked(parts: dict[str, Any]) -> Any:
-    from bayesstrata.plots import checking_plots as plots
+def _stacked(checks: dict[str, Any]) -> Any:
+    from bayesstrata.plots.checking_plots import stacked
 
-    by_name: dict[str, Any] = {
-        "predictive": plots.predictive,
-        "leave_one_out": plots.leave_one_out,
-        "compare": plots.comparison,
-    }
-    return plots.stacked([(by_name[name], part) for name, part in parts.items()])
+    return stacked(checks.values())

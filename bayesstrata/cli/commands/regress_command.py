@@ -59,7 +59,7 @@ def run(args: Namespace) -> int:
     fit, passed = model, True
     if selection_options.needs_fit(args):
         fit = _fit(args, model)
-        passed = getattr(fit, "passed", getattr(fit, "converged", True))
+        passed = args.method == "exact" or fit.passed  # a closed form has no checks to fail
     parts = selection_options.select_and_compare(args, fit)
     if "guarantee" in parts:
         passed = passed and parts["guarantee"].passed

@@ -42,31 +42,28 @@ def fit_and_answer(model: Any, args: Namespace, **options: Any) -> int:
     """Fit by --method. A question that cannot be answered is refused before any sampling."""
     settings = sampler_settings(args) | options
     if args.method != "exact":
-        rehearsal = _without_sampling(model)
-        _check_options(rehearsal, args)
-        list(_answers(rehearsal, args))
+        _rehearse(model, args)
         return answer(model.sample(**settings), args)
     if set(settings) - {"seed"}:
         raise DataError("--method exact runs no sampler. Leave out the sampler's options.")
     return answer(model.exact(**settings), args)
 
 
-def _without_sampling(model: Any) -> Any:
-    """A fit with two draws of zeros, which refuses whatever the real fit would refuse."""
+def _rehearse(model: Any, args: Namespace) -> None:
+    """Put the questions to two draws from the prior, which refuse whatever the posterior would."""
     import numpy as np
     import xarray as xr
 
-    sizes = {"theta_s": 1, "tau": 1, "mu": len(model.coefficients), "theta": len(model.strata)}
-    draws = {n: (["chain", "draw", f"{n}_row"], np.zeros((1, 2, k))) for n, k in sizes.items()}
-    tree = xr.DataTree.from_dict({"posterior": xr.Dataset(draws, attrs={"seed": 0})})
-    return model.fit_of(tree)
+    with np.errstate(all="ignore"):  # a vague prior's draws overflow, and no answer is kept
+        draws = model.simulator.draw_prior(2, np.random.default_rng(0)).assign_attrs(seed=0)
+        fit = model.fit_of(xr.DataTree.from_dict({"posterior": draws}))
+        _check_options(fit, args)
+        list(_answers(fit, args))
 
 
 def _check_options(fit: Any, args: Namespace) -> None:
     if fit.model.strata is None:
         refuse_options(args, _QUESTIONS, "is for a fit of strata. This fit is a regression")
-    if args.report and fit.method == "ml":
-        raise DataError("A report needs a posterior. Fit the regression by MCMC.")
     if args.plot_kind and not args.plot:
         raise DataError("--plot-kind needs a file to draw in. Add --plot OUT.png.")
     if args.plot_kind:

@@ -46,6 +46,10 @@ class MLFit(Given, Shareable):
         return "REML" if self.reml else "ML"
 
     @property
+    def passed(self) -> bool:
+        return self.converged
+
+    @property
     def rank(self) -> int:
         """The rank of the estimated Sigma."""
         return int(self.root.any(0).sum())
