@@ -14,17 +14,19 @@ from bayesstrata.plots.style import (
     MUTED,
     POSTERIOR,
     PRIOR,
+    interval_rows,
     label_ticks,
+    log_x,
     new_figure,
-    plain_log_ticks,
     shortened,
     styled,
     symbol,
 )
-from bayesstrata.strata.exact.posterior import condition_at, log_likelihood
+from bayesstrata.strata.exact.posterior import Nodes
 from bayesstrata.strata.strata_fit import StrataFit
 
 _MOST_LABELLED, _MOST_DRAWN = 45, 2000
+_ENDS = ["lower", "median", "upper"]
 _ROW_NAMES = {"mu": "population mean, ", "theta_s": "average of these, "}
 
 
@@ -53,11 +55,11 @@ def forest(fit: StrataFit) -> Figure:
         main.set(yticks=[], ylabel=f"{len(rows):,}{of} strata, in order of their estimates")
     else:
         width, (lower, upper) = 7, model.own_intervals()
-        own = pd.DataFrame({"lower": lower, "median": estimate, "upper": upper})
+        own = np.column_stack([lower, estimate, upper])
         foot.sharex(main)
         main.tick_params(labelbottom=False)
-        _intervals(main, at - 0.17, own, DIRECT, "s", "own estimate")
-        _intervals(main, at + 0.17, theta, POSTERIOR, "o", "posterior")
+        interval_rows(main, own, DIRECT, "s", at - 0.17, "own estimate")
+        interval_rows(main, theta[_ENDS], POSTERIOR, "o", at + 0.17, "posterior")
         label_ticks(main.yaxis, strata.labels, _MOST_LABELLED)
     main.set(ylim=(len(rows) - 0.4, -0.6), title="Strata: medians and 95% intervals")
     if strata.size is not None:
@@ -67,7 +69,7 @@ def forest(fit: StrataFit) -> Figure:
     for row, name in enumerate(summaries.index):
         colour, marker = (DIRECT, "s") if name == "direct" else (POSTERIOR, "o")
         marker = "D" if name == fit.headline else marker
-        _intervals(foot, np.array([row]), summaries.loc[[name]], colour, marker)
+        interval_rows(foot, summaries.loc[[name], _ENDS], colour, marker, [row])
     foot.set(
         ylim=(len(summaries) - 0.4, -0.6),
         yticks=range(len(summaries)),
@@ -103,13 +105,6 @@ def _weight_bars(axes: Axes, weight: np.ndarray, width: float) -> None:
     axes.tick_params(left=False, labelbottom=True)
 
 
-def _intervals(
-    axes: Axes, at: np.ndarray, table: pd.DataFrame, colour: str, marker: str, label: str = ""
-) -> None:
-    axes.hlines(at, table["lower"], table["upper"], colour, lw=1.4)
-    axes.plot(table["median"], at, marker, color=colour, ms=4.5, label=label or None)
-
-
 @styled()
 def posterior(fit: StrataFit) -> Figure:
     """The headline's exact density over the MCMC draws, and the intervals of the forest's foot."""
@@ -126,10 +121,9 @@ def posterior(fit: StrataFit) -> Figure:
         (mixture,) = fit.model.marginals.mixtures(name)
         axes.plot(grid, [mixture.pdf(value).item() for value in grid], color=ACCENT, label="exact")
     top = axes.get_ylim()[1]
-    _intervals(axes, np.full(1, -0.06 * top), row.to_frame().T, POSTERIOR, "D", "posterior, 95%")
+    interval_rows(axes, [row[_ENDS]], POSTERIOR, "D", [-0.06 * top], "posterior, 95%")
     if fit.model.strata.has_average:
-        direct = fit.direct().to_frame().T
-        _intervals(axes, np.full(1, -0.14 * top), direct, DIRECT, "s", "direct, 95%")
+        interval_rows(axes, [fit.direct()[_ENDS]], DIRECT, "s", [-0.14 * top], "direct, 95%")
     centre = f"typical {fit.model.measure}" if fit.model.scale else "population mean"
     title = f"Posterior of the {'weighted average' if name == 'theta_s' else centre}"
     axes.set(title=title, xlabel=_on_scale(symbol(name), fit), ylabel="density", yticks=[])
@@ -165,7 +159,7 @@ def tau(fit: StrataFit) -> Figure:
     log_prior = prior.logpdf(grid) + per_log * np.log(grid)
     if fit.model.has_closed_form:
         kernel = model.reduction.kernel
-        likelihood = log_likelihood(kernel, condition_at(kernel, np.log(grid)))
+        likelihood = Nodes.at(kernel, np.log(grid)).log_likelihood
         density = np.exp(log_prior + likelihood - model.posterior.log_marginal_likelihood)
         axes.plot(grid, density, color=ACCENT, label="exact posterior")
     top, curve = axes.get_ylim()[1], np.exp(log_prior)
@@ -179,8 +173,7 @@ def tau(fit: StrataFit) -> Figure:
         ylim=(0, min(axes.get_ylim()[1], 3 * top)),
     )
     if per_log:
-        axes.set_xscale("log")
-        plain_log_ticks(axes.xaxis)
+        log_x(axes)
     figure.legend(loc="outside lower center", ncols=3)
     return figure
 

@@ -167,11 +167,17 @@ def row_panels(figure: Figure, labels: Collection[object], count: int) -> list[A
 def interval_rows(
     axes: Axes, limits: ArrayLike, colour: Any, marker: str = "o", at: Any = None, label: str = ""
 ) -> None:
-    """A line and a point for each row of (lower, centre, upper), at 0, 1, 2, ... unless told."""
+    """A line and a point for each row of (lower, centre, upper), at 0, 1, 2, ... unless told.
+
+    `colour` is one for all the rows, or a list with one for each.
+    """
     lower, centre, upper = np.asarray(limits, float).T
-    at = np.arange(len(centre)) if at is None else at
+    at = np.arange(len(centre)) if at is None else np.asarray(at)
     axes.hlines(at, lower, upper, colour, linewidth=1.6)
-    axes.scatter(centre, at, color=colour, marker=marker, s=22, zorder=3, label=label)
+    colours = np.broadcast_to(colour, len(at))
+    for each in dict.fromkeys(colours):
+        rows = colours == each
+        axes.plot(centre[rows], at[rows], marker, color=each, markersize=4.5, label=label)
 
 
 def log_x(axes: Axes) -> None:

@@ -20,7 +20,7 @@ from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.data.vectors import Mask
 from bayesstrata.strata.estimators import heterogeneity
 from bayesstrata.strata.exact import existence
-from bayesstrata.strata.exact.given_tau import Given, closed_forms
+from bayesstrata.strata.exact.given_tau import GivenTau, closed_forms
 from bayesstrata.strata.exact.marginals import Marginals
 from bayesstrata.strata.exact.posterior import Posterior, integrate
 from bayesstrata.strata.exact.reduction import Reduction, reduce
@@ -128,7 +128,7 @@ class NormalModel(StrataModel):
         """The exact posterior of each variable."""
         return Marginals(self, self.posterior, self.tau_prior)
 
-    def given(self, tau: float) -> Given:
+    def given(self, tau: float) -> GivenTau:
         """The closed forms at one value of tau, from 0 to infinity."""
         return closed_forms(self, integrate(self.reduction.kernel, Fixed(tau)), tau)
 

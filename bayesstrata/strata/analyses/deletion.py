@@ -71,7 +71,7 @@ class _Deletion(NamedTuple):
     cancelled: Array  # how many times larger than P are the terms whose difference it is
 
 
-class _Likelihood(NamedTuple):
+class _Rest(NamedTuple):
     """What the other strata say of tau and beta, as in the kernel's `Conditional`."""
 
     log_ratio: Array  # tau's log likelihood, less that with all the strata
@@ -148,7 +148,7 @@ def _times(values: Array, F: Array) -> Array:
     return values * F if F.ndim == 1 else np.tensordot(values, F, 1)
 
 
-def _likelihood(given: Conditional, deletion: _Deletion, has_beta: bool) -> _Likelihood:
+def _likelihood(given: Conditional, deletion: _Deletion, has_beta: bool) -> _Rest:
     """Take one row out of the regression of e on f, whose weights are P."""
     P, e, f, _, cancelled = deletion
     b, precision = given.beta[:, None], given.beta_precision[:, None]
@@ -161,7 +161,7 @@ def _likelihood(given: Conditional, deletion: _Deletion, has_beta: bool) -> _Lik
         # beta's variance is a difference too, which cancels where b is many sds from 0.
         cancelled = cancelled * inflation * (1 + 100 * b**2 * precision)
     log_ratio = 0.5 * (fall_in_Q - np.log(P / (2 * math.pi)))
-    return _Likelihood(log_ratio, b, precision, _EPS * cancelled * (1 + fall_in_Q))
+    return _Rest(log_ratio, b, precision, _EPS * cancelled * (1 + fall_in_Q))
 
 
 def _integrate(
@@ -199,9 +199,7 @@ def _integrate(
     )
 
 
-def _p_value(
-    prediction: Moments, mass: Array, beta: anchor.Beta | None, rest: _Likelihood
-) -> Array:
+def _p_value(prediction: Moments, mass: Array, beta: anchor.Beta | None, rest: _Rest) -> Array:
     """Twice the chance on the nearer side of the estimate, from which predictions are measured."""
 
     def tails(given_tau: NormalMixture) -> Array:

@@ -16,7 +16,7 @@ from bayesstrata.strata.estimators import adaptive, heterogeneity
 from bayesstrata.strata.estimators.procedures import FITTED, STANDARD, Classical
 from bayesstrata.strata.exact import marginals
 from bayesstrata.strata.exact.existence import census_misfit
-from bayesstrata.strata.exact.given_tau import Given
+from bayesstrata.strata.exact.given_tau import GivenTau
 from bayesstrata.strata.models import NormalModel
 
 COLUMNS = ["value", "se", "lower", "upper", "tau2", "boundary"]
@@ -92,7 +92,7 @@ class Estimate(Result):
         return float(self.estimator.model.I2(np.sqrt(self.tau2)))
 
     @cached_property
-    def given(self) -> Given:
+    def given(self) -> GivenTau:
         """The closed forms at this tau: mu, each theta, their variances and the weights eta."""
         model, tau2 = self.estimator.model, self.tau2
         if tau2 == math.inf and not model.strata.sampled.all():
@@ -177,7 +177,7 @@ def _title(quantity: str) -> str:
     return "Weighted average" if quantity == "theta_s" else "Population mean"
 
 
-def _pooled_with_a_census(model: NormalModel) -> Given:
+def _pooled_with_a_census(model: NormalModel) -> GivenTau:
     """The limit as tau falls to 0. Whatever is still shrinking at a tiny tau is 0 there."""
     kernel = model.reduction.kernel
     tiny = math.sqrt(heterogeneity.floor(kernel))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Given(Result):
+class GivenTau(Result):
     """Posterior means and variances given tau. Arrays follow the strata; `table` labels them.
 
     With a flat mu and h = 0, theta_s = eta'Y. With covariates, `mu` is an array.
@@ -65,7 +65,7 @@ def effective_weights(model: "NormalModel", posterior: Posterior) -> Array:
     return transform(reduction.forward.T, eta)
 
 
-def closed_forms(model: "NormalModel", posterior: Posterior, tau: float) -> Given:
+def closed_forms(model: "NormalModel", posterior: Posterior, tau: float) -> GivenTau:
     """Read every closed form off a posterior with a single node."""
     reduction, Z = model.reduction, model.design
 
@@ -87,7 +87,7 @@ def closed_forms(model: "NormalModel", posterior: Posterior, tau: float) -> Give
     delta, delta_variance = moments(deltas)
     mu, mu_variance = moments(reduction.coefficients(np.eye(Z.shape[1])))
     theta_s, theta_s_variance = moments(reduction.combinations(model.strata.weight[None]))
-    return Given(
+    return GivenTau(
         model=model,
         tau=float(tau),
         mu=mu.item() if model.has_one_mean else mu,

@@ -46,8 +46,10 @@ class Nodes:
 
     @cached_property
     def log_likelihood(self) -> Array:
-        """log p(Y | tau) at each node."""
-        return log_likelihood(self.kernel, self.given)
+        """log p(Y | tau) at each node, with everything else integrated out."""
+        if self.kernel.x is None:
+            return self.given.log_likelihood
+        return self.given.log_likelihood + anchor.log_evidence(self.given)
 
     @cached_property
     def beta(self) -> anchor.Beta:
@@ -154,13 +156,6 @@ def condition_at(kernel: Kernel, log_tau: Array) -> Conditional:
     return in_blocks(lambda at: condition(kernel, tau2[at]), len(tau2), cost)
 
 
-def log_likelihood(kernel: Kernel, given: Conditional) -> Array:
-    """log p(Y | tau), with everything else integrated out."""
-    if kernel.x is None:
-        return given.log_likelihood
-    return given.log_likelihood + anchor.log_evidence(given)
-
-
 def log_prior(prior: ScalePrior, log_tau: Array) -> Array:
     """The log density of log tau."""
     return log_densities([prior], log_tau)[0]
@@ -195,7 +190,7 @@ def resolve(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[Panels, Nodes
 
     def log_integrands(log_tau: Array) -> Array:
         tried.append(condition_at(kernel, log_tau))
-        likelihood = log_likelihood(kernel, tried[-1]).reshape(len(log_tau), -1)
+        likelihood = Nodes(kernel, tried[-1]).log_likelihood.reshape(len(log_tau), -1)
         densities = log_densities(priors, log_tau).T
         f, t = likelihood[:, :, None] + densities[:, None, :], log_tau[:, None, None]
         capped = f - np.logaddexp(-2 * t, -log_ceiling)
