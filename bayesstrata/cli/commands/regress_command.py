@@ -70,7 +70,7 @@ def run(args: Namespace) -> int:
         average = fit.average(at, args.row_weight if groups.group in at else weights)
         answers["average_at"] = average.section()
     if new is not None:
-        answers["predictions"] = _predictions(parts.get("selection", fit), groups, new, args)
+        answers["predictions"] = _predictions(parts.get("selection", fit), new, args)
     return emit(_bundle(fit, parts, answers), args, passed)
 
 
@@ -135,14 +135,14 @@ def _draws_predict(args: Namespace) -> bool:
     return args.method == "mcmc" and args.select is None
 
 
-def _predictions(fit: Any, groups: Any, rows: Any, args: Namespace) -> Any:
+def _predictions(fit: Any, rows: Any, args: Namespace) -> Any:
     import pandas as pd
 
     from bayesstrata.core.display import Section
 
     if not _draws_predict(args):
-        title, table = "Expected response", fit.predict(rows).to_frame("estimate")
-        table["new_group"] = groups.locate(rows)[0] >= len(groups.labels)
+        title = "Expected response"
+        table = fit.predict(rows).summary().rename(columns={"mean": "estimate"})
     elif args.no_noise:
         title, table = "Expected response, with 95% intervals", fit.predict(rows, noise=False)
     else:
