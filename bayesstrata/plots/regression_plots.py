@@ -40,12 +40,7 @@ def lines(fit: Any, predictor: str | None = None) -> Figure:
     slopes = np.flatnonzero(has_own)[int(groups.design.intercept) :]
     j = names.index(predictor) if predictor else int(next(iter(slopes), 0))
     is_level = groups.design.intercept and j == 0
-    beta = (
-        fit.idata["posterior"]["beta"].mean(["chain", "draw"])
-        if hasattr(fit, "idata")
-        else fit.beta
-    )
-    pooled = groups.scaling.to_user(groups.pooled_fit)
+    beta, pooled = fit.beta.to_numpy(), groups.scaling.to_user(groups.pooled_fit)
 
     shown = np.arange(count)
     if count > _MOST_PANELS:
@@ -57,7 +52,7 @@ def lines(fit: Any, predictor: str | None = None) -> Figure:
     figure = new_figure(max(1.35 * across + 0.8, 6), max(1.45 * down, 2.2) + 1.2)
     panels = figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
     for axes, i in zip(panels, shown.tolist(), strict=False):
-        partial = np.asarray(beta)[i]
+        partial = beta[i]
         centre, ends = _extent(groups, i, j)
         along = np.zeros(len(names)) if is_level else _direction(groups, i, j, has_own)
         if groups.rows is not None:

@@ -84,8 +84,12 @@ class Given(Result):
     @property
     def Sigma(self) -> pd.DataFrame:
         """The covariance of the coefficients between groups, with zeros for the fixed ones."""
-        root = self.groups.scaling.matrix @ self.root * self.varying[:, None]
-        return self._square(root @ root.T)
+        return self._square(self.Sigma_root @ self.Sigma_root.T)
+
+    @property
+    def Sigma_root(self) -> Array:
+        """A root of `Sigma`, shaped (coefficient, varying)."""
+        return self.groups.scaling.matrix @ self.root * self.varying[:, None]
 
     @property
     def sigma(self) -> pd.Series | float:

@@ -15,7 +15,7 @@ from bayesstrata.priors import Fixed, Flat, HalfNormal, HalfT, Normal
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_scale_prior
 from bayesstrata.regression.data.groups import Groups
-from bayesstrata.regression.data.rank import EXACT
+from bayesstrata.regression.data.rank import EXACT, stacked
 from bayesstrata.regression.data.scatter import Scatter
 
 if TYPE_CHECKING:
@@ -199,7 +199,7 @@ def _pooled(groups: Groups, known: bool) -> tuple[float, Array]:
         length = np.linalg.norm(R[:, :, :-1], axis=(1, 2))
         wanted = np.sqrt(groups.n * len(scaling.offset))
         R = R * (wanted / np.where(length > 0, length, 1))[:, None, None]
-    pooled = np.linalg.qr(R.reshape(-1, R.shape[-1]), mode="r") / np.sqrt(rows)
+    pooled = stacked(R) / np.sqrt(rows)
     columns = pooled[:-1, :-1] @ scaling.inverse * scaling.y_scale
     if known:
         typical_se = np.exp(groups.log_det.sum() / rows / 2)

@@ -49,8 +49,8 @@ class Expected(pd.Series):
 
 def expected(groups: Groups, frame: Any, beta: pd.DataFrame, mu: pd.Series | None) -> Expected:
     """x beta_i for each row. A group that was not fitted gets `mu`, or without one is refused."""
-    frame, fitted = as_frame(frame), len(groups.n)
     codes, labels = groups.locate(frame)
+    frame, fitted = as_frame(frame), len(groups.n)
     if mu is None and len(labels) > fitted:
         raise DataError(
             f"Group {listed(labels[fitted:])} has no rows in the fitted data, so it has no "

@@ -226,7 +226,7 @@ class RandomCoefficients(Printable):
 
         return given(self, Sigma, sigma)
 
-    def to_pymc(self, form: str = "textbook") -> Any:
+    def to_pymc(self, form: str = "noncentred") -> Any:
         """An ordinary `pm.Model` to read, extend or sample; "conditional" is what `sample` runs.
 
         >>> import bayesstrata as bs
@@ -237,7 +237,7 @@ class RandomCoefficients(Printable):
         from bayesstrata.regression.sampler import graph, regression_textbook
 
         forms = {
-            "textbook": regression_textbook.build,
+            "noncentred": regression_textbook.build,
             "conditional": lambda model: graph.build(model).graph,
         }
         if form not in forms:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section
+from bayesstrata.core.errors import DataError
 from bayesstrata.core.quantities import Quantities
 from bayesstrata.fits import SampledFit
 from bayesstrata.mcmc.validation import Validation
@@ -41,6 +42,16 @@ class RegressionFit(SampledFit):
         return self.idata["posterior"].attrs.get("variances") == "fixed"
 
     @property
+    def estimated_by(self) -> str:
+        """How the variances were estimated; empty if they were given."""
+        return "" if self.variances_fixed else "MCMC"
+
+    @property
+    def beta(self) -> pd.DataFrame:
+        """The posterior means of each group's coefficients, groups by coefficients."""
+        return self.model.groups.labelled(self.idata["posterior"]["beta"].to_numpy().mean((0, 1)))
+
+    @property
     def names(self) -> list[str]:
         if self.variances_fixed:
             return ["mu", "beta"]
@@ -68,7 +79,7 @@ class RegressionFit(SampledFit):
         posterior, varying = self.idata["posterior"], self.model.varying
         # An uncentred intercept can be so correlated with a slope that the root loses its digits.
         centred = "sd_centred" in posterior
-        suffix = "_centred" * centred
+        suffix = "_centred" if centred else ""
         loading = self.model.hierarchy.loading if centred else np.eye(len(varying))[:, varying]
         sd, corr = (posterior[name + suffix].to_numpy() for name in ("sd", "corr"))
         values, axes = np.linalg.eigh(corr)  # a given Sigma may be singular
@@ -112,7 +123,7 @@ class RegressionFit(SampledFit):
         se: Any = None,
         level: float = 0.95,
         seed: int | None = None,
-    ) -> pd.DataFrame:
+    ) -> prediction.Predicted:
         """A new response for each row, or without `noise` its expected value, with an interval.
 
         A group that was not fitted is drawn from the hierarchy, and marked in `new_group`. Known
@@ -128,21 +139,24 @@ class RegressionFit(SampledFit):
         return prediction.predict(self, frame, noise, se, level, seed)
 
     def average(
-        self, of: Any = None, weights: Any = None, *, seed: int | None = None
+        self, of: Any = None, weight: Any = None, *, seed: int | None = None, weights: Any = None
     ) -> Quantities:
         """The posterior of a weighted average over the groups: theta_s for regression.
 
         `of` is a coefficient, a list of them (by default all), or a frame of predictor values at
-        which each group's expected response is averaged. `weights` is by group label, or "size"
+        which each group's expected response is averaged. `weight` is by group label, or "size"
         for the numbers of rows; by default they are equal. If the frame has the group column, its
-        rows are averaged instead, and `weights` names the column that weights them.
+        rows are averaged instead, and `weight` names the column that weights them. `weights` is
+        another spelling of `weight`.
 
         >>> import bayesstrata as bs
         >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
         >>> bs.RandomCoefficients(groups).sample(seed=1).average("Days").probability(above=0)
         1.0
         """
-        return prediction.average(self, of, weights, seed)
+        if weight is not None and weights is not None:
+            raise DataError("`weights` is another spelling of `weight`. Give only one.")
+        return prediction.average(self, of, weight if weights is None else weights, seed)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         groups = self.model.groups

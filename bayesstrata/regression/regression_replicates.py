@@ -16,11 +16,11 @@ from bayesstrata.protocol import Replicates, Simulated
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import ALIASED
 from bayesstrata.regression.data.rows import Rows
+from bayesstrata.regression.draws_layout import Variables, between_groups, dataset
 from bayesstrata.regression.random_coefficients import RandomCoefficients
 from bayesstrata.regression.regression_fit import RegressionFit
 
 MOST_ROWS = 50_000  # past this, a regression is replicated by group
-_PAIR = ("varying", "varying_other")
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def draw_prior(
     G, q = len(groups.n), len(priors.sd)
     mean, sd = (mu, np.zeros(p)) if isinstance(model.mu, Flat) else model.mu.arrays(p)
     mu = rng.normal(mean, sd, (size, p))
-    found: dict[str, tuple[tuple[str, ...], Array]] = {"mu": (("coefficient",), mu)}
+    found: Variables = {"mu": (("coefficient",), mu)}
     if variances_of is not None:
         root = variances_of.roots[0, 0]
         found["sigma"] = ("group",), np.tile(variances_of.sigmas[0, 0], (size, 1))
@@ -123,12 +123,7 @@ def draw_prior(
         sd = np.column_stack([prior.quantile(rng.random(size)) for prior in priors.sd])
         own_root = sd[..., None] * _lkj_root(priors.corr, size, q, rng)
         root = priors.loading @ own_root
-        for suffix, each in [("", root[:, model.varying]), ("_centred", own_root)][
-            : 1 + priors.centred
-        ]:
-            sd = np.linalg.norm(each, axis=-1)
-            unit = each / sd[..., None]
-            found |= {f"sd{suffix}": (_PAIR[:1], sd), f"corr{suffix}": (_PAIR, unit @ unit.mT)}
+        found |= between_groups(model, own_root)
         if priors.sigma is not None:
             found[priors.subjects["sigma"]] = (), priors.sigma.quantile(rng.random(size))
         if priors.sigma_spread is not None:
@@ -138,14 +133,8 @@ def draw_prior(
             found["sigma_spread"] = (), spread
     beta = mu[:, None] + rng.standard_normal((size, G, q)) @ root.mT
     found["beta"] = ("group", "coefficient"), beta
-
-    coords = {"chain": [0], "draw": range(size), "group": groups.labels.tolist()}
-    coords |= {"coefficient": groups.coefficients.tolist()}
-    coords |= dict.fromkeys(_PAIR, groups.coefficients[model.varying].tolist())
-    variables = {
-        name: (("chain", "draw", *dims), each[None]) for name, (dims, each) in found.items()
-    }
-    return xr.Dataset(variables, coords, {"sample_dims": ["chain", "draw"]})
+    one_chain = {name: (dims, each[None]) for name, (dims, each) in found.items()}
+    return dataset(model, one_chain, {"sample_dims": ["chain", "draw"]})
 
 
 def _lkj_root(shape: float | None, size: int, q: int, rng: np.random.Generator) -> Array:

@@ -180,6 +180,14 @@ def test_a_new_group_follows_the_seed_and_not_the_other_rows(fit):
     pd.testing.assert_frame_equal(fit.predict(new), fit.predict(new))
 
 
+def test_weight_has_a_second_spelling(fit):
+    w = pd.Series(np.arange(18.0), fit.model.groups.labels)
+    for asked in (fit.average(weight=w), fit.average(weights=w)):
+        np.testing.assert_allclose(asked.summary()["mean"], w @ fit.beta / w.sum())
+    with pytest.raises(bs.DataError, match="only one"):
+        fit.average(weight=w, weights=w)
+
+
 def test_averages_are_weighted_sums_of_the_draws(fit):
     w = pd.Series(np.arange(18.0), fit.model.groups.labels.astype(int))
     expected = (w.to_numpy() / w.sum()) @ draws_of(fit, "beta")

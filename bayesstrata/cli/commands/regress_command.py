@@ -65,7 +65,7 @@ def run(args: Namespace) -> int:
         passed = passed and parts["guarantee"].passed
     answers = {}
     if args.average:
-        answers["average"] = fit.average(weights=weights).section()
+        answers["average"] = fit.average(weight=weights).section()
     if at is not None:
         average = fit.average(at, args.row_weight if groups.group in at else weights)
         answers["average_at"] = average.section()

@@ -19,6 +19,7 @@ from bayesstrata.inputs.columns import (
     as_list,
     check_names,
     column,
+    is_frame,
     label_codes,
     refuse,
     refuse_twins,
@@ -289,6 +290,8 @@ class Groups(Printable):
 
     def locate(self, frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.Index]:
         """Each row's position in a list of labels: these groups, and then any new ones."""
+        if not is_frame(frame):
+            raise DataError(f"Give the new rows as a pandas DataFrame, not {type(frame).__name__}.")
         codes, found = label_codes(column(frame, self.group), self.labels)
         positions, labels = extend(self.labels, found)
         refuse_respelt(self.labels, labels[len(self.labels) :])

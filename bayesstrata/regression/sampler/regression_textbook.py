@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesstrata.mcmc.sampling import in_double_precision
+from bayesstrata.regression.draws_layout import PAIR, coords
 from bayesstrata.regression.hierarchy import DEFAULT_DF, DEFAULT_WIDTH, Hierarchy
 
 if TYPE_CHECKING:
@@ -16,10 +17,8 @@ if TYPE_CHECKING:
 @in_double_precision()
 def build(model: "RandomCoefficients") -> pm.Model:
     """One line for each equation, with the group effects non-centred."""
-    groups, priors = model.groups, model.hierarchy
-    varying = groups.coefficients[model.varying].tolist()
-    coords = {"group": groups.labels.tolist(), "coefficient": groups.coefficients.tolist()}
-    with pm.Model(coords={**coords, "varying": varying, "varying_other": varying}) as graph:
+    priors = model.hierarchy
+    with pm.Model(coords=coords(model)) as graph:
         mu = priors.mu.to_pymc("mu", "coefficient")
         root = _covariance_root(priors)
         z = pm.Normal("z", dims=("group", "varying"))
@@ -30,7 +29,7 @@ def build(model: "RandomCoefficients") -> pm.Model:
 
 def _covariance_root(priors: Hierarchy) -> Any:
     """The root of Sigma, shaped (coefficient, varying)."""
-    name, pair = priors.subjects["sd"], ("varying", "varying_other")
+    name = priors.subjects["sd"]
     if not priors.model.sd:
         sd = pm.HalfStudentT(name, DEFAULT_DF, DEFAULT_WIDTH * priors.sd_units, dims="varying")
     elif len(set(priors.sd)) == 1:
@@ -41,13 +40,13 @@ def _covariance_root(priors: Hierarchy) -> Any:
     if priors.corr is None:
         return priors.loading * sd
 
-    corr_root = pm.LKJCorr("corr_root", n=len(priors.sd), eta=priors.corr, dims=pair)
-    pm.Deterministic(priors.subjects["corr"], corr_root @ corr_root.T, dims=pair)
+    corr_root = pm.LKJCorr("corr_root", n=len(priors.sd), eta=priors.corr, dims=PAIR)
+    pm.Deterministic(priors.subjects["corr"], corr_root @ corr_root.T, dims=PAIR)
     root = priors.loading @ (sd[:, None] * corr_root)
     if priors.centred:
         own = root[priors.model.varying]
         own_sd = pm.Deterministic("sd", pt.sqrt((own**2).sum(1)), dims="varying")
-        pm.Deterministic("corr", own @ own.T / pt.outer(own_sd, own_sd), dims=pair)
+        pm.Deterministic("corr", own @ own.T / pt.outer(own_sd, own_sd), dims=PAIR)
     return root
 
 

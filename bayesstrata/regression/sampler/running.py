@@ -8,6 +8,7 @@ import xarray as xr
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
 from bayesstrata.mcmc import sampling
+from bayesstrata.regression.draws_layout import Variables, between_groups, dataset, sd_and_corr
 from bayesstrata.regression.ml.maximum import check_correlated
 from bayesstrata.regression.regression_fit import RegressionFit
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 # A few tiny groups beside large ones can diverge at the usual 0.8.
 TARGET_ACCEPT = 0.9
-type Variables = dict[str, tuple[tuple[str, ...], Array]]
 
 
 def sample(model: "RandomCoefficients", options: dict[str, Any]) -> RegressionFit:
@@ -37,17 +37,14 @@ def in_user_terms(
     model: "RandomCoefficients", target: "Target", draws: dict[str, Array]
 ) -> Variables:
     """The model's parameters, with their dims, from the draws that the graph records."""
-    priors = model.hierarchy
-    found = _variances(priors.loading[model.varying] @ draws["root"])
-    if priors.centred:
-        found |= {f"{name}_centred": each for name, each in _variances(draws["root"]).items()}
+    found = between_groups(model, draws["root"])
     if model.residual == "common":
         found["sigma"] = (), np.exp(draws["log_sigma"][..., 0])
     if model.residual == "by_group":
         found["sigma"] = ("group",), np.exp(draws["log_sigma"])
         found["sigma_typical"] = (), np.exp(draws["log_sigma_typical"])
         found["sigma_spread"] = (), draws["sigma_spread"]
-    return _coefficients(target, draws, priors.loading) | found
+    return _coefficients(target, draws, model.hierarchy.loading) | found
 
 
 def sample_given(
@@ -58,12 +55,12 @@ def sample_given(
     from bayesstrata.regression.sampler import graph
 
     sigma = np.full(len(model.groups.n), given.sigma, float)
-    root = model.groups.scaling.matrix @ given.root * model.varying[:, None]
+    root = given.Sigma_root
     target = graph.build_given(model, root, sigma)
     idata, draws = _run(target, settings)
     idata["posterior"].attrs["variances"] = "fixed"
     runs = draws["step"].shape[:2]
-    found = _variances(np.tile(root[model.varying], (*runs, 1, 1)))
+    found = sd_and_corr(np.tile(root[model.varying], (*runs, 1, 1)))
     found["sigma"] = ("group",), np.tile(sigma, (*runs, 1))
     return _result(model, idata, _coefficients(target, draws, root) | found)
 
@@ -98,21 +95,7 @@ def _coefficients(target: "Target", draws: dict[str, Array], loading: Array) -> 
     return {"mu": (("coefficient",), mu), "beta": (("group", "coefficient"), beta)}
 
 
-def _variances(root: Array) -> Variables:
-    sd = np.linalg.norm(root, axis=-1)
-    unit = root / np.where(sd > 0, sd, 1)[..., None]
-    corr = unit @ unit.mT
-    np.einsum("...kk->...k", corr)[...] = 1
-    return {"sd": (("varying",), sd), "corr": (("varying", "varying_other"), corr)}
-
-
 def _result(model: "RandomCoefficients", idata: xr.DataTree, found: Variables) -> RegressionFit:
-    raw, names = idata["posterior"], model.groups.coefficients
-    varying = names[model.varying].tolist()
-    coords = {"chain": raw["chain"].to_numpy(), "draw": raw["draw"].to_numpy()}
-    coords |= {"group": model.groups.labels.tolist(), "coefficient": names.tolist()}
-    coords |= {"varying": varying, "varying_other": varying}
-    variables = {name: (("chain", "draw", *dims), each) for name, (dims, each) in found.items()}
-    posterior = xr.Dataset(variables, coords, dict(raw.attrs))
+    posterior = dataset(model, found, idata["posterior"].attrs)
     groups = {"posterior": posterior, "sample_stats": idata["sample_stats"].to_dataset()}
     return RegressionFit(model, xr.DataTree.from_dict(groups))

@@ -13,7 +13,6 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, FitWarning, listed
 from bayesstrata.core.results import Result
-from bayesstrata.fits import Fit
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.prediction import Expected, expected
 from bayesstrata.regression.random_coefficients import RandomCoefficients
@@ -64,7 +63,7 @@ def select(
             f"{code} needs a hierarchical fit as its guide. Pass model.ml() or model.sample()."
         )
     else:
-        beta, notes = guide_coefficients(guide), guide_notes(model)
+        beta, notes = np.asarray(guide.beta), guide_notes(model)
     # A model may take the data's standard errors as weights only, and estimate their scale.
     known = groups.known if model is None else model.residual == "known"
     chooser = Chooser(groups, groups.scaling.to_scaled(beta), rules, known)
@@ -93,13 +92,6 @@ def guide_notes(model: RandomCoefficients) -> list[str]:
         "known": "known variances",
     }[model.residual]
     return [f"The guide has {residual}.", *model.notes()]
-
-
-def guide_coefficients(guide: Any) -> Array:
-    """A fit's group coefficients, or their posterior means."""
-    if isinstance(guide, Fit):
-        return guide.idata["posterior"]["beta"].to_numpy().mean(axis=(0, 1))
-    return guide.beta.to_numpy()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,7 +16,6 @@ from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, FitWarning, listed, whole_number
 from bayesstrata.core.parallel import run_jobs
 from bayesstrata.core.results import Result
-from bayesstrata.fits import Fit
 from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import EXACT
@@ -24,7 +23,6 @@ from bayesstrata.regression.data.rows import Rows
 from bayesstrata.regression.random_coefficients import RandomCoefficients
 from bayesstrata.regression.selection import continuum
 from bayesstrata.regression.selection.selecting import (
-    guide_coefficients,
     guide_notes,
     regression_behind,
 )
@@ -60,10 +58,7 @@ def tradeoff(
     """
     model = RandomCoefficients(guide) if isinstance(guide, Groups) else regression_behind(guide)
     groups = model.groups
-    if isinstance(guide, Fit):
-        method = "" if getattr(guide, "variances_fixed", False) else "MCMC"
-    else:
-        method = "ML" if guide is model or guide is groups else guide.estimated_by
+    method = "ML" if guide is model or guide is groups else guide.estimated_by
     if not method:
         raise DataError("A guide with given variances cannot be refitted. Pass the model itself.")
     codes = continuum.procedure_codes(strategies)
@@ -184,7 +179,7 @@ def _score_fold(plan: _Plan, fold: int) -> _Score:
         raise DataError(
             f"The guide cannot be fitted without the rows of fold {fold + 1}. {error}"
         ) from None
-    beta = model.groups.scaling.to_scaled(guide_coefficients(guide))
+    beta = model.groups.scaling.to_scaled(guide.beta.to_numpy())
     chooser = Chooser(model.groups, beta, plan.rules, model.residual == "known")
     betas, sizes = continuum.estimates(chooser, plan.codes)
     squares = _held_out_squares(groups.held_rows(), held_out, betas)
