@@ -257,6 +257,10 @@ class SampledFit(Fit):
         """The log density of each stratum's or group's data, shaped (chain, draw, unit)."""
         raise NotImplementedError
 
+    def true_moments(self, name: str, table: Array, rows: Rows = slice(None)) -> Array:
+        """A summary of draws without the means and sds that the posterior does not have."""
+        return table
+
     def _verdict_sections(self) -> list[Section]:
         return [*self.diagnostics.sections(), self.validation.headline()]
 
@@ -272,6 +276,10 @@ class SampledFit(Fit):
             block = np.ascontiguousarray(draws[first : first + step])
             blocks.append(pd.DataFrame(describe_draws(block, level) | convergence(block)))
         table = pd.concat(blocks) if len(blocks) > 1 else blocks[0]
+        moments = self.true_moments(name, table[["mean", "sd"]].to_numpy(copy=True), rows)
+        if (lacks_sd := np.isinf(moments[:, 1])).any():
+            table[["mean", "sd"]] = moments
+            table["mcse_mean"] = np.where(lacks_sd, np.inf, table["mcse_mean"])
         return table.set_axis(pd.Index(self.labels(name))[rows])
 
     def _probability(self, name: str, rows: Rows, above: float, below: float) -> Array:

@@ -10,7 +10,7 @@ class Kind(NamedTuple):
 
     module: str
     option: str | None = None  # its value for --model
-    columns: Mapping[str, str] = {}  # the columns that choose it in `counts`, with their help
+    columns: Mapping[str, str] = {}  # what `counts` takes in place of trials, with its help
 
 
 KINDS = {

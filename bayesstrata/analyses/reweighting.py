@@ -88,7 +88,8 @@ def sensitivity(
         f"A row is reweighted if Pareto k is at most {LARGEST_K} and {SMALLEST_ESS} effective "
         f"draws remain. A shift has a Monte Carlo error of up to about {error:.2f} sds."
     )
-    describe = _Rows(fit, [None, *rows.values()], level).describe
+    models = [fit.model, *variants.values()]
+    describe = _Rows(fit, models, [None, *rows.values()], level).describe
     return Sensitivity(
         _variables(fit), fit.labels, table, describe, level, [note, *problems], passed=not problems
     )
@@ -103,7 +104,7 @@ def importance_weights(fit: SampledFit, variant: Model) -> Weights:
     from arviz_stats.base import array_stats
 
     reaches = all(_covers(old, new) for old, new in changes(fit.model, variant).values())
-    # No set of weighted draws shows that a variance is infinite.
+    # Weighted draws cannot reach into a tail so heavy that the variance is infinite.
     if not reaches or variant.moment_limit <= 2:
         return Weights(None)
     log_ratio = (_log_prior(variant.fit_of(fit.idata)) - _log_prior(fit)).ravel()
@@ -210,6 +211,7 @@ class _Rows:
     """Where each row of the table comes from. None stands for the fit itself."""
 
     fit: SampledFit
+    models: list[Model]
     sources: list[Weights | Refit | None]
     level: float
 
@@ -218,11 +220,11 @@ class _Rows:
         own = self.fit.summary(variable, self.level)[COLUMNS].to_numpy()
         draws = self.fit.values(variable).reshape(len(own), -1)
 
-        def row(source: Weights | Refit | None) -> Array:
+        def row(model: Model, source: Weights | Refit | None) -> Array:
             if isinstance(source, Weights) and (weights := source.values) is not None:
                 parts = (describe_weighted(draws[at], weights, p) for at in blocks(*draws.shape))
-                return np.concatenate(list(parts))
+                return model.fit_of(self.fit.idata).true_moments(variable, np.vstack(list(parts)))
             summary = source.summaries[variable] if isinstance(source, Refit) else own
             return summary[:, : 2 + len(p)]
 
-        return np.stack([row(source) for source in self.sources])
+        return np.stack(list(map(row, self.models, self.sources)))

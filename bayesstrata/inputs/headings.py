@@ -54,4 +54,4 @@ def suggests(name: object, meaning: str) -> bool:
     if re.fullmatch(_CENSUS_MARGIN, name):
         return meaning == "margin"
     words = " ".join(re.findall("[a-z]+", name.lower()))
-    return re.fullmatch(_MEANINGS[meaning], words) is not None
+    return re.fullmatch(_MEANINGS.get(meaning, meaning), words) is not None

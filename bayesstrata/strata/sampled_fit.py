@@ -43,21 +43,16 @@ class SampledStrataFit(StrataFit, SampledFit):
             values[at] = model.likelihood.log_density(model.link.to_eta(theta[at]))
         return values.reshape(self.idata["posterior"]["theta"].shape)
 
+    def true_moments(self, name: str, table: Array, rows: Rows = slice(None)) -> Array:
+        model = self.model
+        is_positive = name == "tau" or (name.startswith("theta") and model.link.is_positive)
+        limits = model.row_limits(name, model.moment_limit)[rows]
+        return without_false_moments(table, limits, is_positive)
+
     def _diagnosed(self) -> list[str]:
         """Thetas that were drawn from the closed form mix as well as mu and tau do, or better."""
         is_drawn = self.idata["posterior"].attrs["form"] in ("marginal", "collapsed")
         return ["theta_s", "mu", "tau", *([] if is_drawn else ["theta"]), *self._beta()]
-
-    def _summarise(self, name: str, rows: Rows, level: float) -> pd.DataFrame:
-        """Draws always have a mean and an sd, even where the posterior has none."""
-        model, table = self.model, super()._summarise(name, rows, level)
-        limits = model.row_limits(name, model.moment_limit)[rows]
-        if (limits <= 2).any():
-            moments = table[["mean", "sd"]].to_numpy(copy=True)
-            is_positive = name == "tau" or (name.startswith("theta") and model.link.is_positive)
-            table[["mean", "sd"]] = without_false_moments(moments, limits, is_positive)
-            table.loc[limits <= 2, "mcse_mean"] = np.inf
-        return table
 
     def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
         draws = self._theta_draws() @ coefficients

@@ -1,24 +1,29 @@
-"""`bayesstrata counts`: proportions, and odds ratios from 2 x 2 tables."""
+"""`bayesstrata counts`: the models of counts, chosen by the columns that are given."""
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
 import bayesstrata as bs
-from bayesstrata.cli import common
-from bayesstrata.cli.common import Role
 from bayesstrata.cli.options import covariate_options, guesses, questions
+from bayesstrata.cli.options.roles import LABEL, WEIGHT, Role, add_input_options, comma_list, flag
 from bayesstrata.cli.options.sampler_options import add_sampler_options
 from bayesstrata.cli.options.strata_input import MODELS, take_equal_weight
+from bayesstrata.cli.outputs import add_output_options
 from bayesstrata.core.errors import DataError
-from bayesstrata.kinds import model_class
+from bayesstrata.kinds import KINDS, model_class
+
+_IN_PLACE_OF_TRIALS = {
+    column: text for kind in KINDS.values() for column, text in kind.columns.items()
+}
 
 
 def _arm(prefix: str, whose: str, usual: tuple[str, str, str]) -> list[Role]:
     """`usual` are the arm's columns as metafor names them."""
     events, trials, others = (prefix + role for role in ("events", "trials", "non_events"))
+    rivals = (others,) if prefix else (others, *_IN_PLACE_OF_TRIALS)
     return [
         Role(events, f"the events {whose}", (events, usual[0]), required=not prefix),
-        Role(trials, "out of this many", (trials, usual[1]), required=not prefix, unless=(others,)),
+        Role(trials, "out of this many", (trials, usual[1]), required=not prefix, unless=rivals),
         Role(others, "or the non-events", (others, usual[2]), unless=(trials,)),
     ]
 
@@ -26,27 +31,31 @@ def _arm(prefix: str, whose: str, usual: tuple[str, str, str]) -> list[Role]:
 ROLES = [
     *_arm("", "in each stratum, or in its treated arm", ("ai", "n1i", "bi")),
     *_arm("control_", "in the control arm, for odds ratios", ("ci", "n2i", "di")),
-    common.WEIGHT,
-    common.LABEL,
+    *(
+        Role(column, text, unless=("trials", "non_events"), last_resort=True)
+        for column, text in _IN_PLACE_OF_TRIALS.items()
+    ),
+    WEIGHT,
+    LABEL,
     *covariate_options.ROLES,
 ]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's options."""
-    common.add_input_options(parser, ROLES)
+    add_input_options(parser, ROLES)
     covariate_options.add_formula_option(parser)
     add = parser.add_argument_group("model").add_argument
     add(
         "--unsampled",
         metavar="A,B",
-        type=common.comma_list,
+        type=comma_list,
         action="extend",
         default=[],
-        help="strata with a weight but no trials",
+        help="strata with a weight but no data",
     )
-    add("--tau", metavar="PRIOR", help="on the log odds scale (default 'half-normal(1)')")
-    add("--mu", metavar="PRIOR", help="flat or 'normal(MEAN, SD)', on the log odds scale")
+    add("--tau", metavar="PRIOR", help="on the log odds or log scale (default 'half-normal(1)')")
+    add("--mu", metavar="PRIOR", help="flat or 'normal(MEAN, SD)', on the same scale")
     add(
         "--anchored",
         action=BooleanOptionalAction,
@@ -60,7 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--method", choices=["mcmc", "exact"], help="NUTS (default) or quadrature")
     add_sampler_options(parser)
     questions.add_question_options(parser)
-    common.add_output_options(parser, report=True, save=True)
+    add_output_options(parser, report=True, save=True)
 
 
 def run(args: Namespace) -> int:
@@ -94,11 +103,21 @@ def _read_model(args: Namespace) -> Any:
     if not has_controls:
         guesses.check_controls(args)
     priors = {name: getattr(args, name) for name in ("tau", "mu") if getattr(args, name)}
+    kind = _kind(given, "OddsRatios" if has_controls else "Proportions")
     if args.normal:
         strata = bs.log_odds_ratios(frame=frame, **given, **rule)
         model = model_class(MODELS[args.normal])(strata, **priors)
     else:
-        kind = model_class("OddsRatios" if has_controls else "Proportions")
-        model = kind.from_frame(frame, **given, **priors, anchored=args.anchored)
+        model = model_class(kind).from_frame(frame, **given, **priors, anchored=args.anchored)
     guesses.check_weight(args, model.strata, are_trials=has_controls)
     return model
+
+
+def _kind(given: dict[str, Any], otherwise: str) -> str:
+    """The kind of model that the columns ask for."""
+    for name, kind in KINDS.items():
+        if own := [flag(column) for column in kind.columns if column in given]:
+            if arms := [flag(role) for role in given if role.endswith(("trials", "_events"))]:
+                raise DataError(f"{own[0]} does not go with {arms[0]}. Leave out one of them.")
+            return name
+    return otherwise

@@ -54,7 +54,7 @@ _GENERAL_ROLES = [
     Role("h", "general model: the prior mean of each delta"),
     Role("t", "general model: the diagonal of T"),
 ]
-MODELS = {"anchored": "Anchored", "1": "Model1", "2": "Model2", "general": "GeneralModel"}
+MODELS = {kind.option: name for name, kind in KINDS.items() if kind.option}
 
 
 def add_strata_options(
