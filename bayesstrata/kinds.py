@@ -20,6 +20,7 @@ KINDS = {
     "GeneralModel": Kind("strata.models", option="general"),
     "Proportions": Kind("strata.counts.proportions"),
     "OddsRatios": Kind("strata.counts.odds_ratios"),
+    "Rates": Kind("strata.counts.rates", columns={"exposure": "or the time at risk, for rates"}),
     "RandomCoefficients": Kind("regression.random_coefficients"),
 }
 

@@ -13,6 +13,7 @@ import pytest
 
 import bayesstrata as bs
 from bayesstrata.cli import main
+from bayesstrata.kinds import KINDS
 from tests.strata.dense import medicaid
 
 pytestmark = pytest.mark.filterwarnings("error::bayesstrata.FitWarning")
@@ -31,6 +32,7 @@ MODELS = {
     "GeneralModel": lambda: bs.GeneralModel(medicaid(), T=np.eye(5) + 0.5),
     "Proportions": lambda: bs.Proportions(EVENTS, TRIALS, [100, 300, 600, 200, 50]),
     "OddsRatios": lambda: bs.OddsRatios(EVENTS, TRIALS, [3, 5, 14, 9, 4], TRIALS),
+    "Rates": lambda: bs.Rates(EVENTS, [150.5, 200, 400, 350, 110]),
     "RandomCoefficients": lambda: bs.RandomCoefficients(sleep()),
 }
 WITH_CLOSED_FORM = ["Model1", "Model2", "Anchored", "GeneralModel"]
@@ -60,6 +62,10 @@ def assert_is_a_result(result, tmp_path):
     assert result.plot().axes
     assert bs.write_tables(result, tmp_path / "tables.xlsx")
     assert str(pickle.loads(pickle.dumps(result))) == str(result)
+
+
+def test_no_kind_is_left_out():
+    assert set(MODELS) == set(KINDS)
 
 
 def test_a_fit_summarises_what_its_draws_show(fit, tmp_path):

@@ -35,8 +35,10 @@ MODELS = {
     "GeneralModel": bs.GeneralModel(STRATA, T=np.eye(5) + 0.5, h=np.linspace(0, 1, 5)),
     "Proportions": bs.Proportions(EVENTS, TRIALS, W, mu=MU, anchored=True),
     "OddsRatios": bs.OddsRatios(EVENTS, TRIALS, CONTROLS, TRIALS, W, mu=MU),
+    "Rates": bs.Rates(EVENTS, TRIALS / 3, W, mu=MU, anchored=True),
 }
 COUNTS = {
+    "Rates": (np.log, lambda eta: stats.poisson.logpmf(EVENTS, TRIALS / 3 * np.exp(eta))),
     "Proportions": (
         special.logit,
         lambda eta: stats.binom.logpmf(EVENTS, TRIALS, special.expit(eta)),
@@ -88,7 +90,7 @@ def gaps(kind, model, form):
     outputs = [graph.logp(), *graph.replace_rvs_by_values([graph[name] for name in names])]
     function = graph.compile_fn(outputs, inputs=graph.value_vars, mode="FAST_COMPILE")
     shapes = {
-        each.name: (5,) if each.name in ("z", "theta", "log_odds") else (1,) * each.ndim
+        each.name: (5,) if each.name in ("z", "theta", "log_odds", "log_rate") else (1,) * each.ndim
         for each in graph.value_vars
     }
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])

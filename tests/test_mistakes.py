@@ -34,6 +34,7 @@ CALLS = [
     (bs.Proportions, ARM),
     (bs.Proportions.from_frame, {"frame": PLANS, "events": "size", "trials": "size"}),
     (bs.OddsRatios, ARMS),
+    (bs.Rates, {"events": [1, 0, 4], "exposure": [10, 20.5, 30]}),
     (bs.log_odds_ratios, ARMS),
     (bs.simulate, {"strata": STRATA, "truth": PLANS["mean"], "estimators": ["direct"]}),
     (bs.sweep, {"model": MODEL, "above": 15, "scales": [1, 2]}),

@@ -19,7 +19,7 @@ COMMANDS = {
     "sensitivity": "how the answer moves with the priors",
     "check": "check a model against the data",
     "calibrate": "check the computation by simulating from the prior",
-    "counts": "proportions and odds ratios from counts, by the exact likelihood",
+    "counts": "proportions, rates and odds ratios from counts, by the exact likelihood",
     "regress": "regression in many groups, with random coefficients",
     "study": "compare pooling strategies on simulated groups",
     "show": "print, plot or report a saved fit",

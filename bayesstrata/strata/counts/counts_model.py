@@ -149,11 +149,12 @@ class CountsModel(StrataModel):
         if isinstance(self.mu, Flat | Normal):
             return self.mu
         slope_sds = _SLOPE_SD / self.strata.predictors.scales
-        return Normal(self._intercept_mean, [self._intercept_sd, *slope_sds])
+        means = [self._intercept_mean, *np.zeros(len(slope_sds))]
+        return Normal(means, [self._intercept_sd, *slope_sds])
 
     @property
-    def _intercept_mean(self) -> Any:
-        return 0
+    def _intercept_mean(self) -> float:
+        return 0.0
 
     @property
     def moment_limit(self) -> float:
@@ -271,6 +272,6 @@ class CountsModel(StrataModel):
         ]
 
     def prior_reasons(self) -> dict[str, str]:
-        mu = f"The default, which is wide on the log {self._compared} scale."
+        mu = f"The default, which is wide on the {self.scale or 'log odds'} scale."
         tau = f"The default. It allows {self._compared} that differ severalfold between strata."
         return {"mu": CHOSEN if self.mu else mu, "tau": CHOSEN if self.tau is not None else tau}
