@@ -2,14 +2,17 @@
 
 import ast
 import inspect
+import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 import bayesstrata as bs
+from bayesstrata.kinds import KINDS
 
 PACKAGE = Path(bs.__file__).parent
 LAYERS = [
@@ -82,3 +85,29 @@ def test_every_public_name_has_an_example_and_a_place_in_the_docs(name):
 def test_cached_machine_code_goes_through_the_one_guarded_cache():
     asking = [name for name, path in MODULES.items() if "cache=True" in path.read_text("utf-8")]
     assert asking == ["core.jit"]
+
+
+def test_no_folder_holds_more_than_twelve_modules():
+    folders = Counter(path.parent for path in MODULES.values() if path.name != "__init__.py")
+    assert max(folders.values()) <= 12, folders.most_common(1)
+
+
+def test_no_two_modules_or_public_classes_share_a_name():
+    nodes = [node for path in MODULES.values() for node in ast.parse(path.read_text("utf-8")).body]
+    classes = [node.name for node in nodes if isinstance(node, ast.ClassDef)]
+    modules = [path.stem for path in MODULES.values() if path.stem != "__init__"]
+    names = Counter(name for name in classes + modules if not name.startswith("_"))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+# These tell a model from a name, or from something else that a user passed by mistake.
+ARGUMENT_CHECKS = {"strata.estimators.procedures", "regression.selection.selecting"}
+FAMILIES = ["StrataModel", "NormalModel", "CountsModel", "Binomial", "Hypergeometric", "Poisson"]
+FITS = ["StrataFit", "ExactFit", "SampledStrataFit", "RegressionFit", "MLFit"]
+
+
+@pytest.mark.parametrize("module", sorted(set(MODULES) - ARGUMENT_CHECKS))
+def test_nothing_tests_the_class_of_a_model_or_fit(module):
+    classes = "|".join([*KINDS, *FAMILIES, *FITS])
+    tests = rf"isinstance\([^()]*\b({classes})\b|\bis (not )?({classes})\b(?=[:)\n])|hasattr\(fit\b"
+    assert not re.search(tests, MODULES[module].read_text("utf-8"))

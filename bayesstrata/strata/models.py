@@ -5,7 +5,7 @@ posterior_means.py has their closed forms, and normal_model.py all that they sha
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -233,6 +233,12 @@ class GeneralModel(NormalModel):
 
     def new_delta_variance(self, weight: float | None) -> float:
         return 1 / (weight or 1)
+
+    def _siblings(self) -> dict[str, NormalModel]:
+        return {
+            "Model 1": replace(self, T=None),
+            "Model 2": replace(self, T=1 / self.strata.weight),
+        }
 
     def to_state(self) -> dict[str, Any]:
         own = {"Z": None if self.Z is None else self.design, "Z_names": self.coefficients}

@@ -11,6 +11,7 @@ import numpy as np
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import number
 from bayesstrata.core.errors import DataError
+from bayesstrata.kinds import model_class
 from bayesstrata.mcmc import sampling
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Fixed, Flat, HalfCauchy, Normal, UniformShrinkage
@@ -163,6 +164,20 @@ class NormalModel(StrataModel):
         from bayesstrata.strata.sampler import forms
 
         return forms.build(self, form or forms.readable_form(self))
+
+    def siblings(self) -> dict[str, "NormalModel"]:
+        """Model 1, Model 2 and Anchored by name, on the same strata and with the same prior on mu.
+
+        With equal weights Models 1 and 2 are one model, and only one of them is listed.
+        """
+        siblings = self._siblings()
+        if self.strata.has_equal_weights:
+            del siblings["Model 1" if self.name == "Model 2" else "Model 2"]
+        return siblings
+
+    def _siblings(self) -> dict[str, "NormalModel"]:
+        kinds = map(model_class, ["Model1", "Model2", "Anchored"])
+        return {kind.name: kind(self.strata, mu=self.mu) for kind in kinds}
 
     def check_draws(self, fit: SampledStrataFit) -> Validation:
         return exact_checks.against_closed_form(fit, self)

@@ -263,9 +263,10 @@ class StrataFit(Fit):
         else:
             title, names = "Population mean", [name for name in self.names if name != "theta"]
             table = self.summary(names)[COLUMNS]
-            words = [model.explain(*names), NO_WEIGHTS.format(self.headline), *_lacking_sds(table)]
+            words = [model.explain(*names), NO_WEIGHTS.format(self.headline)]
         title = f"{title} ({model.name}; {how}; 95% equal-tailed intervals)"
-        return Section(title, table, "\n".join([*words, *self.notes()]), most_rows=len(table))
+        words += [*_lacking_sds(table), *self.notes()]
+        return Section(title, table, "\n".join(words), most_rows=len(table))
 
     def _strata_table(self, rows: slice = slice(None)) -> pd.DataFrame:
         data = self.model.data_table().iloc[rows]

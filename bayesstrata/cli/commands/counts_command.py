@@ -101,7 +101,7 @@ def _read_model(args: Namespace) -> Any:
             "--control-non-events."
         )
     if not has_controls:
-        guesses.check_controls(args)
+        guesses.check_controls(args, ["trials", "non_events", *_IN_PLACE_OF_TRIALS])
     priors = {name: getattr(args, name) for name in ("tau", "mu") if getattr(args, name)}
     kind = _kind(given, "OddsRatios" if has_controls else "Proportions")
     if args.normal:

@@ -112,16 +112,16 @@ def check_sampling_weights(args: Namespace) -> None:
             )
 
 
-def check_controls(args: Namespace) -> None:
-    """Proportions would leave out the other arm of a table that has two."""
+def check_controls(args: Namespace, totals: list[str]) -> None:
+    """A model of one arm would leave out the other. `totals` are the roles beside the events."""
     columns, unused = args.input["columns"], list(_unused(args))
-    arm = columns["events"], columns.get("trials") or columns["non_events"]
+    arm = columns["events"], next(columns[role] for role in totals if columns.get(role))
     controls = _named_alike(*arm, unused) or [name for name in unused if suggests(name, "control")]
     if args.control_events is None and len(controls) > 1:
         raise DataError(
             f"Columns {listed(controls)} look like a control arm. For odds ratios, name them with "
-            "--control-events, and --control-trials or --control-non-events. For the proportions "
-            "of one arm, give --control-events ''."
+            "--control-events, and --control-trials or --control-non-events. To fit one arm "
+            "alone, give --control-events ''."
         )
 
 

@@ -10,6 +10,7 @@ from bayesstrata.cli.common import Role
 from bayesstrata.cli.options import covariate_options, guesses
 from bayesstrata.core.errors import DataError
 from bayesstrata.inputs.headings import folded
+from bayesstrata.kinds import KINDS, model_class
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -182,8 +183,6 @@ def build_model(args: Namespace, strata: "Strata") -> "NormalModel":
     """The model that the options name. Any of the general model's options implies it."""
     import pandas as pd
 
-    from bayesstrata.strata import models
-
     general = {"h": args.values.get("h"), "T": args.values.get("t")}
     if args.t_matrix:
         if general["T"] is not None:
@@ -205,4 +204,4 @@ def build_model(args: Namespace, strata: "Strata") -> "NormalModel":
     if args.not_widened and name != "anchored":
         raise DataError("--not-widened belongs to --model anchored.")
     options = {"widened": False} if args.not_widened else general
-    return getattr(models, MODELS[name])(strata, args.tau, args.mu, **options)
+    return model_class(MODELS[name])(strata, args.tau, args.mu, **options)

@@ -20,7 +20,7 @@ from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.exact import existence, marginals
 from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.posterior import normalise
-from bayesstrata.strata.models import GeneralModel, Model1, Model2, NormalModel
+from bayesstrata.strata.models import Anchored, Model1, NormalModel
 from bayesstrata.strata.requirements import checkable_model
 
 NO_SPREAD = "tau = 0"
@@ -182,23 +182,17 @@ def _named(given: Any) -> dict[str, NormalModel]:
 
 def _usual(model: NormalModel) -> dict[str, NormalModel]:
     """Model 1, Model 2 and tau = 0, sharing the model's Z, h and priors, and the model itself."""
-    first: NormalModel
-    second: NormalModel
-    if isinstance(model, GeneralModel):
-        first, second = replace(model, T=None), replace(model, T=1 / model.strata.weight)
-    else:
-        first, second = Model1(model.strata, mu=model.mu), Model2(model.strata, mu=model.mu)
+    siblings = {name: each for name, each in model.siblings().items() if name != Anchored.name}
     has_spread = model.tau != Fixed(0)
 
     def on_its_scale(other: NormalModel) -> NormalModel:
         tau = model.tau_prior if has_spread and model.tau is not None else None
         return replace(other, tau=tau and tau.scaled(other.tau_unit / model.tau_unit))
 
-    usual = {"Model 1": on_its_scale(first), "Model 2": on_its_scale(second)}
-    if model.strata.has_equal_weights:
-        del usual["Model 1" if model.name == "Model 2" else "Model 2"]
-    usual[NO_SPREAD] = replace(first, tau=0)
-    is_new = model.anchor is not None or (isinstance(model, GeneralModel) and model.T is not None)
+    usual = {name: on_its_scale(sibling) for name, sibling in siblings.items()}
+    is_usual = any(np.array_equal(each.population.T, model.population.T) for each in usual.values())
+    is_new = model.anchor is not None or not is_usual
+    usual[NO_SPREAD] = replace(next(iter(siblings.values())), tau=0)
     return {model.name: model, **usual} if is_new and has_spread else usual
 
 

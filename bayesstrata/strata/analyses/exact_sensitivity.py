@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,10 +29,7 @@ from bayesstrata.strata.analyses.asking import variables_of
 from bayesstrata.strata.analyses.ensemble import Ensemble
 from bayesstrata.strata.exact import existence
 from bayesstrata.strata.exact.marginals import labels
-from bayesstrata.strata.models import Anchored, Model1, Model2, NormalModel
-from bayesstrata.strata.normal_model import default_tau_prior
-
-_MODELS = (Model1, Model2, Anchored)
+from bayesstrata.strata.normal_model import NormalModel, default_tau_prior
 
 
 class Choice(NamedTuple):
@@ -47,24 +44,24 @@ def sensitivity(
 ) -> Sensitivity:
     """Sort the rows by model and prior on mu, and integrate each such group once."""
     choices = read_choices(model, priors)
-    kinds: list[type[NormalModel]] = [type(model)]
-    if all_models and type(model) in _MODELS:
-        repeats = {type(model)}
-        if model.strata.has_equal_weights:  # Models 1 and 2 are then one model
-            repeats.add(Model1 if type(model) is Model2 else Model2)
-        kinds += [kind for kind in _MODELS if kind not in repeats]
+    kinds = {model.name: model}
+    with _quietly():
+        siblings = model.siblings() if all_models else {}
+    if model.name in siblings:
+        kinds |= siblings | kinds
     elif all_models and priors is not None:
         raise DataError("A general model has no Model 1 or Model 2 form. Leave all_models out.")
 
-    variants: dict[tuple[type, Any], NormalModel] = {(type(model), model.mu): model}
+    variants = {(name, each.mu): each for name, each in kinds.items()}
     rows, left_out = {}, []
     for kind in kinds:
         for name, (tau, mu) in choices.items():
             if (kind, mu) not in variants:
-                variants[kind, mu] = _variant(model, kind, mu)
+                with _quietly():
+                    variants[kind, mu] = kinds[kind].with_priors(mu=mu)
             variant = variants[kind, mu]
-            label = f"{variant.name}: {name}" if len(kinds) > 1 else name
-            if kind is not type(model):
+            label = f"{kind}: {name}" if len(kinds) > 1 else name
+            if kind != model.name:
                 tau = tau.scaled(variant.tau_unit / model.tau_unit)
                 if isinstance(tau, Jeffreys):
                     tau = tau.for_variances(variant.reduction.kernel.v)
@@ -98,7 +95,7 @@ def sensitivity(
         _Groups.of([(model, model.tau_prior), *rows.values()]).describe,
         level,
         notes,
-        other_model=[type(variant) is not type(model) for variant, _ in rows.values()],
+        other_model=[variant.name != model.name for variant, _ in rows.values()],
     )
 
 
@@ -141,10 +138,9 @@ def _default_set(model: NormalModel) -> dict[str, Any]:
     return priors
 
 
-def _variant(model: NormalModel, kind: type[NormalModel], mu: Flat | Normal) -> NormalModel:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # the same words reach the result's notes
-        return replace(model, mu=mu) if kind is type(model) else kind(model.strata, mu=mu)
+def _quietly() -> warnings.catch_warnings:
+    """A model's warnings reach the result's notes."""
+    return warnings.catch_warnings(action="ignore", category=FitWarning)
 
 
 @dataclass(frozen=True)

@@ -91,10 +91,10 @@ class CountsModel(StrataModel):
         """From a table with a row for each stratum: as the class, with names in place of vectors.
 
         >>> import bayesstrata as bs
-        >>> trials = bs.datasets.bcg()
-        >>> model = bs.Proportions.from_frame(trials, "cases", non_events="noncases")
+        >>> bcg = bs.datasets.bcg()
+        >>> model = bs.Proportions.from_frame(bcg, "control_cases", non_events="control_noncases")
         >>> int(model.trials[0])
-        123
+        139
         """
         check_keywords(options, signature(cls).parameters)
         given = signature(cls).bind(*columns, **options).arguments

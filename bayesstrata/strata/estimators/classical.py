@@ -122,17 +122,15 @@ def compare_estimators(
                 rows[name] = [getattr(result, column) for column in COLUMNS]
                 said = result.cautions()
             else:
-                rows[name], said = _posterior_row(estimator, level), []
-                priors[name] = str(estimator.tau_prior)
+                rows[name], said = _posterior_row(estimator.model, level), []
+                priors[name] = str(estimator.model.tau_prior)
         except DataError as error:
             rows[name], said = [*[math.nan] * 5, False], [str(error)]
         for remark in said:
             remarks.setdefault(remark, []).append(name)
 
     table = pd.DataFrame.from_dict(rows, "index", columns=COLUMNS).rename_axis("estimator")
-    quantities = [
-        each.quantity if isinstance(each, Classical) else each.headline for each in chosen.values()
-    ]
+    quantities = [each.quantity for each in chosen.values()]
     if not strata.has_average:
         table.insert(0, "quantity", quantities)
     model = catalogue.model("posterior_1")
@@ -155,12 +153,12 @@ def _posterior_row(model: NormalModel, level: float) -> list[float]:
 
 
 def _comparison_notes(
-    strata: Strata, chosen: Mapping[str, object], remarks: dict[str, list[str]]
+    strata: Strata, chosen: Mapping[str, procedures.Estimator], remarks: dict[str, list[str]]
 ) -> list[str]:
     notes = [f"{', '.join(names)}: {remark}" for remark, names in remarks.items()]
     if any(name.endswith("_2") and name in procedures.NAMES for name in chosen):
         notes.append("_1 and _2 are Models 1 and 2, whose tau^2 are on different scales.")
-    if any(getattr(each, "method", None) in procedures.FITTED for each in chosen.values()):
+    if any(each.method in procedures.FITTED for each in chosen.values()):
         notes.append(KNOWN_TAU)
     return notes + scope_notes(strata) + strata.notes()
 

@@ -19,7 +19,8 @@ from bayesstrata.priors import Flat
 from bayesstrata.protocol import model_of
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import adaptive, heterogeneity
-from bayesstrata.strata.exact.existence import census_misfit
+from bayesstrata.strata.exact import batch_posterior
+from bayesstrata.strata.exact.existence import census_misfit, check_proper
 from bayesstrata.strata.exact.kernel import KNOWN, Kernel, Targets, condition, moments
 from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2, NormalModel
@@ -67,7 +68,7 @@ class Classical:
         if self.method not in METHODS:
             raise unknown("method", self.method, METHODS)
         fraction(self.alpha, "alpha", 0.05)
-        if isinstance(self.model, Anchored) or not isinstance(self.model.mu, Flat):
+        if self.model.anchor is not None or not isinstance(self.model.mu, Flat):
             raise DataError(
                 "The classical estimators take Model 1, Model 2 or a GeneralModel with a flat mu. "
                 "For other models, use the posterior."
@@ -131,9 +132,44 @@ class Classical:
             tau2[rejected] = math.inf
         return Batch(value, se, tau2, unsettled)
 
+    def outcomes(self, Y: Array, theta_s: float, level: float, rounding: float) -> Array:
+        """For each row of Y: the estimate, and whether it covered, hit the boundary, or cycled."""
+        value, se, tau2, unsettled = self(Y)
+        covered = np.abs(value - theta_s) <= self.half_width(level, tau2) * se + rounding
+        boundary = tau2 == 0 if self.method in FITTED else np.full(len(Y), math.nan)
+        return np.array([value, covered, boundary, unsettled])
+
     def _direct(self, Y: Array) -> tuple[Array, Array]:
         strata = self.model.strata
         return np.nan_to_num(Y) @ strata.sampled_weight, np.full(len(Y), strata.direct()[1])
+
+
+@dataclass(frozen=True)
+class PosteriorMean:
+    """A model's posterior mean and interval, as an estimator."""
+
+    model: NormalModel
+    method = "posterior"
+
+    @property
+    def quantity(self) -> str:
+        """What it estimates."""
+        return self.model.headline
+
+    def check(self, Y: Array) -> None:
+        """Refuse data on which the posterior is improper."""
+        check_proper(self.model.reduction.with_estimates(Y).kernel, self.model.tau_prior)
+
+    def outcomes(self, Y: Array, theta_s: float, level: float, rounding: float) -> Array:
+        """As those of `Classical`."""
+        model, (lower, _, upper) = self.model, tail_probabilities(level)
+        kernel, target = model.reduction.with_estimates(Y).kernel, targets_of(model, "theta_s")
+        value, below = batch_posterior.mean_and_cdf(kernel, model.tau_prior, target, theta_s)
+        covered = (lower <= below) & (below <= upper) | (np.abs(value - theta_s) <= rounding)
+        return np.array([value, covered, np.full(len(Y), math.nan), np.zeros(len(Y))])
+
+
+type Estimator = Classical | PosteriorMean
 
 
 def require_strata(strata: object) -> None:
@@ -193,7 +229,7 @@ class Catalogue:
         quantity = "theta_s" if self.simulated or method in OF_THE_AVERAGE else chosen.headline
         return Classical(method, chosen, quantity, self.alpha)
 
-    def choose(self, chosen: Any) -> dict[str, Classical | NormalModel]:
+    def choose(self, chosen: Any) -> dict[str, Estimator]:
         """Estimators by the names of their rows. A model stands for its posterior."""
         if isinstance(chosen, Mapping):
             named = [(str(name), model_of(each)) for name, each in chosen.items()]
@@ -210,9 +246,9 @@ class Catalogue:
             )
         return {name: self._find(each) for name, each in named}
 
-    def _find(self, name: str | NormalModel) -> Classical | NormalModel:
+    def _find(self, name: str | NormalModel) -> Estimator:
         if not isinstance(name, NormalModel) and name not in NAMES:
             raise unknown("estimator", name, NAMES)
         if isinstance(name, NormalModel) or name in POSTERIORS:
-            return self.model(name)
+            return PosteriorMean(self.model(name))
         return self.classical(name) if name in METHODS else self.classical(*name.split("_"))

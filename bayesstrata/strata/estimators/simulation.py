@@ -21,10 +21,8 @@ from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import procedures
 from bayesstrata.strata.estimators.estimator_results import scope_notes
-from bayesstrata.strata.estimators.procedures import Catalogue, Chosen, Classical
-from bayesstrata.strata.exact import batch_posterior, existence
+from bayesstrata.strata.estimators.procedures import Catalogue, Chosen
 from bayesstrata.strata.exact.reduction import transform
-from bayesstrata.strata.models import NormalModel
 
 DEFAULT = (*procedures.STANDARD, "adaptive_1", "adaptive_2", "reml_1", *procedures.POSTERIORS)
 _JOB_VALUES, _JOB_REPLICATES = 2**20, 10_000  # changing either changes what a seed draws
@@ -82,7 +80,7 @@ def _with_error(value: float, error: float) -> str:
 
 
 class _Job(NamedTuple):
-    estimator: Classical | NormalModel
+    estimator: procedures.Estimator
     truth: Array
     root: Array  # of Sigma; a vector if it is diagonal
     seed: list[int]
@@ -129,7 +127,7 @@ def simulate(
     example = _draw(theta, root, [seed, 0], 1)
     for name, estimator in list(chosen.items()):
         try:
-            _check(estimator, example)
+            estimator.check(example)  # this also factorises each model, once for all its jobs
         except DataError as error:
             if len(chosen) == 1:
                 raise
@@ -157,9 +155,9 @@ def simulate(
         if count
     ]
     notes += [
-        f"{name}: tau ~ {each.tau_prior}."
+        f"{name}: tau ~ {each.model.tau_prior}."
         for name, each in chosen.items()
-        if isinstance(each, NormalModel) and each.tau is not None
+        if each.method == "posterior" and each.model.tau is not None
     ]
     if not strata.has_average:
         notes.append("The true values are held fixed, so the target is their plain average.")
@@ -185,32 +183,11 @@ def _draw(truth: Array, root: Array, seed: list[int], replicates: int) -> Array:
     return truth + transform(root, noise)
 
 
-def _check(estimator: Classical | NormalModel, Y: Array) -> None:
-    """Refuse before the work starts. This also factorises each model, once for all its jobs."""
-    if isinstance(estimator, Classical):
-        estimator.check(Y)
-    else:
-        existence.check_proper(estimator.reduction.with_estimates(Y).kernel, estimator.tau_prior)
-
-
 def _run(job: _Job) -> Array:
-    """For each replicate: the estimate, and whether it covered, hit the boundary, or cycled."""
-    estimator, Y = job.estimator, _draw(job.truth, job.root, job.seed, job.replicates)
-    model = estimator.model if isinstance(estimator, Classical) else estimator
-    weight, undefined = model.strata.weight, np.full(len(Y), math.nan)
-    theta_s = float(weight @ job.truth)
+    Y = _draw(job.truth, job.root, job.seed, job.replicates)
+    theta_s = float(job.estimator.model.strata.weight @ job.truth)
     rounding = 1e-14 * np.abs(job.truth).max()  # a census's interval is a point, and covers
-    if isinstance(estimator, Classical):
-        value, se, tau2, unsettled = estimator(Y)
-        covered = np.abs(value - theta_s) <= estimator.half_width(job.level, tau2) * se + rounding
-        boundary = tau2 == 0 if estimator.method in procedures.FITTED else undefined
-        return np.array([value, covered, boundary, unsettled])
-    kernel = model.reduction.with_estimates(Y).kernel
-    target = model.reduction.combinations(weight[None])
-    value, below = batch_posterior.mean_and_cdf(kernel, model.tau_prior, target, theta_s)
-    lower, _, upper = tail_probabilities(job.level)
-    covered = (lower <= below) & (below <= upper) | (np.abs(value - theta_s) <= rounding)
-    return np.array([value, covered, undefined, np.zeros(len(Y))])
+    return job.estimator.outcomes(Y, theta_s, job.level, rounding)
 
 
 def _performance(errors: Array, direct_errors: Array, covered: Array) -> dict[str, Array]:

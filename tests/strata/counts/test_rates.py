@@ -1,0 +1,127 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import bayesstrata as bs
+from bayesstrata.cli import main
+from tests.strata.counts import quadrature
+from tests.strata.counts.test_posterior import RUN, assert_moments
+
+pytestmark = pytest.mark.filterwarnings("error::bayesstrata.FitWarning")
+# Bloodstream infections and catheter days in the control arms of Niel-Weise et al. (2008).
+EVENTS = [11, 8, 14, 10, 1, 8, 15, 7, 3]
+DAYS = np.array([1988, 1461, 10962, 1503, 483, 913, 6840, 1015, 440])
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return bs.Rates(EVENTS, DAYS).sample(seed=1)
+
+
+def test_own_intervals_are_those_of_poisson_test_in_r():
+    limits = bs.Rates([0, 12], [150, 400]).own_intervals()
+    np.testing.assert_allclose(limits.T, [[0, 0.02459253], [0.01550144, 0.05240396]], atol=1e-8)
+
+
+def test_with_weights_in_proportion_to_exposure_the_direct_interval_is_the_merged_counts():
+    direct = bs.Rates([5, 7], [100, 300], [1, 3]).direct()
+    np.testing.assert_allclose(direct, [0.03, 12**0.5 / 400, 0.01550144, 0.03, 0.05240396], 1e-6)
+
+
+def test_the_direct_interval_covers_with_few_events_and_uneven_weights():
+    rng, exposure, w = np.random.default_rng(0), np.array([20, 300, 50.0]), [0.6, 0.1, 0.3]
+    rates = np.array([0.05, 0.01, 0.1])
+    ends = [
+        bs.Rates(y, exposure, w).direct()[2::2] for y in rng.poisson(rates * exposure, (300, 3))
+    ]
+    lower, upper = np.transpose(ends)
+    assert np.mean((lower <= w @ rates) & (w @ rates <= upper)) >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("events", "exposure", "options", "message"),
+    [
+        ([1, 2], [10, 0], {}, "not positive in row 2"),
+        ([1, 2], [10, -3], {}, "not positive in row 2"),
+        ([1, 2.5], [10, 3], {}, "not a whole number in row 2"),
+        ([1, 2], [10, np.nan], {}, "row 2"),
+        ([1, 2, 0], [10, 5, 4], {"unsampled": [3]}, "unsampled stratum has data in row 3"),
+        ([0, 0], [10, 5], {"mu": "flat"}, "improper"),
+    ],
+)
+def test_bad_input(events, exposure, options, message):
+    with pytest.raises(bs.DataError, match=message):
+        bs.Rates(events, exposure, **options)
+
+
+@pytest.mark.mcmc
+@pytest.mark.parametrize("y", [[0, 3, 12], [0, 0, 0]])
+def test_against_quadrature(y):
+    exposure = [1.5, 2, 4]
+    model = bs.Rates(y, exposure, [5, 3, 1], mu="normal(0, 4)")
+    curves = [
+        stats.poisson.pmf(k, t * np.exp(quadrature.ETA)) for k, t in zip(y, exposure, strict=True)
+    ]
+    expected = quadrature.moments(curves, np.exp, model.strata.weight, 4, stats.halfnorm())
+    assert_moments(model.sample(**RUN | {"draws": 16000}), expected)  # these rates are very skewed
+
+
+@pytest.mark.mcmc
+def test_it_agrees_with_metafor(fit):
+    """rma.glmm(measure = "IRLN") gives mu -5.507 with se 0.231, and tau 0.563."""
+    assert fit.summary("mu")["median"].item() == pytest.approx(-5.507, abs=0.1 * 0.231)
+    assert 0.1 < fit.probability("tau", below=0.563) < 0.5
+
+
+@pytest.mark.mcmc
+def test_the_unit_of_exposure_only_scales_the_rates(fit):
+    per_second = bs.Rates(EVENTS, DAYS * 86400).sample(seed=2).summary(["theta_typical", "theta"])
+    per_day = fit.summary(["theta_typical", "theta"])
+    error = np.hypot(86400 * per_second["mcse_mean"], per_day["mcse_mean"])
+    assert (abs(86400 * per_second["mean"] - per_day["mean"]) < 4 * error).all()
+
+
+@pytest.mark.mcmc
+def test_a_new_rate_has_only_the_moments_that_the_prior_on_tau_leaves(fit):
+    def moments(tau):
+        return fit.model.with_priors(tau=tau).fit_of(fit.idata).predict().summary().iloc[0, :2]
+
+    assert np.isfinite(moments("half-normal(0.4)")).all()
+    assert np.isfinite(moments(None)).tolist() == [True, False]
+    assert np.isposinf(moments("half-cauchy(1)")).all()
+    assert np.isfinite(fit.summary(["theta_s", "theta_typical", "theta"])["sd"]).all()
+    others = bs.sensitivity(fit, {"heavy": "half-cauchy(0.7)"})
+    assert others.priors["method"].item() == "reweighted"
+    assert np.isposinf(others.summary("theta_new")["mean"]).all()
+
+
+@pytest.mark.mcmc
+def test_the_words_are_of_rates(fit):
+    said = str(fit) + fit.report().partition("<body>")[2]
+    assert "mean log rate" in said
+    assert "Poisson likelihood" in said
+    assert not any(f" {word}" in said for word in ["odds", "proportion ", "trials"])
+    assert fit.plot().axes[1].get_xlabel() == "θ (rate)"
+    assert fit.plot("tau").axes[0].get_xlabel() == "τ (log rate)"
+    assert fit.plot("posterior").axes[0].get_title("left") == "Posterior of the typical rate"
+
+
+@pytest.mark.mcmc
+def test_the_command_line(fit, tmp_path, capsys):
+    path = tmp_path / "rates.csv"
+    fit.model.to_frame()[["events", "exposure"]].to_csv(path)
+    assert main(["counts", str(path), "--seed", "1", "--json"]) == 0
+    row = json.loads(capsys.readouterr().out)["summary"]["theta_typical"]
+    assert row["mean"] == pytest.approx(
+        fit.summary().loc["theta_typical", "mean"], abs=4 * row["mcse_mean"]
+    )
+
+
+@pytest.mark.mcmc
+def test_a_column_named_exposure_beside_trials_is_not_taken_for_time(tmp_path, capsys):
+    (path := tmp_path / "c.csv").write_text("events,trials,exposure\n1,9,low\n4,9,high\n2,7,high\n")
+    assert main(["counts", str(path), "--seed", "1"]) == 0
+    assert "Binomial" in capsys.readouterr().out
+    assert main(["counts", str(path), "--trials", "trials", "--exposure", "events"]) == 2
