@@ -243,7 +243,7 @@ class StrataModel(Printable):
             "mu": f"{mean} the population that the strata come from"
             if self.has_one_mean
             else "the coefficients of the regression in the population of strata",
-            "theta_typical": f"the {self.measure} in the median stratum of that population{where}"
+            "theta_typical": f"the {self.measure} in the median stratum of the population{where}"
             if self.scale
             else f"the mean of the population of strata{where}",
             "tau": "the standard deviation between strata",
