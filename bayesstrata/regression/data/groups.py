@@ -179,22 +179,18 @@ class Groups(Printable):
         180
         """
         design = _design(formula, response, predictors, factors, intercept)
-        return cls._of_partitions(design, paths, group, se)
+        if group is None:
+            raise DataError("Name the column that says which group a row is in, with `group`.")
+        check_names(group=group, se=se)
+        columns = [*design.target.columns, *design.columns, group, *([] if se is None else [se])]
+        scan = partial(partitions, paths)
+        design = design.learn(scan, next(scan(columns), pd.DataFrame()))
+        pieces = (read_rows(design, piece, group, se) for piece in scan(columns))
+        return replace(cls._reduced(design, group, pieces), rows=None)
 
     @classmethod
-    def from_dask(
-        cls,
-        frame: Any,
-        response: Any = None,
-        predictors: Sequence[Any] = (),
-        group: Any = None,
-        *,
-        formula: str | None = None,
-        factors: Sequence[Any] = (),
-        intercept: bool = True,
-        se: Any = None,
-    ) -> "Groups":
-        """Groups from a Dask DataFrame, a partition at a time. Otherwise like `from_parquet`.
+    def from_dask(cls, frame: Any, *columns: Any, **options: Any) -> "Groups":
+        """Groups from a Dask DataFrame, a partition at a time. The rest is as in `from_parquet`.
 
         >>> import dask.dataframe as dd
         >>> import bayesstrata as bs
@@ -202,19 +198,7 @@ class Groups(Printable):
         >>> len(bs.Groups.from_dask(sleep, formula="Reaction ~ Days", group="Subject").labels)
         18
         """
-        design = _design(formula, response, predictors, factors, intercept)
-        return cls._of_partitions(design, frame, group, se)
-
-    @classmethod
-    def _of_partitions(cls, design: Design, source: Any, group: Any, se: Any) -> "Groups":
-        if group is None:
-            raise DataError("Name the column that says which group a row is in, with `group`.")
-        check_names(group=group, se=se)
-        columns = [*design.target.columns, *design.columns, group, *([] if se is None else [se])]
-        scan = partial(partitions, source)
-        design = design.learn(scan, next(scan(columns), pd.DataFrame()))
-        pieces = (read_rows(design, piece, group, se) for piece in scan(columns))
-        return replace(cls._reduced(design, group, pieces), rows=None)
+        return cls.from_parquet(frame, *columns, **options)
 
     @classmethod
     def _of_frame(
