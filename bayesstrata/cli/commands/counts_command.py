@@ -4,8 +4,9 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
 import bayesstrata as bs
+from bayesstrata.cli.arguments import comma_list, flag
 from bayesstrata.cli.options import covariate_options, guesses, questions
-from bayesstrata.cli.options.roles import LABEL, WEIGHT, Role, add_input_options, comma_list, flag
+from bayesstrata.cli.options.roles import LABEL, WEIGHT, Role, add_input_options
 from bayesstrata.cli.options.sampler_options import add_sampler_options
 from bayesstrata.cli.options.strata_input import MODELS, take_equal_weight
 from bayesstrata.cli.outputs import add_output_options

@@ -4,12 +4,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from bayesstrata.cli import common
-from bayesstrata.cli.common import Role
+from bayesstrata.cli.options.roles import COVARIATES, Role, read_with_terms
 from bayesstrata.core.errors import DataError
 
 ROLES = [
-    common.COVARIATES,
+    COVARIATES,
     Role("factors", "covariates whose numbers are categories", text=True, many=True, shares=True),
 ]
 
@@ -27,17 +26,10 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> tuple[Any, dict[str, A
     names, formula = named_columns(args.covariates, args.factors, args.formula)
     factors = args.factors or []
     if formula is not None:
-        variables = formula_design(formula).variables
-        factors = [*factors, *(each.tree[1] for each in variables if each.tree[0] == "factor")]
-    others = [name for name in names if name not in factors]
-    asked = Namespace(**{**vars(args), "covariates": others, "factors": factors})
-    is_folder = bool(getattr(args, "units", None)) and args.file.is_dir()
-    if is_folder:
-        rows, columns = args.file, common.folder_columns(asked, roles)
-    else:
-        rows, columns = common.read_input(asked, roles)
-    args.input, args.cells = asked.input, asked.cells
-    headers = dict(zip(others + factors, columns["covariates"] + columns["factors"], strict=True))
+        factors = [*factors, *formula_design(formula).factors]
+    terms = {"covariates": [name for name in names if name not in factors], "factors": factors}
+    is_folder = "units" in args and bool(args.units) and args.file.is_dir()
+    rows, columns, headers = read_with_terms(args, roles, terms, is_folder)
     if formula is None:
         return rows, columns | {"covariates": [headers[name] for name in names]}
     # A formula is parsed as it was typed, so its names must be those of columns.

@@ -8,7 +8,6 @@ from typing import Any
 from bayesstrata.cli.arguments import comma_list, given_values
 from bayesstrata.cli.options import roles
 from bayesstrata.cli.options.roles import Role
-from bayesstrata.cli.outputs import say
 from bayesstrata.core.errors import DataError, listed
 
 _ROLES = [
@@ -66,13 +65,11 @@ def add_model_options(parser: ArgumentParser) -> None:
 def read_groups(args: Namespace) -> tuple[Any, Any]:
     """The groups in the file or folder, and their weights by label if a column was named."""
     numeric, text = _design_columns(args)
-    asked = Namespace(**{**vars(args), "predictors": numeric, "factors": text})
-    if args.file.is_dir():
-        frame, columns = None, _open_folder(args, asked)
-    else:
-        frame, columns = roles.read_input(asked, _ROLES)
-    args.input, args.se = asked.input, columns["se"]
-    headers = dict(zip(numeric + text, columns["predictors"] + columns["factors"], strict=True))
+    if is_folder := args.file.is_dir():
+        _check_folder_options(args)
+    terms = {"predictors": numeric, "factors": text}
+    frame, columns, headers = roles.read_with_terms(args, _ROLES, terms, is_folder)
+    args.se = columns["se"]
     design = {"group": columns["group"], "se": columns["se"]}
     if args.formula is not None:
         used = args.input["columns"]
@@ -84,18 +81,17 @@ def read_groups(args: Namespace) -> tuple[Any, Any]:
         design |= {"factors": columns["factors"], "intercept": not args.no_intercept}
 
     weight = columns["group_weight"]
-    if frame is None:
+    if is_folder:
         return _groups_in_folder(args.file, design, weight)
     groups = _groups_in_frame(args, frame, design, headers)
     return groups, _group_weights(frame, weight, groups) if weight else None
 
 
-def _open_folder(args: Namespace, asked: Namespace) -> dict[str, Any]:
+def _check_folder_options(args: Namespace) -> None:
     if args.known_covariance:
         raise DataError("--known-covariance needs the rows in one file, not a folder.")
     if args.formula is not None and args.factors:
         raise DataError("With a folder, mark the formula's factors by C(), in place of --factors.")
-    return roles.folder_columns(asked, _ROLES)
 
 
 def _groups_in_frame(
@@ -145,8 +141,7 @@ def read_rows(path: Path, args: Namespace, groups: Any, extra: str | None) -> An
             text.insert(0, groups.group)
         frame = table.to_frame(text, numeric, **options)
         design.matrix(frame)
-    for note in frame.attrs["notes"]:
-        say(f"note: {path}: {roles.about_second_file(note)}")
+    roles.say_notes(path, frame)
     return frame
 
 

@@ -1,6 +1,5 @@
 """A command's input: the file's options, and which column plays which role."""
 
-import csv
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
@@ -10,25 +9,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bayesstrata.cli.arguments import comma_list, flag, refuse_options
 from bayesstrata.cli.outputs import say
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs.headings import find_column, folded, heading, suggests
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def flag(name: str) -> str:
-    """An option as it is typed."""
-    return "--" + name.replace("_", "-")
-
-
-def given_options(args: Namespace, names: Sequence[str]) -> list[str]:
-    """Those of these options that the user gave, as typed."""
-    values = {name: getattr(args, name) for name in names}
-    return [
-        flag(name) for name, value in values.items() if value is not None and value is not False
-    ]
 
 
 @dataclass(frozen=True)
@@ -83,12 +70,6 @@ _READING = [
     "total",
     "missing",
 ]
-
-
-def comma_list(text: str) -> list[str]:
-    """The items of a,b,"c, 2003": one that holds a comma goes in double quotes."""
-    (items,) = csv.reader([" ".join(text.splitlines())], skipinitialspace=True)
-    return [item.strip() for item in items if item.strip()]
 
 
 def add_input_options(parser: ArgumentParser, roles: Sequence[Role]) -> None:
@@ -155,28 +136,52 @@ def read_input(args: Namespace, roles: Sequence[Role]) -> "tuple[pd.DataFrame, d
     return frame, columns
 
 
+def read_with_terms(
+    args: Namespace, roles: Sequence[Role], terms: dict[str, list[str]], is_folder: bool
+) -> tuple[Any, dict[str, Any], dict[str, str]]:
+    """The table or folder, each role's column, and the header of each name in `terms`.
+
+    `terms` are the columns of a design by role. They replace the options, which a formula adds to.
+    """
+    asked = Namespace(**(vars(args) | terms))
+    if is_folder:
+        rows, columns = args.file, _folder_columns(asked, roles)
+    else:
+        rows, columns = read_input(asked, roles)
+    args.input, args.cells = asked.input, asked.cells
+    headers: dict[str, str] = {}
+    for role, names in terms.items():
+        headers.update(zip(names, columns[role], strict=True))
+    return rows, columns, headers
+
+
 @contextmanager
 def second_file(path: Path, args: Namespace) -> Iterator[dict[str, Any]]:
     """Yield the reading options that a file beside FILE shares, and name that file in errors."""
     try:
         yield {"decimal": args.decimal, "total": args.total, "missing": args.missing or ()}
     except DataError as error:
-        raise DataError(f"In {path}: {about_second_file(str(error))}") from None
+        raise DataError(f"In {path}: {_about_second_file(str(error))}") from None
 
 
-def about_second_file(message: str) -> str:
+def say_notes(path: Path, table: "pd.DataFrame") -> None:
+    """Pass on what the reader noticed in a second file."""
+    for note in table.attrs["notes"]:
+        say(f"note: {path}: {_about_second_file(note)}")
+
+
+def _about_second_file(message: str) -> str:
     """Without advice to use an option that would cut the rows of FILE instead."""
     sentences = re.split(r"(?<=\.) (?=[A-Z])", message)
     kept = [each for each in sentences if not re.search(r"--(\w+-row|sheet|delimiter)", each)]
     return message if kept == sentences else " ".join([*kept, "Save its one table by itself."])
 
 
-def folder_columns(args: Namespace, roles: Sequence[Role]) -> dict[str, Any]:
+def _folder_columns(args: Namespace, roles: Sequence[Role]) -> dict[str, Any]:
     """Each role's column, where FILE is a folder of Parquet files to be read a piece at a time."""
     from bayesstrata.inputs.partitions import parquet_columns
 
-    for option in given_options(args, _READING):
-        raise DataError(f"{option} is for one file, not a folder of Parquet files. Leave it out.")
+    refuse_options(args, _READING, "is for one file, not a folder of Parquet files. Leave it out")
     headers = parquet_columns(args.file)
     columns = _resolve(args, roles, headers)
     _record(args, columns, [], dict.fromkeys(headers))

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesstrata.cli import common
-from bayesstrata.cli.common import Role
-from bayesstrata.cli.options import covariate_options, guesses
+from bayesstrata.cli.arguments import comma_list, refuse_options
+from bayesstrata.cli.options import covariate_options, guesses, roles
+from bayesstrata.cli.options.roles import Role
 from bayesstrata.core.errors import DataError
 from bayesstrata.inputs.headings import folded
 from bayesstrata.kinds import KINDS, model_class
@@ -28,27 +28,30 @@ def _error_role(role: Role) -> Role:
 
 
 ROLES = [
-    common.ESTIMATE,
-    _error_role(common.SE),
-    _error_role(common.VARIANCE),
+    roles.ESTIMATE,
+    _error_role(roles.SE),
+    _error_role(roles.VARIANCE),
     Role("sd", "the sd of its respondents, with --n, in place of --se"),
     _error_role(Role("margin", "its margin of error, with --confidence", last_resort=True)),
     _error_role(Role("lower", "its lower confidence limit, in place of --se", last_resort=True)),
     _error_role(Role("upper", "its upper confidence limit", last_resort=True)),
     Role("n", "its number of respondents, so that the models allow for an estimated se"),
-    common.WEIGHT,
-    common.LABEL,
+    roles.WEIGHT,
+    roles.LABEL,
     *covariate_options.ROLES,
 ]
+_UNITS = Role("units", "each respondent's answer; --weight is then the stratum's population size")
+_SIZE = replace(
+    roles.WEIGHT, conventional=("population_size", "size"), unless=("population", "sampling_weight")
+)
+_SAMPLING_WEIGHT = Role(
+    "sampling_weight", "with --units: how many people each respondent stands for"
+)
 _UNIT_ROLES = [
-    Role("units", "each respondent's answer; --weight is then the stratum's population size"),
-    replace(common.LABEL, required=True),
-    replace(
-        common.WEIGHT,
-        conventional=("population_size", "size"),
-        unless=("population", "sampling_weight"),
-    ),
-    Role("sampling_weight", "with --units: how many people each respondent stands for"),
+    _UNITS,
+    replace(roles.LABEL, required=True),
+    _SIZE,
+    _SAMPLING_WEIGHT,
     *covariate_options.ROLES,
 ]
 _GENERAL_ROLES = [
@@ -62,14 +65,13 @@ def add_strata_options(
     parser: ArgumentParser, extra: tuple[Role, ...] = (), level_is_free: bool = False
 ) -> None:
     """Add FILE, its columns (with any `extra` ones) and the kinds of stratum."""
-    roles = [*ROLES, _UNIT_ROLES[0], _UNIT_ROLES[3], *_GENERAL_ROLES, *extra]
-    common.add_input_options(parser, roles)
+    roles.add_input_options(parser, [*ROLES, _UNITS, _SAMPLING_WEIGHT, *_GENERAL_ROLES, *extra])
     covariate_options.add_formula_option(parser)
     add = parser.add_argument_group("strata").add_argument
     flags = ["--confidence", "--level"] if level_is_free else ["--confidence"]
     add(*flags, metavar="P", type=float, help="of --margin, or of the limits (default: 0.95)")
     add("--log", action="store_true", help="the estimates and limits are ratios: take their logs")
-    labels: dict[str, Any] = {"metavar": "A,B", "type": common.comma_list, "action": "extend"}
+    labels: dict[str, Any] = {"metavar": "A,B", "type": comma_list, "action": "extend"}
     add("--unsampled", default=[], help="strata with a weight but no estimate", **labels)
     add("--census", default=[], help="strata known without error", **labels)
     matrix = "a table of labels against labels"
@@ -103,8 +105,8 @@ def read_strata(args: Namespace, extra: tuple[Role, ...] = ()) -> "Strata":
     args.values, equal = {}, take_equal_weight(args)
     if args.units:
         return _read_units(args, declared | equal, [*_GENERAL_ROLES, *extra])
-    for option in common.given_options(args, ["population", "pool", "sampling_weight"]):
-        raise DataError(f"{option} is for a row for each respondent. Add --units.")
+    for_units = ["population", "pool", "sampling_weight"]
+    refuse_options(args, for_units, "is for a row for each respondent. Add --units")
     others = [*_GENERAL_ROLES, *extra]
     frame, columns = covariate_options.read_input(args, [*ROLES, *others])
     guesses.check_se(args)
@@ -131,8 +133,8 @@ def _read_units(args: Namespace, declared: dict[str, Any], others: list[Role]) -
 
     shared = {role.name for role in _UNIT_ROLES}
     names = [role.name for role in [*ROLES, *others] if role.name not in shared]
-    for option in common.given_options(args, [*names, "confidence", "log"]):
-        raise DataError(f"{option} is for a table with a row for each stratum, not --units.")
+    names += ["confidence", "log"]
+    refuse_options(args, names, "is for a table with a row for each stratum, not --units")
     if args.covariance or (args.population and args.weight):
         raise DataError("With --units, give only one of --weight and --population, and no Sigma.")
     rows, columns = covariate_options.read_input(args, _UNIT_ROLES)
@@ -145,7 +147,7 @@ def _read_units(args: Namespace, declared: dict[str, Any], others: list[Role]) -
 
 def _read_sizes(args: Namespace, label: str) -> "pd.Series":
     """The labels are the column named as in FILE, or else the only one that could be."""
-    path, usual = args.population, {*map(folded, _UNIT_ROLES[2].conventional)}
+    path, usual = args.population, {*map(folded, _SIZE.conventional)}
     table = _read(path, args)
     sizes = [name for name in table if folded(name) in usual]
     others = [name for name in table if name not in sizes]
@@ -172,10 +174,10 @@ def _read(path: Path, args: Namespace, label: str | None = None) -> "pd.DataFram
     """A second file, read once for its notes and again to keep its labels as typed."""
     from bayesstrata.files.reading import read_table
 
-    with common.second_file(path, args) as options:
+    with roles.second_file(path, args) as options:
         table = read_table(path, labels=label or (), encoding=args.encoding, **options)
-    for note in [] if label else table.attrs["notes"]:
-        common.say(f"note: {path}: {common.about_second_file(note)}")
+    if label is None:
+        roles.say_notes(path, table)
     return table
 
 
