@@ -9,6 +9,7 @@ import xarray as xr
 
 import bayesstrata as bs
 from bayesstrata.cli import main
+from bayesstrata.saving.netcdf import FORMAT
 from bayesstrata.strata import normal_model
 from bayesstrata.strata.data import variances
 from tests.saved.make import FITS
@@ -23,15 +24,27 @@ def first_table(fit):
     return next(iter(fit.tables().values())).select_dtypes("number")
 
 
-@pytest.mark.parametrize("kind", FITS)
-def test_a_file_in_format_1_still_opens_whole(kind):
-    fit = bs.load(SAVED / "format_1" / f"{kind}.nc")
-    recorded = json.loads((SAVED / "format_1" / "expected.json").read_text())[kind]
+RECORDED = {
+    f"{path.parent.name}/{kind}.nc": recorded
+    for path in sorted(SAVED.glob("format_*/expected.json"))
+    for kind, recorded in json.loads(path.read_text()).items()
+}
+
+
+def test_every_format_has_files():
+    assert {name.partition("/")[0] for name in RECORDED} == {
+        f"format_{n + 1}" for n in range(FORMAT)
+    }
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_file_in_any_format_still_opens_whole(name):
+    fit, recorded = bs.load(SAVED / name), RECORDED[name]
     np.testing.assert_allclose(first_table(fit).iloc[:, :2], recorded["table"], rtol=1e-7)
     assert str(fit.model).splitlines()[0] == recorded["model"]
     assert str(fit)
     assert fit.plot().axes
-    with xr.open_datatree(SAVED / "format_1" / f"{kind}.nc", engine="h5netcdf") as stored:
+    with xr.open_datatree(SAVED / name, engine="h5netcdf") as stored:
         if "posterior" in stored:
             xr.testing.assert_equal(fit.idata["posterior"].dataset, stored["posterior"].dataset)
 

@@ -24,6 +24,13 @@ def general():
     )
 
 
+def arms():
+    region = {"region": ["north", "south", "north", "east", "south", "east"]}
+    return bs.Strata(
+        [3, 5, 9, 4, 7, 1], sd=[2, 1, 4, 0, 3, 2], n=[3, 4, 2, 5, 30, 8], covariates=region
+    )
+
+
 def sleep():
     rows = bs.datasets.sleepstudy().head(60)
     return bs.RandomCoefficients(bs.Groups.from_frame(rows, "Reaction", ["Days"], "Subject"))
@@ -36,6 +43,10 @@ FITS = {
     "odds_ratios": lambda: bs.OddsRatios([4, 0, 7], [20] * 3, [8, 3, 9], [20] * 3).sample(**SHORT),
     "regression": lambda: sleep().sample(**SHORT),
     "regression_ml": lambda: sleep().ml(reml=True),
+    "unweighted_factor": lambda: bs.Model1(arms()).exact(),
+    "rates": lambda: bs.Rates([0, 3, 12, 0], [15.5, 20, 40, 0], [1, 3, 6, 2], unsampled=[4]).sample(
+        **SHORT
+    ),
 }
 
 if __name__ == "__main__":
