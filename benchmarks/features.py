@@ -118,6 +118,7 @@ FUNCTIONS = {
     "`calibrate`, 50 data sets": lambda c: bs.calibrate(c.model, 50, seed=1),
     "`log_odds_ratios`": lambda c: bs.log_odds_ratios(*c.two_by_two),
     "`Proportions.sample`": lambda c: bs.Proportions(*c.two_by_two[:2]).sample(seed=1),
+    "`Rates.sample`": lambda c: bs.Rates(*c.two_by_two[:2]).sample(seed=1),
     "`OddsRatios.sample`": lambda c: bs.OddsRatios(*c.two_by_two).sample(seed=1),
     "`Groups.from_frame`": Case.make_groups,
     "`ml`": lambda c: c.keep("ml", c.regression.ml()),

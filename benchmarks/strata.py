@@ -7,10 +7,12 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from functools import partial
 from itertools import count
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import bayesstrata as bs
 from benchmarks.harness import (
@@ -37,7 +39,14 @@ def table(n, seed=0):
     return rng.normal(15, np.hypot(1, se)), se, size / size.sum()
 
 
-def textbook(n, seed, script=SCRIPT):
+def counts(n, seed):
+    """Events, trials and weights, with log odds that have mean -1 and sd 0.5."""
+    rng = np.random.default_rng(seed)
+    trials, size = rng.integers(5, 200, n), rng.lognormal(0, 1, n)
+    return rng.binomial(trials, expit(rng.normal(-1, 0.5, n))), trials, size / size.sum()
+
+
+def textbook(n, seed, script=SCRIPT, table=table):
     import pymc as pm
 
     logging.getLogger("pymc").setLevel(logging.ERROR)
@@ -47,6 +56,10 @@ def textbook(n, seed, script=SCRIPT):
 
 def ours(n, seed):
     return bs.Model1(bs.Strata(*table(n, seed)), PRIOR).sample(seed=seed, progress=False).idata
+
+
+def our_proportions(n, seed):
+    return bs.Proportions(*counts(n, seed), anchored=False).sample(seed=seed, progress=False).idata
 
 
 def per_thousand_draws(sampler, n, repeats):
@@ -117,6 +130,13 @@ def run():
         ]
         job = f"`sample()`, {n:,} strata, per 1,000 effective draws"
         yield Row(job, costs[0], script, costs[1], 5)
+
+    our_proportions(1000, 0)
+    peer = partial(textbook, script=SCRIPT.with_name("proportions.py"), table=counts)
+    costs = [per_thousand_draws(sampler, 1000, 3) for sampler in (our_proportions, peer)]
+    yield Row(
+        "`Proportions`, 1,000 strata, per 1,000 effective draws", costs[0], script, costs[1], 2
+    )
 
     again = seconds(lambda: ours(5, next(seeds)), 9)
     yield Row("a second `sample()`, with its checks", again, script, refit, 10)

@@ -77,7 +77,7 @@ def test_a_tight_prior_on_mu_reaches_the_closed_form():
         ({"residual": "by group"}, "Did you mean 'by_group'"),
         ({"residual": "known"}, "`se` or `covariance`"),
         ({"covariance": "diag"}, "diagonal"),
-        ({"fixed": ["days"]}, "Did you mean 'Days'"),
+        ({"fixed": ["Dais"]}, "Did you mean 'Days'"),
         ({"fixed": ["Days", "Intercept"]}, "at least one vary"),
         ({"sd": [1, 2, 3]}, "one for each of 'Intercept', 'Days'"),
         ({"sd": {"Day": 1}}, "Did you mean 'Days'"),
