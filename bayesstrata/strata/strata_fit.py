@@ -1,6 +1,7 @@
 """What any fit with a theta for each stratum can answer, beyond theta_s."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -229,9 +230,11 @@ class StrataFit(Fit):
             notes.append("The direct estimate covers the sampled strata only.")
         return notes
 
-    def sections(self) -> list[Section]:
-        model = self.model.structure(), self.model.prior_section()
-        return [*self.results().values(), *model, *self._verdict_sections()]
+    def sections(self, answers: Iterable[Section] = ()) -> list[Section]:
+        """What printing shows. The `answers` to further questions follow the headline."""
+        results, model = self.results(), (self.model.structure(), self.model.prior_section())
+        headline = results.pop("headline")
+        return [headline, *answers, *results.values(), *model, *self._verdict_sections()]
 
     def results(self) -> dict[str, Section]:
         """The printed results: the "headline", the "strata" and what lies "between" them."""

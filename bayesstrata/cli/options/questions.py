@@ -78,12 +78,11 @@ def answer(fit: Any, args: Namespace) -> int:
 
     _check_options(fit, args)
     answers = dict(_answers(fit, args))
-    headline, *rest = fit.sections()
     by_row = {name: each.table.to_dict("index") for name, each in answers.items()}
     answered = Bundle(
         fit=fit,
         answers=answers,
-        printed=[headline, *answers.values(), *rest],
+        printed=fit.sections(answers.values()) if answers else fit.sections(),
         draw=lambda: fit.plot(args.plot_kind),
         also_in_json={"answers": by_row} if answers else {},
     )
