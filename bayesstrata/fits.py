@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, FitWarning, real_number
 from bayesstrata.core.results import Result
@@ -81,7 +81,11 @@ class Fit(Shareable):
     """
 
     idata: "xr.DataTree"  # the draws, for ArviZ
-    diagnostics: Diagnostics  # R-hat, effective sample sizes, Monte Carlo errors and divergences
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """The R-hat, effective sample sizes, Monte Carlo errors and divergences of any chains."""
+        return Diagnostics(pd.DataFrame(columns=DIAGNOSTICS, dtype=float))
 
     @property
     def seed(self) -> int | None:
@@ -232,7 +236,7 @@ class SampledFit(Fit):
         return {"chains": "fit_plots:chains"}
 
     @cached_property
-    def diagnostics(self) -> Diagnostics:  # type: ignore[override]
+    def diagnostics(self) -> Diagnostics:
         table = self.summary(self._diagnosed())[DIAGNOSTICS]
         return Diagnostics.of_chains(table, self.idata["sample_stats"])
 
@@ -270,12 +274,11 @@ class SampledFit(Fit):
 
     def _summarise(self, name: str, rows: Rows, level: float) -> pd.DataFrame:
         draws = self.values(name)[rows]
-        blocks = []
-        step = max(1, _BLOCK // draws[0].size)
-        for first in range(0, len(draws), step):
-            block = np.ascontiguousarray(draws[first : first + step])
-            blocks.append(pd.DataFrame(describe_draws(block, level) | convergence(block)))
-        table = pd.concat(blocks) if len(blocks) > 1 else blocks[0]
+        parts = []
+        for at in blocks(len(draws), draws[0].size, _BLOCK):
+            block = np.ascontiguousarray(draws[at])
+            parts.append(pd.DataFrame(describe_draws(block, level) | convergence(block)))
+        table = pd.concat(parts) if len(parts) > 1 else parts[0]
         moments = self.true_moments(name, table[["mean", "sd"]].to_numpy(copy=True), rows)
         if (lacks_sd := np.isinf(moments[:, 1])).any():
             table[["mean", "sd"]] = moments

@@ -189,8 +189,7 @@ def _text(changed: dict[str, tuple[Any, Any]]) -> str:
 
 def _refit(job: tuple[Model, dict[str, Any], float]) -> Refit:
     model, settings, level = job
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # the caller warns, and names the prior
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the caller warns
         fit = model.sample(**settings)
     summaries = {name: fit.summary(name, level)[COLUMNS].to_numpy() for name in fit.names}
     return Refit(summaries, fit.diagnostics.ess_bulk, fit.problems)

@@ -147,9 +147,9 @@ def label_ticks(axis: Axis, labels: Iterable[object], most: int = 40, **text: An
     axis.set_ticks(kept, [shortened(labels[i]) for i in kept], parse_math=False, **text)
 
 
-def label_rows(axes: Axes, labels: Collection[object], most: int = 40) -> NDArray[np.intp]:
+def label_rows(axes: Axes, labels: Collection[object]) -> NDArray[np.intp]:
     """Label rows from the top down, and return their positions."""
-    label_ticks(axes.yaxis, labels, most)
+    label_ticks(axes.yaxis, labels)
     axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     return np.arange(len(labels))

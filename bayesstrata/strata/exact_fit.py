@@ -1,21 +1,21 @@
 """The posterior of a normal strata model by quadrature."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.errors import DataError
 from bayesstrata.core.quantities import Quantities
 from bayesstrata.core.summaries import COLUMNS, Rows, tail_probabilities
-from bayesstrata.fits import DIAGNOSTICS
-from bayesstrata.mcmc.diagnostics import Diagnostics
 from bayesstrata.mcmc.validation import Validation
-from bayesstrata.strata.exact import derived
+from bayesstrata.strata.exact.kernel import Targets
+from bayesstrata.strata.exact.marginals import describe
 from bayesstrata.strata.sampler import exact_checks
-from bayesstrata.strata.strata_fit import StrataFit
+from bayesstrata.strata.strata_fit import StrataFit, dirichlet_average
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # Made once, since building an index takes a tenth of a small exact fit.
 _COLUMNS, _THETA_S = pd.Index(COLUMNS), pd.Index(["theta_s"])
 _MOST_STRATA_DRAWN_IN_FULL = 5000
+_DRAWN_THETAS, _DRAWN_AVERAGES = 2e7, (4000, 100_000)  # in all; and the fewest and the most
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,23 +33,14 @@ class ExactFit(StrataFit):
     """Its summaries have no Monte Carlo error. Draws are made only if they are asked for."""
 
     model: "NormalModel"
-    _draw_seed: int = 0
+    draw_seed: int = 0
 
     method = "exact"
-
-    @property
-    def draw_seed(self) -> int:
-        return self._draw_seed
 
     @cached_property
     def idata(self) -> "xr.DataTree":  # type: ignore[override]
         """Independent draws, for ArviZ."""
         return self.draw(seed=self.draw_seed)
-
-    @cached_property
-    def diagnostics(self) -> Diagnostics:  # type: ignore[override]
-        """Empty, since there are no chains."""
-        return Diagnostics(pd.DataFrame(columns=DIAGNOSTICS, dtype=float))
 
     def draws_for(self, size: int, seed: int) -> "xr.DataTree":
         if len(self.model.strata) > _MOST_STRATA_DRAWN_IN_FULL:
@@ -76,11 +68,30 @@ class ExactFit(StrataFit):
 
     def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
         target = self.model.reduction.combinations(coefficients[None])
-        return derived.exact(self.model, title, pd.Index([label]), target)
+        return self._quantities(title, pd.Index([label]), target)
 
     def _estimated_average(self, title: str, counts: Array, seed: int) -> Quantities:
-        return derived.estimated_average(self.model, title, counts, seed)
+        """With Dirichlet weights theta_s is no normal mixture, so its quantiles come from draws."""
+        from bayesstrata.strata.exact.draws import draw_theta
+
+        model, rng = self.model, np.random.default_rng(seed)
+        size, parts = int(np.clip(_DRAWN_THETAS // len(counts), *_DRAWN_AVERAGES)), []
+        for at in blocks(size, max(len(counts) // 32, 16)):  # the blocks fix what a seed draws
+            hyperparameters = model.posterior.draw(len(range(size)[at]), rng)
+            theta = draw_theta(model.reduction, *hyperparameters, rng)
+            parts.append(dirichlet_average(theta, counts, rng))
+        note = f"The mean and sd are exact; the quantiles come from {size:,} independent draws."
+        draws, moments = np.concatenate(parts), model.marginals.dirichlet_moments(counts)
+        drawn = Quantities.from_draws(title, pd.Index(["theta_s"]), draws[None], note)
+        return replace(drawn, describe=partial(_with_moments, drawn, *moments))
 
     def _new_strata(self, title: str, labels: pd.Index, Z: Array, spread: float) -> Quantities:
-        target = self.model.reduction.coefficients(Z, spread)
-        return derived.exact(self.model, title, labels, target)
+        return self._quantities(title, labels, self.model.reduction.coefficients(Z, spread))
+
+    def _quantities(self, title: str, labels: pd.Index, targets: Targets) -> Quantities:
+        mixture = self.model.posterior.mixture(targets)
+        return Quantities(title, labels, partial(describe, mixture), mixture.between)
+
+
+def _with_moments(drawn: Quantities, mean: float, sd: float, p: Array) -> Array:
+    return np.array([[mean, sd, *drawn.describe(p)[0, 2:]]])

@@ -51,13 +51,6 @@ class Model1(NormalModel):
         normal("y", theta, se, observed=Y, dims="stratum")
         pm.Deterministic("theta_s", w @ theta)
 
-    @cached_property
-    def population(self) -> Population:  # type: ignore[override]
-        return Population.of(self.design)
-
-    def _delta_equations(self) -> list[str]:
-        return ["delta_i ~ Normal(0, tau^2)"]
-
 
 class Model2(NormalModel):
     """Brumback et al.'s model, in which mu has the same posterior mean as theta_s.
@@ -86,7 +79,7 @@ class Model2(NormalModel):
         pm.Deterministic("theta_s", w @ theta)
 
     @cached_property
-    def population(self) -> Population:  # type: ignore[override]
+    def population(self) -> Population:
         return Population.of(self.design, T=1 / self.strata.weight)
 
     def _delta_equations(self) -> list[str]:
@@ -152,7 +145,7 @@ class Anchored(NormalModel):
         pm.Deterministic("theta_s", w @ theta)
 
     @cached_property
-    def population(self) -> Population:  # type: ignore[override]
+    def population(self) -> Population:
         Z, w, sampled = self.design, self.strata.sampled_weight, self.strata.sampled
         anchored = Population.anchored(Z, self.strata.times_covariance(w), w, self.widened)
         if anchored.x is None or self.has_one_mean or not isinstance(self.mu, Flat):
@@ -163,9 +156,6 @@ class Anchored(NormalModel):
     @property
     def tau_unit(self) -> float:
         return 1.0  # tau is the spread of an ordinary stratum, as in Model 1
-
-    def _delta_equations(self) -> list[str]:
-        return self.population.anchored_equations()
 
     def to_state(self) -> dict[str, Any]:
         return super().to_state() | {"widened": self.widened}
@@ -203,7 +193,7 @@ class GeneralModel(NormalModel):
         pm.Deterministic("theta_s", w @ theta)
 
     @cached_property
-    def population(self) -> Population:  # type: ignore[override]
+    def population(self) -> Population:
         T, h = (None if given is None else np.asarray(given) for given in (self.T, self.h))
         return Population.of(self.design, T, h)
 
@@ -268,12 +258,6 @@ def _checked_T(T: Any, keys: matrices.Keys) -> Array:
     return T.diagonal() if np.count_nonzero(T) == len(T) else T
 
 
-def default_model(strata: Strata, tau: Any = None, mu: Any = "flat") -> NormalModel:
-    """Anchored protects a weighted average. Without one, the usual random-effects model serves."""
-    kind = Anchored if isinstance(strata, Strata) and strata.has_average else Model1
-    return kind(strata, tau, mu)
-
-
 def fit(strata: Strata, *, tau: Any = None, mu: Any = "flat", **settings: Any) -> SampledStrataFit:
     """Sample the default model: `Anchored` if the strata have weights, and `Model1` if not.
 
@@ -284,4 +268,6 @@ def fit(strata: Strata, *, tau: Any = None, mu: Any = "flat", **settings: Any) -
     >>> bs.fit(strata, seed=1).validate().passed
     True
     """
-    return default_model(strata, tau, mu).sample(**settings)
+    # Anchored protects a weighted average. Without one, the usual random-effects model serves.
+    kind = Anchored if isinstance(strata, Strata) and strata.has_average else Model1
+    return kind(strata, tau, mu).sample(**settings)

@@ -18,7 +18,6 @@ from bayesstrata.priors import Fixed, Flat, HalfCauchy, Normal, UniformShrinkage
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
 from bayesstrata.strata.data.strata import Strata
-from bayesstrata.strata.data.vectors import Mask
 from bayesstrata.strata.estimators import heterogeneity
 from bayesstrata.strata.exact import existence
 from bayesstrata.strata.exact.given_tau import GivenTau, closed_forms
@@ -68,7 +67,7 @@ class NormalModel(StrataModel):
         return self.strata
 
     @cached_property
-    def likelihood(self) -> NormalErrors:  # type: ignore[override]
+    def likelihood(self) -> NormalErrors:
         return NormalErrors(self.strata, self.reduction)
 
     @property
@@ -86,26 +85,17 @@ class NormalModel(StrataModel):
         return float(self.population.h.mean()), self.tau_unit**-2
 
     @cached_property
-    def tau_prior(self) -> ScalePrior:  # type: ignore[override]
+    def tau_prior(self) -> ScalePrior:
         if isinstance(self.tau, ScalePrior):
             return self.tau.for_variances(self.reduction.kernel.v, self.tau_unit)
         return default_tau_prior(self.strata, self.tau_unit)
 
     @property
-    def mu_prior(self) -> Flat | Normal:  # type: ignore[override]
-        assert isinstance(self.mu, Flat | Normal)
-        return self.mu
-
-    @property
     def moment_limit(self) -> float:
         return existence.moment_limit(self.reduction.kernel, self.tau_prior)
 
-    @property
-    def open_ended(self) -> Mask:
-        return ~self.strata.sampled
-
     @cached_property
-    def typical_variance(self) -> float:  # type: ignore[override]
+    def typical_variance(self) -> float:
         kernel = self.reduction.kernel
         if not heterogeneity.degrees_of_freedom(kernel):
             return float(kernel.v.mean())
@@ -163,7 +153,7 @@ class NormalModel(StrataModel):
         """
         from bayesstrata.strata.sampler import forms
 
-        return forms.build(self, form or forms.readable_form(self))
+        return forms.build(self, form)
 
     def siblings(self) -> dict[str, "NormalModel"]:
         """Model 1, Model 2 and Anchored by name, on the same strata and with the same prior on mu.
@@ -212,20 +202,13 @@ class NormalModel(StrataModel):
         model._hold_defaults(defaults)
         return model
 
-    def equations(self) -> list[str]:
-        mean = "mu" if self.has_one_mean else "z_i'mu"
-        term = "" if self.anchor is None else " + beta x_i"
+    def _theta_equations(self) -> list[str]:
         is_full = self.strata.covariance is not None
+        z = "" if self.has_one_mean else f",  z_i = ({', '.join(self.coefficients)})"
         return [
             "Y ~ Normal(theta, Sigma)" if is_full else "Y_i ~ Normal(theta_i, se_i^2)",
-            f"theta_i = {mean}{term} + delta_i"
-            + ("" if self.has_one_mean else f",  z_i = ({', '.join(self.coefficients)})"),
-            *self._delta_equations(),
-            "theta_s = sum w_i theta_i",
+            f"theta_i = {self._linear_predictor}{z}",
         ]
-
-    def _delta_equations(self) -> list[str]:
-        raise NotImplementedError
 
     def findings(self, fit: StrataFit) -> list[str]:
         strata, (value, se) = self.strata, self.strata.direct()

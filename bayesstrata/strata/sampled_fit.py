@@ -13,7 +13,6 @@ from bayesstrata.core.summaries import Rows, without_false_moments
 from bayesstrata.fits import SampledFit
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Fixed, Normal
-from bayesstrata.strata.exact import derived
 from bayesstrata.strata.strata_fit import StrataFit, dirichlet_average
 
 
@@ -63,7 +62,7 @@ class SampledStrataFit(StrataFit, SampledFit):
         average = Quantities.from_draws(title, pd.Index(["theta_s"]), draws[None])
         if not self.model.has_closed_form:
             return average
-        mean, sd = derived.estimated_moments(self.model, counts)
+        mean, sd = self.model.marginals.dirichlet_moments(counts)
         note = f"The closed form gives mean {number(mean, sd)} and sd {number(sd, sd)}."
         return replace(average, note=note)
 

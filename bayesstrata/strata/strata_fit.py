@@ -21,7 +21,6 @@ from bayesstrata.mcmc.sampling import Settings
 from bayesstrata.protocol import Description
 from bayesstrata.strata import strata_prose
 from bayesstrata.strata.data.covariates import new_rows
-from bayesstrata.strata.exact import marginals
 from bayesstrata.strata.exact.given_tau import effective_weights
 from bayesstrata.strata.strata_model import NO_WEIGHTS
 
@@ -186,7 +185,7 @@ class StrataFit(Fit):
         return self.model.headline
 
     def labels(self, name: str) -> list[str]:
-        return marginals.labels(self.model, name)
+        return self.model.labels(name)
 
     def values(self, name: str) -> Array:
         model = self.model

@@ -54,11 +54,31 @@ class StrataModel(Printable):
     strata: Strata
     tau: Any  # the priors as given; None means the default
     mu: Any
-    likelihood: Likelihood
-    population: Population
-    tau_prior: ScalePrior  # the priors in force
-    mu_prior: Flat | Normal
-    typical_variance: float  # Higgins and Thompson's, in the units of tau^2
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        """How the data arise from the thetas."""
+        raise NotImplementedError
+
+    @cached_property
+    def population(self) -> Population:
+        """Where the thetas come from: by default as in Model 1."""
+        return Population.of(self.design)
+
+    @cached_property
+    def tau_prior(self) -> ScalePrior:
+        """The prior in force."""
+        raise NotImplementedError
+
+    @cached_property
+    def mu_prior(self) -> Flat | Normal:
+        """The prior in force."""
+        return self.mu
+
+    @cached_property
+    def typical_variance(self) -> float:
+        """Higgins and Thompson's, in the units of tau^2."""
+        raise NotImplementedError
 
     def in_pymc(self, mu: Any, tau: Any, w: Any, normal: Callable[..., Any]) -> None:
         """The model's PyMC lines, given the priors' variables. With covariates, `mu` is Z mu.
@@ -67,8 +87,8 @@ class StrataModel(Printable):
         """
         raise NotImplementedError
 
-    def equations(self) -> list[str]:
-        """The model's lines as on a blackboard. Normal takes a mean and a variance."""
+    def _theta_equations(self) -> list[str]:
+        """The lines of `equations` that tie the thetas to the data and to mu."""
         raise NotImplementedError
 
     def prior_reasons(self) -> dict[str, str]:
@@ -145,6 +165,18 @@ class StrataModel(Printable):
     def figures(self, fit: "StrataFit") -> dict[str, Any]:
         """What this kind of model adds to a fit's JSON."""
         return {}
+
+    def equations(self) -> list[str]:
+        """The model's lines as on a blackboard. Normal takes a mean and a variance."""
+        return [*self._theta_equations(), *self._delta_equations(), "theta_s = sum w_i theta_i"]
+
+    @property
+    def _linear_predictor(self) -> str:
+        mean = "mu" if self.has_one_mean else "z_i'mu"
+        return f"{mean} + delta_i" if self.anchor is None else f"{mean} + beta x_i + delta_i"
+
+    def _delta_equations(self) -> list[str]:
+        return self.population.anchored_equations()
 
     def structure(self, text: str = "") -> Section:
         """The equations, as printed."""
@@ -233,6 +265,14 @@ class StrataModel(Printable):
             return ["theta_s", "mu", "tau", "theta"]
         return [*dict.fromkeys(["mu", self.centre]), "tau", "I2", "theta_new", "theta_s", "theta"]
 
+    def labels(self, variable: str) -> list[str]:
+        """The rows of a variable, as a summary names them."""
+        if variable == "theta":
+            return ("theta[" + self.strata.labels + "]").tolist()
+        if variable == "mu" and not self.has_one_mean:
+            return [f"mu[{name}]" for name in self.coefficients]
+        return [variable]
+
     def meaning(self, variable: str) -> str:
         """A variable in plain words."""
         average = "plain" if self.strata.size is None else "weighted"
@@ -258,10 +298,8 @@ class StrataModel(Printable):
 
     def row_limits(self, name: str, limit: float) -> Array:
         """For each row of a variable, the order below which its moments exist, given tau's."""
-        is_flat, theta = (
-            isinstance(self.mu_prior, Flat),
-            self.link.moment_limit(self.tau_prior, limit),
-        )
+        is_flat = isinstance(self.mu_prior, Flat)
+        theta = self.link.moment_limit(self.tau_prior, limit)
         # Whatever no data pin down is as wide as tau makes it.
         is_open, order = {
             "theta_s": ([self.open_ended.any()], theta),

@@ -1,7 +1,6 @@
 """The quantities that an analysis of the priors follows, and a user's question about one."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +8,7 @@ import numpy as np
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, real_number, unknown
 from bayesstrata.core.summaries import Rows, find_rows
-from bayesstrata.strata.exact.marginals import labels
-from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.normal_model import NormalModel
 
 
 def variables_of(model: NormalModel) -> list[str]:
@@ -39,8 +37,8 @@ class Question(NamedTuple):
 def question(model: NormalModel, name: str | None, above: float, below: float) -> Question:
     """Check a user's choice of one row of the summary, and of limits for it."""
     name = model.headline if name is None else name
-    variable, rows = find_rows(name, [*variables_of(model), model.centre], partial(labels, model))
-    if name not in (known := labels(model, variable)):
+    variable, rows = find_rows(name, [*variables_of(model), model.centre], model.labels)
+    if name not in (known := model.labels(variable)):
         raise unknown("single quantity", name, known)
     if not real_number(above, "above") < real_number(below, "below"):
         raise DataError(f"above must be smaller than below, but they are {above} and {below}.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,8 @@ from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.exact import existence, marginals
 from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.posterior import normalise
-from bayesstrata.strata.models import Anchored, Model1, NormalModel
+from bayesstrata.strata.models import Anchored, Model1
+from bayesstrata.strata.normal_model import NormalModel
 from bayesstrata.strata.requirements import checkable_model
 
 NO_SPREAD = "tau = 0"
@@ -187,12 +188,12 @@ def _usual(model: NormalModel) -> dict[str, NormalModel]:
 
     def on_its_scale(other: NormalModel) -> NormalModel:
         tau = model.tau_prior if has_spread and model.tau is not None else None
-        return replace(other, tau=tau and tau.scaled(other.tau_unit / model.tau_unit))
+        return other.with_priors(tau=tau and tau.scaled(other.tau_unit / model.tau_unit))
 
     usual = {name: on_its_scale(sibling) for name, sibling in siblings.items()}
     is_usual = any(np.array_equal(each.population.T, model.population.T) for each in usual.values())
     is_new = model.anchor is not None or not is_usual
-    usual[NO_SPREAD] = replace(next(iter(siblings.values())), tau=0)
+    usual[NO_SPREAD] = next(iter(siblings.values())).with_priors(tau=0)
     return {model.name: model, **usual} if is_new and has_spread else usual
 
 

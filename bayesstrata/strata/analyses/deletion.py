@@ -39,7 +39,7 @@ from bayesstrata.strata.exact.quadrature import roughness
 from bayesstrata.strata.exact.reduction import reduce
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.models import NormalModel
+    from bayesstrata.strata.normal_model import NormalModel
 
 TOLERANCE = 1e-8  # of the error that `downdate` estimates for itself
 _EPS = np.finfo(float).eps

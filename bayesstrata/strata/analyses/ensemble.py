@@ -13,7 +13,7 @@ from bayesstrata.strata.analyses.asking import Question
 from bayesstrata.strata.exact.kernel import KNOWN, Targets
 from bayesstrata.strata.exact.marginals import Marginals, describe, target_blocks, targets_of
 from bayesstrata.strata.exact.posterior import Nodes, integrate, resolve, weigh
-from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.normal_model import NormalModel
 
 
 class Ensemble:

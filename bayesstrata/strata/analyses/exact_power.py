@@ -20,10 +20,10 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import unknown
 from bayesstrata.strata.analyses.asking import variables_of
 from bayesstrata.strata.exact.kernel import Targets
-from bayesstrata.strata.exact.marginals import labels, target_blocks
+from bayesstrata.strata.exact.marginals import target_blocks
 from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.posterior import Nodes, log_prior, normalise
-from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.normal_model import NormalModel
 
 # ArviZ integrates between the smallest and largest draw. These are their places among 4,000.
 _EDGE = 1 / 4001
@@ -63,7 +63,7 @@ def power_scaling(model: NormalModel, names: Sequence[str] | None) -> PowerScali
     for name in names:
         if name not in variables:
             raise unknown("variable", name, variables)
-        index += labels(model, name)
+        index += model.labels(name)
         if name == "tau":
             values.append(_of_tau(model, posteriors))
             continue

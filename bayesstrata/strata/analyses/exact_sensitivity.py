@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +27,6 @@ from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_defaul
 from bayesstrata.strata.analyses.asking import variables_of
 from bayesstrata.strata.analyses.ensemble import Ensemble
 from bayesstrata.strata.exact import existence
-from bayesstrata.strata.exact.marginals import labels
 from bayesstrata.strata.normal_model import NormalModel, default_tau_prior
 
 
@@ -90,7 +88,7 @@ def sensitivity(
     about = [(variant.name, str(tau), mu_texts[variant]) for variant, tau in rows.values()]
     return Sensitivity(
         variables_of(model),
-        partial(labels, model),
+        model.labels,
         pd.DataFrame(about, pd.Index(list(rows), name="prior"), ["model", "tau", "mu"], object),
         _Groups.of([(model, model.tau_prior), *rows.values()]).describe,
         level,

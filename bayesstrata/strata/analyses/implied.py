@@ -15,7 +15,7 @@ from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.prior_sets import named
 from bayesstrata.strata.analyses.exact_sensitivity import read_choices
-from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.normal_model import NormalModel
 from bayesstrata.strata.requirements import normal_model
 
 _ENDS = ("lower", "median", "upper")

@@ -14,7 +14,7 @@ from bayesstrata.core.results import Result
 from bayesstrata.fits import Fit
 from bayesstrata.strata.analyses import deletion
 from bayesstrata.strata.exact import existence, marginals
-from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.normal_model import NormalModel
 from bayesstrata.strata.requirements import checkable_model, require_density
 
 

@@ -17,7 +17,7 @@ from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.analyses.asking import Question, floats_or_nan, question
 from bayesstrata.strata.analyses.ensemble import Ensemble
 from bayesstrata.strata.exact.posterior import active_range
-from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.normal_model import NormalModel
 from bayesstrata.strata.requirements import normal_model
 
 _STEPS = np.array([1, 1.5, 2, 3, 5, 7])  # round numbers, evenly spread over a decade

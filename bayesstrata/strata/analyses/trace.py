@@ -14,9 +14,9 @@ from bayesstrata.core.display import Section, number
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import Rows
 from bayesstrata.strata.exact import existence
-from bayesstrata.strata.exact.marginals import labels, target_blocks, targets_of
+from bayesstrata.strata.exact.marginals import target_blocks, targets_of
 from bayesstrata.strata.exact.posterior import Nodes, active_range, log_prior
-from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.normal_model import NormalModel
 from bayesstrata.strata.requirements import normal_model
 
 _POINTS = 121  # enough for a smooth curve
@@ -100,7 +100,7 @@ class Trace(Result):
     def _means(self, variable: str, rows: Rows = slice(None)) -> pd.DataFrame:
         parts = target_blocks(self.model, variable, rows, len(self.tau))
         means = np.hstack([self._nodes.given_tau(each, moments_only=True).mean for each in parts])
-        names = pd.Index(labels(self.model, variable))[rows]
+        names = pd.Index(self.model.labels(variable))[rows]
         return pd.DataFrame(means, pd.Index(self.tau, name="tau"), names)
 
 

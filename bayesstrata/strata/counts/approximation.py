@@ -31,11 +31,11 @@ class Approximation(Model1):
     counts: Any = None
 
     @cached_property
-    def population(self) -> Population:  # type: ignore[override]
+    def population(self) -> Population:
         return self.counts.population
 
     @cached_property
-    def tau_prior(self) -> ScalePrior:  # type: ignore[override]
+    def tau_prior(self) -> ScalePrior:
         """The sampler's target takes this prior, so it must not follow the working variances."""
         return self.counts.tau_prior
 

@@ -40,7 +40,7 @@ class CountsModel(StrataModel):
     """eta_i = z_i'mu + beta x_i + delta_i, delta_i ~ N(0, tau^2), theta_s = w'theta.
 
     A subclass gives its columns, the likelihood of eta, and the link. Once checked, the fields
-    hold plain arrays, so `dataclasses.replace(model, tau=...)` changes a prior.
+    hold plain arrays, so that `with_priors` can build the model again from them.
     """
 
     _: KW_ONLY
@@ -111,7 +111,7 @@ class CountsModel(StrataModel):
         raise NotImplementedError
 
     @cached_property
-    def typical_variance(self) -> float:  # type: ignore[override]
+    def typical_variance(self) -> float:
         g = 1 / self._working_variance[self.likelihood.informative]
         return float((len(g) - 1) / (g.sum() - g @ g / g.sum()) if len(g) > 1 else 1 / g[0])
 
@@ -124,7 +124,7 @@ class CountsModel(StrataModel):
         return Z - np.append(0, self.strata.weight @ self.strata.covariates)
 
     @cached_property
-    def population(self) -> Population:  # type: ignore[override]
+    def population(self) -> Population:
         """As in `Anchored`, unless that is not wanted, or the counts cannot tell beta from mu."""
         Z, used = self.design, self.likelihood.informative
         has_enough = used.sum() - len(self.coefficients) >= _SPARE_STRATA_TO_ANCHOR
@@ -138,14 +138,14 @@ class CountsModel(StrataModel):
         return Population.of(Z)
 
     @cached_property
-    def tau_prior(self) -> ScalePrior:  # type: ignore[override]
+    def tau_prior(self) -> ScalePrior:
         if not isinstance(self.tau, ScalePrior):
             return HalfNormal(1.0)
         used = self.likelihood.informative
         return self.tau.for_variances(self._working_variance[used])
 
     @cached_property
-    def mu_prior(self) -> Flat | Normal:  # type: ignore[override]
+    def mu_prior(self) -> Flat | Normal:
         if isinstance(self.mu, Flat | Normal):
             return self.mu
         slope_sds = _SLOPE_SD / self.strata.predictors.scales
@@ -159,7 +159,7 @@ class CountsModel(StrataModel):
     @property
     def moment_limit(self) -> float:
         """Only two-sided strata speak against a large tau."""
-        flat = len(self.coefficients) * isinstance(self.mu_prior, Flat)
+        flat = len(self.coefficients) if isinstance(self.mu_prior, Flat) else 0
         return self.tau_prior.tail_power + self.likelihood.two_sided.sum() - flat - 1
 
     def _check_proper(self) -> None:
@@ -247,19 +247,12 @@ class CountsModel(StrataModel):
             table.insert(table.columns.get_loc("estimate"), arm.rstrip("_") or "events", counts)
         return table
 
-    def equations(self) -> list[str]:
+    def _theta_equations(self) -> list[str]:
         (likelihood, eta), strata = self._data_equations, self.strata
-        mean = "mu" if self.has_one_mean else "z_i'mu"
-        term = "" if self.anchor is None else " + beta x_i"
         centres = zip(strata.covariate_names, strata.weight @ strata.covariates, strict=True)
         terms = [f"{name} {'+' if c < 0 else '-'} {number(abs(c))}" for name, c in centres]
-        return [
-            likelihood,
-            f"{eta} = {mean}{term} + delta_i",
-            *([f"z_i = (1, {', '.join(terms)})"] if terms else []),
-            *self.population.anchored_equations(),
-            "theta_s = sum w_i theta_i",
-        ]
+        lines = [likelihood, f"{eta} = {self._linear_predictor}"]
+        return [*lines, f"z_i = (1, {', '.join(terms)})"] if terms else lines
 
     def findings(self, fit: StrataFit) -> list[str]:
         median, direct = fit.summary("theta_s")["median"].item(), fit.direct()

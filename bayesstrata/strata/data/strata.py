@@ -337,9 +337,9 @@ class Strata(Printable):
         lower, _, upper = value + se * stdtrit(self.direct_df, tail_probabilities(level))
         return [value, se, lower, value, upper]
 
-    def own_intervals(self, level: float = 0.95) -> Array:
-        """The lower and upper confidence limits of each stratum from its own estimate alone."""
-        return self.estimate + self.se * stdtrit(self.df, tail_probabilities(level)[::2, None])
+    def own_intervals(self) -> Array:
+        """The lower and upper 95% confidence limits of each stratum from its own estimate alone."""
+        return self.estimate + self.se * stdtrit(self.df, tail_probabilities(0.95)[::2, None])
 
     def data_table(self) -> pd.DataFrame:
         """A row for each stratum: its weight, its rows if they are known, its estimate and se."""

@@ -24,7 +24,8 @@ from bayesstrata.strata.estimators.estimator_results import (
 )
 from bayesstrata.strata.estimators.procedures import Catalogue, Chosen, Classical
 from bayesstrata.strata.exact.reduction import transform
-from bayesstrata.strata.models import Model1, NormalModel
+from bayesstrata.strata.models import Model1
+from bayesstrata.strata.normal_model import NormalModel
 
 
 def estimate(

@@ -14,10 +14,9 @@ from bayesstrata.core.results import Result
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import adaptive, heterogeneity
 from bayesstrata.strata.estimators.procedures import FITTED, STANDARD, Classical
-from bayesstrata.strata.exact import marginals
 from bayesstrata.strata.exact.existence import census_misfit
 from bayesstrata.strata.exact.given_tau import GivenTau
-from bayesstrata.strata.models import NormalModel
+from bayesstrata.strata.normal_model import NormalModel
 
 COLUMNS = ["value", "se", "lower", "upper", "tau2", "boundary"]
 KNOWN_TAU = (
@@ -117,7 +116,7 @@ class Estimate(Result):
         if self.method in STANDARD:
             return {"estimate": self.table}
         given = self.given
-        labels = pd.Index(marginals.labels(given.model, "mu"), name="coefficient")
+        labels = pd.Index(given.model.labels("mu"), name="coefficient")
         mu = pd.DataFrame({"value": given.mu, "se": np.sqrt(given.mu_variance)}, labels)
         tables = {"estimate": self.table, "mu": mu}
         if self.quantity != "theta_s":

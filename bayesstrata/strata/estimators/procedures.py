@@ -23,7 +23,8 @@ from bayesstrata.strata.exact import batch_posterior
 from bayesstrata.strata.exact.existence import census_misfit, check_proper
 from bayesstrata.strata.exact.kernel import KNOWN, Kernel, Targets, condition, moments
 from bayesstrata.strata.exact.marginals import targets_of
-from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2, NormalModel
+from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2
+from bayesstrata.strata.normal_model import NormalModel
 
 STANDARD = ("direct", "inverse_variance", "test_then_estimate")
 FITTED = ("adaptive", "dl", "pm", "ml", "reml")  # these estimate tau^2

@@ -11,7 +11,7 @@ from bayesstrata.strata.exact.kernel import fitted
 from bayesstrata.strata.exact.reduction import Reduction, transform
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.models import NormalModel
+    from bayesstrata.strata.normal_model import NormalModel
 
 
 def draw_theta(

@@ -11,12 +11,11 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section, number
 from bayesstrata.core.results import Result
 from bayesstrata.strata.exact.kernel import Targets
-from bayesstrata.strata.exact.marginals import labels
 from bayesstrata.strata.exact.posterior import Posterior
 from bayesstrata.strata.exact.reduction import transform
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.models import NormalModel
+    from bayesstrata.strata.normal_model import NormalModel
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,7 +50,7 @@ class GivenTau(Result):
     def sections(self) -> list[Section]:
         means = np.append(self.theta_s, self.mu)
         sds = np.sqrt(np.append(self.theta_s_variance, self.mu_variance))
-        table = pd.DataFrame({"mean": means, "sd": sds}, ["theta_s", *labels(self.model, "mu")])
+        table = pd.DataFrame({"mean": means, "sd": sds}, ["theta_s", *self.model.labels("mu")])
         title = f"{self.model.name} given tau = {number(self.tau)}"
         return [Section(title, table), Section("Strata", self.table)]
 

@@ -17,8 +17,7 @@ from bayesstrata.strata.exact.posterior import Posterior
 from bayesstrata.strata.exact.reduction import Reduction
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.models import NormalModel
-    from bayesstrata.strata.strata_model import StrataModel
+    from bayesstrata.strata.normal_model import NormalModel
 
 
 def targets_of(
@@ -36,15 +35,6 @@ def targets_of(
         return target._replace(offset=target.offset + h)
     index = range(len(model.strata))[rows] if isinstance(rows, slice) else rows
     return reduction.strata(np.asarray(index))
-
-
-def labels(model: "StrataModel", variable: str) -> list[str]:
-    """The rows of a variable, as a summary names them."""
-    if variable == "theta":
-        return ("theta[" + model.strata.labels + "]").tolist()
-    if variable == "mu" and not model.has_one_mean:
-        return [f"mu[{name}]" for name in model.coefficients]
-    return [variable]
 
 
 def target_blocks(model: "NormalModel", variable: str, rows: Rows, cost: int) -> Iterator[Targets]:
@@ -96,6 +86,17 @@ class Marginals:
         """A variable's summary, without the means and sds that do not exist under this prior."""
         limits = moment_limits(self.model, name, self.prior)[rows]
         return without_false_moments(table, limits, positive=name == "tau")
+
+    def dirichlet_moments(self, counts: Array) -> tuple[float, float]:
+        """The mean and sd of W'theta, for W ~ Dirichlet(counts) independent of theta.
+
+        With w = E(W), Var(W'theta | theta) = sum w_i (theta_i - w'theta)^2 / (sum(counts) + 1).
+        """
+        w, thetas = counts / counts.sum(), self.mixtures("theta")
+        average = self.posterior.mixture(self.model.reduction.combinations(w[None]))
+        mean, variance = average.mean.item(), average.sd.item() ** 2
+        squares = np.concatenate([each.sd**2 + (each.mean - mean) ** 2 for each in thetas])
+        return mean, float(np.sqrt(variance + (w @ squares - variance) / (counts.sum() + 1)))
 
     def _describe_tau(self, p: Array, increasing: Callable[[Array], Array]) -> Array:
         """The mean, sd and quantiles of an increasing function of tau."""

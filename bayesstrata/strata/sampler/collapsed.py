@@ -15,7 +15,7 @@ from bayesstrata.strata.exact.posterior import Posterior
 from bayesstrata.strata.sampler import coordinates, reparameterised
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.models import NormalModel
+    from bayesstrata.strata.normal_model import NormalModel
 
 THIN = 4  # a chain does not cross between the modes at every draw
 _RARE = 1e-5  # a run never visits anything so improbable

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from bayesstrata.strata.sampled_fit import SampledStrataFit
 
 _QUADRATURE_TOLERANCE = 1e-6
+# What each form leaves to be drawn from the closed form.
+_DRAWN = {"marginal": ["theta_s", "theta"], "collapsed": ["theta_s", "mu", "beta", "theta"]}
 
 
 def against_closed_form(fit: "SampledStrataFit", model: "NormalModel") -> Validation:
@@ -24,13 +26,13 @@ def against_closed_form(fit: "SampledStrataFit", model: "NormalModel") -> Valida
     if not same_strata or model.coefficients != fit.model.coefficients:
         raise DataError("Validate against a model with the same strata and covariates as the fit.")
     form = fit.idata["posterior"].attrs["form"]
-    drawn = {"marginal": ["theta_s", "theta"], "collapsed": ["theta_s", "mu", "beta", "theta"]}.get(
-        form, []
-    )
-    names = ["theta_s", "mu"] + ["tau"] * (model.posterior.panels is not None)
-    names += ["beta"] * (model.anchor is not None and fit.model.anchor is not None)
+    drawn, names = _DRAWN.get(form, []), ["theta_s", "mu"]
+    if model.posterior.panels is not None:
+        names.append("tau")
+    if model.anchor is not None and fit.model.anchor is not None:
+        names.append("beta")
     # Thousands of thetas from the closed form would add time, and no evidence.
-    compared = names + ["theta"] * (not drawn)
+    compared = names if drawn else [*names, "theta"]
     comparisons = [
         _tau_rows(fit, model)
         if name == "tau"
@@ -49,7 +51,7 @@ def against_closed_form(fit: "SampledStrataFit", model: "NormalModel") -> Valida
 def _normal_rows(
     fit: "SampledStrataFit", model: "NormalModel", name: str, independent: bool
 ) -> pd.DataFrame:
-    mixtures = Marginals(model, model.posterior, model.tau_prior).mixtures(name)
+    mixtures = model.marginals.mixtures(name)
     with np.errstate(all="ignore"):
         parts = [
             np.column_stack([describe(each, PROBABILITIES), each.kurtosis]) for each in mixtures
@@ -78,8 +80,8 @@ def _tau_rows(fit: "SampledStrataFit", model: "NormalModel") -> pd.DataFrame:
     assert panels is not None
     mean = mass @ panels.nodes
     variance, fourth = (mass @ (panels.nodes - mean) ** k for k in (2, 4))
-    moments = np.array([[mean], [np.sqrt(variance)], [fourth / variance**2]])
-    reference = Reference(*moments, panels.quantile(mass, PROBABILITIES)[None])  # type: ignore[call-arg]
+    mean, sd, kurtosis = np.array([[mean], [np.sqrt(variance)], [fourth / variance**2]])
+    reference = Reference(mean, sd, kurtosis, panels.quantile(mass, PROBABILITIES)[None])
     return compare(["log(tau)"], np.log(fit.values("tau")), reference)
 
 

@@ -23,14 +23,10 @@ FORMS = ["conditional", "marginal", "collapsed", "noncentred", "centred"]
 MOST_SAMPLED_STRATA = 250
 
 
-def readable_form(model: "NormalModel") -> str:
-    """The form that `to_pymc` gives by default."""
-    return "noncentred" if textbook.is_possible(model) else "conditional"
-
-
 @sampling.in_double_precision()
-def build(model: "NormalModel", form: str) -> pm.Model:
-    """The PyMC model in the named form."""
+def build(model: "NormalModel", form: str | None) -> pm.Model:
+    """The PyMC model in the named form, or else in the most readable one that it has."""
+    form = form or ("noncentred" if textbook.is_possible(model) else "conditional")
     form = textbook.named_form(form, FORMS)
     if model.tau_prior == Fixed(math.inf):
         raise DataError("An infinite tau has no density to sample. Use given(tau) or exact().")

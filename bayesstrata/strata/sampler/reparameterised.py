@@ -19,7 +19,7 @@ from bayesstrata.strata.sampler import coordinates, textbook
 from bayesstrata.strata.sampler.coordinates import LOWER_BEND, SHARPNESS, UPPER_BEND, Curves
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.models import NormalModel
+    from bayesstrata.strata.normal_model import NormalModel
 
 
 def build(model: "NormalModel", marginal: bool) -> pm.Model:
