@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 type Array = NDArray[np.float64]
 type Indices = NDArray[np.intp]
+type Mask = NDArray[np.bool_]
 _BLOCK = 2**14  # values in a working array; larger ones miss the cache and cost page faults
 
 

@@ -6,9 +6,8 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError, fraction, real_number, unknown
 
 COLUMNS = ["mean", "sd", "lower", "median", "upper"]
@@ -29,7 +28,7 @@ def check_range(above: float, below: float) -> None:
         raise DataError("Give above=, below=, or both with above the smaller.")
 
 
-def is_constant(draws: Array) -> NDArray[np.bool_]:
+def is_constant(draws: Array) -> Mask:
     """Whether each quantity in (quantity, ...) has one value, but for rounding."""
     others = tuple(range(1, draws.ndim))
     least, most = draws.min(others), draws.max(others)

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError, listed, option
 from bayesstrata.files.values import as_labels, tidy
 from bayesstrata.inputs.numerals import PROBE
@@ -65,7 +64,7 @@ def _settle(labels: pd.Series, total: str | None, why: str, notes: list[str]) ->
     notes.append(f"Left out the total in {which}.")
 
 
-def _named_totals(labels: pd.Series) -> NDArray[np.bool_]:
+def _named_totals(labels: pd.Series) -> Mask:
     """Rows labelled as totals. "Total Health Care" or "All plans" counts only at either end."""
     cells = pa.array(labels.fillna(""))
     found = np.array(pc.match_substring_regex(cells, _TOTAL))

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices, Mask
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.inputs.numerals import PROBE
 
@@ -100,7 +100,7 @@ def cells_of(text: pd.Series) -> Place:
     return lambda position: f"row {text.index[position]} ({text.iloc[position][:60]!r})"
 
 
-def refuse(bad: NDArray[np.bool_], place: Place, problem: str, remedy: str) -> None:
+def refuse(bad: Mask, place: Place, problem: str, remedy: str) -> None:
     """Raise if anything is bad, naming the first few places."""
     if np.count_nonzero(bad):
         positions = np.flatnonzero(bad)
@@ -122,7 +122,7 @@ def numbers(
     what: str,
     place: Place,
     *,
-    may_be_missing: NDArray[np.bool_] | bool = False,
+    may_be_missing: Mask | bool = False,
     if_missing: str = "Fill in the value or remove the row.",
 ) -> Array:
     """A fresh vector of finite floats. `what` names it in messages: "Column 'se'"."""
@@ -206,7 +206,7 @@ def labels(values: Sequence[Any] | pd.Series | pd.Index, what: str, place: Place
     return text
 
 
-def label_codes(values: pd.Series, known: Iterable[str] = ()) -> tuple[NDArray[np.intp], pd.Index]:
+def label_codes(values: pd.Series, known: Iterable[str] = ()) -> tuple[Indices, pd.Index]:
     """Each row's position among the distinct labels, which are text, in order of appearance."""
     codes, distinct = values.array.factorize(use_na_sentinel=False)
     merged, found = label_text(distinct, known).factorize()

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices, Mask
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs import columns
 
@@ -23,7 +22,7 @@ class Keys(NamedTuple):
     labels: pd.Index
     rows: pd.Index | None = None
 
-    def positions(self, names: pd.Index, what: str) -> NDArray[np.intp]:
+    def positions(self, names: pd.Index, what: str) -> Indices:
         """Where each stratum stands among `names`, which must hold exactly those strata."""
         index = self.rows
         if index is not None and names.equals(index):
@@ -39,7 +38,7 @@ class Keys(NamedTuple):
             raise DataError(f"{what} has {len(names):,} rows. Give one for each of the {count:,}.")
         return np.arange(count)
 
-    def subset(self, mask: NDArray[np.bool_]) -> "Keys":
+    def subset(self, mask: Mask) -> "Keys":
         """The keys of some strata."""
         return Keys(self.labels[mask], None if self.rows is None else self.rows[mask])
 
@@ -52,7 +51,7 @@ def by_label(
     *,
     lacking: str = "lacks {}",
     unknown: str | None = "has the unknown {}",
-) -> NDArray[np.intp]:
+) -> Indices:
     """Where each label stands among `names`, the keys of a user's dict or Series.
 
     Each label must be there once. The message is `what`, the faults and the `remedy`; `lacking` and
@@ -72,7 +71,7 @@ def by_label(
     return names.get_indexer(labels)
 
 
-def chosen(strata: Any, keys: Keys) -> NDArray[np.bool_]:
+def chosen(strata: Any, keys: Keys) -> Mask:
     """A mask from one label, a list of labels, or a mask."""
     labels = keys.labels
     if isinstance(strata, pd.Series) and pd.api.types.is_bool_dtype(strata):
@@ -125,9 +124,7 @@ def _unlabelled(index: pd.Index) -> bool:
     return isinstance(index, pd.RangeIndex) and index.start == 0 and index.name is None
 
 
-def aligned_covariance(
-    matrix: Any, keys: Keys, what: str, needed: NDArray[np.bool_] | None = None
-) -> Array:
+def aligned_covariance(matrix: Any, keys: Keys, what: str, needed: Mask | None = None) -> Array:
     """A checked covariance matrix in the order of the labels, with 0 for those not `needed`."""
     labels, count = keys.labels, len(keys.labels)
     limits.check(
@@ -203,7 +200,7 @@ def spans(Z: Array, x: Array) -> bool:
     return bool(np.abs(x - Q @ (Q.T @ x)).max() <= 1e-9 * np.abs(x).max())
 
 
-def first_collinear(X: Array, tolerance: float) -> tuple[int, NDArray[np.intp]] | None:
+def first_collinear(X: Array, tolerance: float) -> tuple[int, Indices] | None:
     """The first column that those before it determine, and which of them do (none, if it is 0).
 
     They determine it if they leave no more than `tolerance` of its length.

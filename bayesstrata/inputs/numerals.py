@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 
 _SPACES = " '’\u00a0\u2009\u202f"
 _MINUS = "[−–‐‑]"
@@ -73,8 +73,8 @@ class Spelling:
     """A column's cells, and which of them are numbers under each decimal mark."""
 
     text: pd.Series
-    with_point: NDArray[np.bool_]
-    with_comma: NDArray[np.bool_]
+    with_point: Mask
+    with_comma: Mask
 
     @classmethod
     def of(cls, cells: pd.Series) -> "Spelling":
@@ -86,7 +86,7 @@ class Spelling:
         return cls(text, point, comma)
 
     @property
-    def is_number(self) -> NDArray[np.bool_]:
+    def is_number(self) -> Mask:
         return self.with_point | self.with_comma
 
     @property

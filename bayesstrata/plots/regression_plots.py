@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import unknown
 from bayesstrata.plots.style import ACCENT, DIRECT, MUTED, POSTERIOR, new_figure, shortened, styled
 from bayesstrata.regression.data.groups import Groups
@@ -22,7 +21,7 @@ _STYLES: list[dict[str, Any]] = [
 ]
 
 
-def _own_fit(groups: Groups, i: int, free: NDArray[np.bool_], others: Array) -> Array:
+def _own_fit(groups: Groups, i: int, free: Mask, others: Array) -> Array:
     """Group i's own `free` coefficients, among `others`; NaN if its rows leave them unsettled."""
     X, y, beta = groups.R[i, :, :-1], groups.R[i, :, -1], groups.scaling.to_scaled(others) * ~free
     beta[free], _, rank, _ = np.linalg.lstsq(X[:, free], y - X @ beta, rcond=_UNSETTLED)
@@ -82,7 +81,7 @@ def lines(fit: Any, predictor: str | None = None) -> Figure:
     return figure
 
 
-def _direction(groups: Groups, i: int, j: int, has_own: NDArray[np.bool_]) -> Array:
+def _direction(groups: Groups, i: int, j: int, has_own: Mask) -> Array:
     """How group i's columns move with column j: ses:sector follows ses, and the others stay."""
     X, scale = groups.R[i, :, :-1], groups.scaling.scale[:-1]
     along = np.eye(len(scale))[j]

@@ -1,9 +1,8 @@
 """What the data decide about a model's structure, where the user has not."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.inputs.design import Design
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import project_out
@@ -21,7 +20,7 @@ def has_ample_scatter(groups: Groups) -> bool:
     return bool(spare_rows >= AMPLE_ROWS and groups.own_fits()[1].all())
 
 
-def group_level(groups: Groups) -> NDArray[np.bool_]:
+def group_level(groups: Groups) -> Mask:
     """The coefficients for which no group has a slope of its own.
 
     Within every group, such a column repeats simpler ones: a school's sector repeats the intercept,

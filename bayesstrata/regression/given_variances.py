@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.core.results import Result
@@ -49,7 +48,7 @@ class Given(Result):
         return self.model.groups
 
     @property
-    def varying(self) -> NDArray[np.bool_]:
+    def varying(self) -> Mask:
         """Which coefficients differ between groups."""
         return self.model.varying
 
@@ -173,7 +172,7 @@ def given(model: "RandomCoefficients", Sigma: Any, sigma: Any) -> Given:
     return Given(model, scaling.inverse[:, varying] @ user_root, noise)
 
 
-def _root(Sigma: Any, names: pd.Index, varying: NDArray[np.bool_], diagonal: bool) -> Array:
+def _root(Sigma: Any, names: pd.Index, varying: Mask, diagonal: bool) -> Array:
     """A root of Sigma's varying block, having checked that it is a covariance for this model."""
     wanted = f"Give a matrix with a row and a column for each of {listed(names[varying])}."
     # Sigma may have rows for the fixed coefficients too.

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.display import Printable, Section, number
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.priors import Fixed, Flat, HalfNormal, HalfT, Normal
@@ -212,7 +211,7 @@ def _pooled(groups: Groups, known: bool) -> tuple[float, Array]:
     return float(abs(pooled[-1, -1]) * scaling.y_scale), columns
 
 
-def _separate(columns: Array, loading: Array, chosen: NDArray[np.bool_] | None) -> list[int]:
+def _separate(columns: Array, loading: Array, chosen: Mask | None) -> list[int]:
     """Regress each nearly collinear part of the loading on those before it, in place.
 
     The coefficients of year and year^2 need a correlation so near -1 that LKJ rules it out.

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.arrays import Array, Indices, blocks
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.core.quantities import Quantities
 from bayesstrata.core.summaries import COLUMNS, describe_draws, tail_probabilities
@@ -154,7 +154,7 @@ def average(fit: "RegressionFit", of: Any, weights: Any, seed: int | None) -> Qu
     return Quantities.from_draws(title, names, draws, note.strip())
 
 
-def _members(codes: NDArray[np.intp]) -> Iterable[tuple[Any, Any]]:
+def _members(codes: Indices) -> Iterable[tuple[Any, Any]]:
     """Each code that occurs, and its positions."""
     return pd.Series(codes).groupby(codes).indices.items()
 

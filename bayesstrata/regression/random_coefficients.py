@@ -8,9 +8,8 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.inputs.columns import as_list
@@ -111,7 +110,7 @@ class RandomCoefficients(Printable):
             self._set(name, _scale_prior(prior, name))
 
     @cached_property
-    def varying(self) -> NDArray[np.bool_]:
+    def varying(self) -> Mask:
         """Which coefficients differ between groups."""
         by_default = self.groups.coefficients.isin(self.fixed_by_default)
         return self.groups.varying(self.fixed) & ~by_default

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import special
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.data.strata import Strata
-from bayesstrata.strata.data.vectors import Mask
 from bayesstrata.strata.exact.reduction import Reduction, transform
 
 

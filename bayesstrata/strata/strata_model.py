@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Flat, Normal
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import parse
 from bayesstrata.strata.data.strata import Strata
-from bayesstrata.strata.data.vectors import Mask
 from bayesstrata.strata.likelihood import IDENTITY, Likelihood, Link
 from bayesstrata.strata.population import Population
 

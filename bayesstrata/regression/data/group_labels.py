@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from bayesstrata.core.arrays import Indices
 from bayesstrata.core.errors import DataError
 
 _DATE = r"\d{4}-\d\d-\d\d"
@@ -31,7 +31,7 @@ def refuse_respelt(fitted: pd.Index, new: pd.Index) -> None:
             )
 
 
-def extend(known: pd.Index, found: pd.Index) -> tuple[NDArray[np.intp], pd.Index]:
+def extend(known: pd.Index, found: pd.Index) -> tuple[Indices, pd.Index]:
     """The positions of `found` among `known`, once the new ones are put at the end."""
     positions = known.get_indexer(found)
     new = positions < 0

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices, Mask
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs.columns import (
@@ -272,7 +272,7 @@ class Groups(Printable):
         kept, old = self.held_rows().take(keep)
         return self._reduced(self.design, self.group, [(kept, self.labels[old])])
 
-    def locate(self, frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.Index]:
+    def locate(self, frame: pd.DataFrame) -> tuple[Indices, pd.Index]:
         """Each row's position in a list of labels: these groups, and then any new ones."""
         if not is_frame(frame):
             raise DataError(f"Give the new rows as a pandas DataFrame, not {type(frame).__name__}.")
@@ -281,14 +281,14 @@ class Groups(Printable):
         refuse_respelt(self.labels, labels[len(self.labels) :])
         return positions[codes], labels.rename("group")
 
-    def varying(self, fixed: Iterable[str]) -> NDArray[np.bool_]:
+    def varying(self, fixed: Iterable[str]) -> Mask:
         """Which coefficients differ between groups, if the named coefficients or terms do not."""
         varying = np.ones(len(self.design.names), bool)
         for name in as_list(fixed):
             varying[list(self.design.columns_named(name))] = False
         return varying
 
-    def own_fits(self) -> tuple[NDArray[np.intp], Array]:
+    def own_fits(self) -> tuple[Indices, Array]:
         """The rank and scaled residual sum of squares of each group's own least squares."""
         rank, residuals = project_out(self.R[:, :, :-1], self.R[:, :, -1:])
         rss = (residuals**2).sum((1, 2))

@@ -1,9 +1,8 @@
 """What the triangular factors can estimate: ranks, aliased columns and exact fits."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs.design import Design
 from bayesstrata.inputs.matrices import first_collinear
@@ -14,7 +13,7 @@ EXACT = 1e-11
 """Residuals shorter than this share of the response's length are rounding error."""
 
 
-def project_out(X: Array, others: Array) -> tuple[NDArray[np.intp], Array]:
+def project_out(X: Array, others: Array) -> tuple[Indices, Array]:
     """The rank of each X in a stack, and the residuals of `others` on its columns."""
     U, lengths, _ = np.linalg.svd(X, full_matrices=False)
     used = lengths > EXACT * lengths[:, :1]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices, Mask
 from bayesstrata.core.errors import DataError
 from bayesstrata.inputs.columns import Place, column, label_codes, numbers, refuse, rows_of
 from bayesstrata.inputs.design import Design
@@ -25,7 +25,7 @@ class Rows:
 
     X: Array
     y: Array
-    codes: NDArray[np.intp]
+    codes: Indices
     se: Array | None = None
     covariances: tuple[Array, ...] | None = None
 
@@ -34,7 +34,7 @@ class Rows:
         return self.se is not None or self.covariances is not None
 
     @cached_property
-    def members(self) -> list[NDArray[np.intp]]:
+    def members(self) -> list[Indices]:
         """The positions of each group's rows."""
         return np.split(
             np.argsort(self.codes, kind="stable"), np.bincount(self.codes).cumsum()[:-1]
@@ -56,7 +56,7 @@ class Rows:
             log_det[i] = 2 * np.log(root.diagonal()).sum()
         return table, log_det
 
-    def take(self, keep: NDArray[np.bool_]) -> tuple["Rows", NDArray[np.intp]]:
+    def take(self, keep: Mask) -> tuple["Rows", Indices]:
         """The kept rows with their groups numbered afresh, and those groups' old numbers."""
         old, codes = np.unique(self.codes[keep], return_inverse=True)
         se = None if self.se is None else self.se[keep]
@@ -84,7 +84,7 @@ def read_rows(
 def checked_rows(
     X: Array,
     y: Array,
-    codes: NDArray[np.intp],
+    codes: Indices,
     labels: pd.Index,
     se: Array | None,
     covariance: Mapping[Any, ArrayLike] | None,

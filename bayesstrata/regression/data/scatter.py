@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import EXACT, project_out
@@ -25,7 +24,7 @@ class Scatter:
     added: Array
 
     @classmethod
-    def of(cls, groups: Groups, varying: NDArray[np.bool_], residual: str) -> "Scatter":
+    def of(cls, groups: Groups, varying: Mask, residual: str) -> "Scatter":
         """The scatter left when the varying coefficients are free and the others are shared."""
         R, nothing = groups.R, np.zeros(len(groups.n))
         if residual == "known":

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.errors import DataError
 from bayesstrata.regression.data.rows import Rows
 
@@ -66,7 +65,7 @@ class Reducer:
         self.log_det = np.zeros(0)
         self.origin, self.sums, self.squares = np.zeros((3, width))
 
-    def add(self, rows: Rows, groups: NDArray[np.intp]) -> None:
+    def add(self, rows: Rows, groups: Indices) -> None:
         """Take in rows whose code k means the group numbered groups[k]."""
         table = np.column_stack([rows.X, rows.y])
         if self.intercept and not self.n.size:
@@ -104,7 +103,7 @@ class Reducer:
         return R, Scaling(centre, scale)
 
 
-def _factors(table: Array, codes: NDArray[np.intp], n: NDArray[np.intp]) -> Array:
+def _factors(table: Array, codes: Indices, n: Indices) -> Array:
     """Each group's triangular factor. Groups of like size are padded and factorised together."""
     width = table.shape[1]
     order = np.argsort(codes.astype(np.min_scalar_type(len(n))), kind="stable")

@@ -17,7 +17,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.regression.ml.newton import Quadratic
 
 
@@ -45,7 +45,7 @@ class Problem:
         )
 
     @cached_property
-    def entries(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def entries(self) -> tuple[Indices, Indices]:
         """The rows and columns of the entries that a step changes."""
         q = self.F.shape[1]
         return np.nonzero(np.eye(q) if self.diagonal else np.tri(q))

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import EXACT, project_out
@@ -34,7 +33,7 @@ class Maximum:
 
 
 def maximise(
-    groups: Groups, residual: str, covariance: str, varying: NDArray[np.bool_], reml: bool = False
+    groups: Groups, residual: str, covariance: str, varying: Mask, reml: bool = False
 ) -> Maximum:
     """Estimate the variances. `varying` marks the user's coefficients that differ by group."""
     diagonal = covariance == "diagonal"
@@ -59,7 +58,7 @@ def maximise(
     return Maximum(-float(best.value + constant) / 2, root, np.sqrt(best.variance), converged)
 
 
-def check_correlated(covariance: str, varying: NDArray[np.bool_]) -> None:
+def check_correlated(covariance: str, varying: Mask) -> None:
     """Refuse a full Sigma that is too large to estimate."""
     if covariance == "full":
         remedy = "Use covariance='diagonal', or list some coefficients in `fixed`."
@@ -67,7 +66,7 @@ def check_correlated(covariance: str, varying: NDArray[np.bool_]) -> None:
         limits.check(size, most, "correlated coefficients", remedy)
 
 
-def _basis(groups: Groups, varying: NDArray[np.bool_], diagonal: bool) -> Array:
+def _basis(groups: Groups, varying: Mask, diagonal: bool) -> Array:
     """Directions for beta_i - mu: the user's coefficients, made orthonormal if Sigma is full."""
     basis = groups.scaling.inverse[:, varying]
     columns = groups.R[:, :, :-1].reshape(-1, len(basis)) @ basis / np.sqrt(groups.n.sum())
@@ -76,7 +75,7 @@ def _basis(groups: Groups, varying: NDArray[np.bool_], diagonal: bool) -> Array:
     return basis @ np.linalg.inv(np.linalg.qr(columns, mode="r"))
 
 
-def _first_variance(groups: Groups, varying: NDArray[np.bool_], problem: Problem) -> Array:
+def _first_variance(groups: Groups, varying: Mask, problem: Problem) -> Array:
     """A start for each sigma_i^2, having refused data whose likelihood has no maximum."""
     if problem.residual == "known":
         return np.full(len(groups.n), groups.scaling.y_scale**-2)
@@ -95,7 +94,7 @@ def _first_variance(groups: Groups, varying: NDArray[np.bool_], problem: Problem
     return np.full(len(groups.n), _common_variance(groups, varying, problem))
 
 
-def _common_variance(groups: Groups, varying: NDArray[np.bool_], problem: Problem) -> float:
+def _common_variance(groups: Groups, varying: Mask, problem: Problem) -> float:
     """From what is left when the varying coefficients are free and the others are shared."""
     scatter = Scatter.of(groups, varying, "common")
     if scatter.df.any():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, FitWarning, listed
 from bayesstrata.core.results import Result
@@ -25,7 +25,6 @@ from bayesstrata.regression.selection.strategies import (
     restricted,
     strategy_code,
 )
-from bayesstrata.regression.selection.subsets import Mask
 
 
 def select(

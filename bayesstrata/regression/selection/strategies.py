@@ -18,13 +18,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import unknown
 from bayesstrata.inputs.columns import as_list
 from bayesstrata.inputs.design import Design, as_named
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import ALIASED, EXACT
-from bayesstrata.regression.selection.subsets import Criterion, Mask, Terms, search
+from bayesstrata.regression.selection.subsets import Criterion, Terms, search
 
 SEARCHES = ("stepwise", "exhaustive")
 

@@ -19,9 +19,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 from bayesstrata.core import jit
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 
-type Mask = NDArray[np.bool_]
 type Integers = NDArray[np.int64]
 
 # For small functions that allocate nothing: counting references would cost more than their work.

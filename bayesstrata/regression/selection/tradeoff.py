@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices, Mask
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, FitWarning, listed, whole_number
 from bayesstrata.core.parallel import run_jobs
@@ -144,19 +143,19 @@ class _Plan(NamedTuple):
     method: str
     rules: Rules
     codes: tuple[str, ...]
-    fold_of: NDArray[np.intp]
+    fold_of: Indices
     seed: int
 
 
 class _Score(NamedTuple):
     squares: Array  # (groups, procedures)
     sizes: Array
-    short: NDArray[np.bool_]
+    short: Mask
     guide_passed: bool
     guide_notes: list[str]
 
 
-def _deal(groups: Groups, folds: int, seed: int) -> NDArray[np.intp]:
+def _deal(groups: Groups, folds: int, seed: int) -> Indices:
     """Each row's fold, spread evenly within each group. A group's only row gets none."""
     codes = groups.held_rows().codes
     if (groups.n > 1).sum() < 2:
@@ -195,7 +194,7 @@ def _refit(model: RandomCoefficients, method: str, seed: int) -> tuple[Any, bool
     return ml, ml.converged
 
 
-def _held_out_squares(rows: Rows, held_out: NDArray[np.bool_], betas: Array) -> Array:
+def _held_out_squares(rows: Rows, held_out: Mask, betas: Array) -> Array:
     """Sums of squared errors on the held-out rows, for each group and each set of coefficients."""
     used = held_out | (rows.covariances is not None)
     X, y, codes = rows.X[used], rows.y[used], rows.codes[used]

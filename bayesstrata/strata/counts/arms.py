@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError
 from bayesstrata.inputs.columns import refuse
 from bayesstrata.inputs.matrices import chosen
 from bayesstrata.strata.data.strata import Chosen
-from bayesstrata.strata.data.vectors import Inputs, Mask, is_equal
+from bayesstrata.strata.data.vectors import Inputs, is_equal
 
 ARM = "events", "trials", "non_events"
 MOST_TRIALS = 2e9

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, expit, log_expit
 
-from bayesstrata.core.arrays import Array
-from bayesstrata.strata.data.vectors import Mask
+from bayesstrata.core.arrays import Array, Mask
 
 
 @dataclass(frozen=True, eq=False)

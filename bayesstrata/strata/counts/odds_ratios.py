@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.display import number
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.core.summaries import tail_probabilities
@@ -16,7 +16,6 @@ from bayesstrata.strata.counts.counts_model import CountsModel
 from bayesstrata.strata.counts.likelihoods import CountLikelihood
 from bayesstrata.strata.counts.two_by_two import corrected_strata, read_tables
 from bayesstrata.strata.data.strata import Strata
-from bayesstrata.strata.data.vectors import Mask
 from bayesstrata.strata.strata_fit import StrataFit
 
 

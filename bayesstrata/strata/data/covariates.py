@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.inputs import columns
 from bayesstrata.inputs.design import NO_RESPONSE, Design
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.data.vectors import Inputs, Mask
+    from bayesstrata.strata.data.vectors import Inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ def named_columns(covariates: Any, factors: Any, formula: Any) -> tuple[list[Any
     return list(dict.fromkeys([*wanted, *factors])), None
 
 
-def coded(given: Any, factors: Any, formula: Any, inputs: "Inputs", sampled: "Mask") -> Covariates:
+def coded(given: Any, factors: Any, formula: Any, inputs: "Inputs", sampled: Mask) -> Covariates:
     """The covariates as numbers, with a column for each level of a factor but its first."""
     factors = [str(name) for name in columns.as_list(factors)]
     if isinstance(given, Covariates):
@@ -136,7 +136,7 @@ def _by_name(given: Any) -> dict[str, Any]:
     return table
 
 
-def _refuse_unseen_levels(design: Design, frame: pd.DataFrame, sampled: "Mask") -> None:
+def _refuse_unseen_levels(design: Design, frame: pd.DataFrame, sampled: Mask) -> None:
     for each in design.variables:
         seen = set(each.values(frame)[sampled]) if each.levels else set()
         if unseen := [level for j, level in enumerate(each.levels or ()) if j not in seen]:

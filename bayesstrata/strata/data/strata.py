@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.core.errors import DataError, check_keywords, listed
 from bayesstrata.core.summaries import tail_probabilities
@@ -21,7 +21,7 @@ from bayesstrata.strata.data import units, variances
 from bayesstrata.strata.data.covariates import Covariates, coded, named_columns
 from bayesstrata.strata.data.ratios import check_scale
 from bayesstrata.strata.data.uncertainty import Uncertainty
-from bayesstrata.strata.data.vectors import Inputs, Mask, from_columns, is_equal
+from bayesstrata.strata.data.vectors import Inputs, from_columns, is_equal
 
 type Chosen = Sequence[Any] | Mask
 VECTORS = "variance", "sd", "n", "lower", "upper", "margin", "sampling_fraction", "label"

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs.columns import refuse
 from bayesstrata.inputs.headings import suggests
 from bayesstrata.inputs.matrices import aligned_covariance
 from bayesstrata.strata.data.ratios import are_ratios, skew
-from bayesstrata.strata.data.vectors import Inputs, Mask
+from bayesstrata.strata.data.vectors import Inputs
 
 _ZERO = 1e-13  # of the median standard error; survey software returns 1e-16 for 0
 _LOPSIDED = 0.2  # of an interval's half width: a skew that the reader should hear of

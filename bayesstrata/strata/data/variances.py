@@ -9,10 +9,9 @@ The models use the normal with the same 95% interval, and so keep their closed f
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import digamma, gammaln, ndtri, polygamma, softmax, stdtrit
 
-from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.arrays import Array, Mask, blocks
 from bayesstrata.core.errors import DataError
 
 _PRIOR_DF = np.geomspace(0.25, 8, 9)  # d0: from variances that are unrelated to ones much alike
@@ -29,7 +28,7 @@ class EstimatedErrors(NamedTuple):
     se: Array
     df: Array  # of se
     working_se: Array
-    is_borrowed: NDArray[np.bool_]  # the rows give no variance, so se uses the pooled one
+    is_borrowed: Mask  # the rows give no variance, so se uses the pooled one
     direct_variance_error: float  # Satterthwaite's sum of variance^2 / df for the direct estimate
 
 

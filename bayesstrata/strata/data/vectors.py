@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from bayesstrata.core import limits
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError
 from bayesstrata.inputs import columns
 from bayesstrata.inputs.columns import Place, refuse
 from bayesstrata.inputs.matrices import Keys
 from bayesstrata.strata.data.covariates import named_columns
-
-type Mask = NDArray[np.bool_]
 
 _IF_REPEATED = (
     "Several effects from one study are not independent: combine them into one row, or label them "

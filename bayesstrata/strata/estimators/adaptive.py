@@ -12,9 +12,8 @@ its posterior mean at that tau^2, and repeat. Since P Z = 0, only delta = tau^2 
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array, Indices, blocks
+from bayesstrata.core.arrays import Array, Indices, Mask, blocks
 from bayesstrata.strata.estimators import heterogeneity
 from bayesstrata.strata.estimators.heterogeneity import NEARLY_ZERO, Projection
 from bayesstrata.strata.estimators.minimise import global_minimum
@@ -33,7 +32,7 @@ def is_indifferent(kernel: Kernel, a: Array) -> bool:
     return bool(np.abs(large * Projection(kernel, q, large).Py).max() <= 1e-10 * np.abs(q).max())
 
 
-def minimum_mse(kernel: Kernel, a: Array) -> tuple[Array, NDArray[np.bool_]]:
+def minimum_mse(kernel: Kernel, a: Array) -> tuple[Array, Mask]:
     """tau^2 by the rule above for each data set, and whether the iteration failed to settle."""
     unit, kernel = kernel.unit, heterogeneity.standardised(kernel)
     tau2, unsettled = np.zeros(len(kernel.y)), np.zeros(len(kernel.y), bool)

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError, fraction, listed, unknown
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs.columns import as_list
@@ -53,7 +52,7 @@ class Batch(NamedTuple):
     value: Array
     se: Array
     tau2: Array
-    unsettled: NDArray[np.bool_]
+    unsettled: Mask
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array, Indices, blocks
+from bayesstrata.core.arrays import Array, Indices, Mask, blocks
 
 BATCH_BLOCK = 2**17  # for many small data sets, where the cost of each call matters more
 KNOWN = 1e-30  # in standard errors: a smaller sd is what tau = 0 leaves beside a census
@@ -165,6 +164,6 @@ def join[T: tuple](parts: list[T]) -> T:
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def take[T: tuple](arrays: T, index: slice | Indices | NDArray[np.bool_]) -> T:
+def take[T: tuple](arrays: T, index: slice | Indices | Mask) -> T:
     """Index every array of a named tuple along its first axis."""
     return type(arrays)(*(each[index] for each in arrays))

@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices, Mask
 from bayesstrata.core.errors import DataError
 from bayesstrata.strata.exact.kernel import Kernel, Targets
 
@@ -25,7 +24,7 @@ class Reduction:
     """
 
     kernel: Kernel
-    sampled: NDArray[np.bool_]
+    sampled: Mask
     forward: Array
     back: Array
     base: Array
@@ -48,7 +47,7 @@ class Reduction:
         a = a[:, self.sampled] if rest.size else a
         return Targets(a, slice(None), c, c_x, u, weights @ self.base)
 
-    def strata(self, index: NDArray[np.intp]) -> Targets:
+    def strata(self, index: Indices) -> Targets:
         """Single thetas, at a cost that does not grow with the others if the model is diagonal."""
         if self.back.ndim == 2:
             return self.combinations((index[:, None] == np.arange(len(self.base))).astype(float))
@@ -136,9 +135,7 @@ def _orthonormalise(Z: Array) -> tuple[Array, Array]:
     return Q, np.linalg.inv(R)
 
 
-def _diagonalise(
-    Sigma: Array, T: Array, sampled: NDArray[np.bool_]
-) -> tuple[Array, Array, Array, float]:
+def _diagonalise(Sigma: Array, T: Array, sampled: Mask) -> tuple[Array, Array, Array, float]:
     """forward, back, the variances and log |forward|, with forward T forward' = I."""
     from scipy.linalg import solve_triangular
 
