@@ -16,7 +16,7 @@ from bayesstrata.core.errors import DataError, FitWarning, real_number
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import Rows, check_range, describe_draws, find_rows, row_labels
 from bayesstrata.inputs.columns import as_list
-from bayesstrata.mcmc.diagnostics import Diagnostics, convergence
+from bayesstrata.mcmc.diagnostics import DIAGNOSTICS, Diagnostics, convergence
 from bayesstrata.mcmc.validation import Validation
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
     from bayesstrata.protocol import Description
 
-DIAGNOSTICS = ["mcse_mean", "ess_bulk", "ess_tail", "r_hat"]
 _BLOCK = 2**20  # draws summarised at a time, which bounds the memory
 
 
@@ -184,7 +183,7 @@ class Fit(Shareable):
     def tables(self) -> dict[str, pd.DataFrame]:
         """The results as tidy tables, by name."""
         summary = self.summary().rename_axis("quantity")
-        return {"summary": summary, "validation": self.validation.table}
+        return {"summary": summary, **self.validation.tables()}
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that the printed fit shows, for JSON."""

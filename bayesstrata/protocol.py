@@ -19,7 +19,10 @@ NOTATION = "Normal takes a mean and a variance, but a prior written normal(m, s)
 
 
 class Description(NamedTuple):
-    """A fit in words, for its report. In a chapter, a string is the name of a plot."""
+    """A fit in words, for its report.
+
+    A string in a chapter is the name of a plot, or "answers" for those to further questions.
+    """
 
     title: str
     chapters: dict[str, list[Section | str]]
@@ -148,6 +151,13 @@ def has_closed_form(model: Model) -> TypeGuard[ClosedFormModel]:
 def model_of(subject: Any) -> Any:
     """A fit's model. Anything else is returned as it is."""
     return subject.model if isinstance(subject, Shareable) else subject
+
+
+def as_fit(model: Model, parameters: "xr.Dataset") -> Any:
+    """Any draws of a model's parameters, to be read as a fit's are."""
+    import xarray as xr
+
+    return model.fit_of(xr.DataTree.from_dict({"posterior": parameters}))
 
 
 def checked_model(subject: Any) -> Model:

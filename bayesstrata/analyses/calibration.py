@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array
@@ -25,7 +24,7 @@ from bayesstrata.core.parallel import run_jobs
 from bayesstrata.core.results import Result
 from bayesstrata.fits import Fit
 from bayesstrata.mcmc.sampling import Settings, choose_seed
-from bayesstrata.protocol import Model, checked_model
+from bayesstrata.protocol import Model, as_fit, checked_model
 
 FALSE_ALARM_RATE = 0.01  # shared among all the tests of one calibration
 MOST_SIMULATIONS = 1_000_000
@@ -171,7 +170,7 @@ def _simulate(
             rng = np.random.default_rng([seed, number])
             run = {"seed": int(rng.integers(2**31)), "progress": False}
             drawn = truth.simulator.draw_prior(1, rng)
-            true = truth.fit_of(xr.DataTree.from_dict({"posterior": drawn}))
+            true = as_fit(truth, drawn)
             try:
                 refitted: Any = model.simulator.with_data_from(truth, drawn, rng)
                 fit = refitted.exact() if settings is None else refitted.sample(**settings | run)

@@ -9,6 +9,14 @@ type Mask = NDArray[np.bool_]
 _BLOCK = 2**14  # values in a working array; larger ones miss the cache and cost page faults
 
 
+def set_frozen(instance: object, **fields: object) -> None:
+    """Set a frozen dataclass's fields to their checked values. Arrays become read-only."""
+    for name, value in fields.items():
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
+        object.__setattr__(instance, name, value)
+
+
 def blocks(count: int, cost: int, size: int = _BLOCK) -> list[slice]:
     """Split `count` items, each needing `cost` working values, so that memory stays bounded."""
     step = max(1, size // max(cost, 1))

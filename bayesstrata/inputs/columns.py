@@ -149,6 +149,13 @@ def numbers(
     return floats
 
 
+def not_negative(values: ArrayLike, what: str, place: Place) -> Array:
+    """The same, for weights or standard errors."""
+    found = numbers(values, what, place)
+    refuse(found < 0, place, f"{what} is negative", "Give 0 or more.")
+    return found
+
+
 class Saved(list[str]):
     """Labels that were settled before, as those of a saved fit were. They stay as they are."""
 

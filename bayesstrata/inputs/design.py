@@ -243,7 +243,7 @@ class Design:
             )
 
     def to_state(self) -> dict[str, Any]:
-        return _as_lists(asdict(self))
+        return asdict(self)
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Design":
@@ -300,12 +300,6 @@ def _blocks(
 
 def _plain(name: Any) -> Any:
     return name.item() if isinstance(name, np.generic) else name
-
-
-def _as_lists(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_lists(each) for key, each in value.items()}
-    return [_as_lists(each) for each in value] if isinstance(value, tuple) else value
 
 
 def _as_tuples(value: Any) -> Any:

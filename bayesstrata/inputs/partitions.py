@@ -41,10 +41,11 @@ def partitions(source: Any, names: Sequence[Any]) -> Iterator[pd.DataFrame]:
             yield piece.set_axis(pd.MultiIndex([[where], rows], codes, verify_integrity=False))
 
 
-def one_row_each(
-    source: Any, label: Any, names: Sequence[Any], varies: str = "is not constant in stratum"
-) -> pd.DataFrame:
-    """Columns that must be constant for each label, with a row for each label."""
+def one_row_each(source: Any, label: Any, names: Sequence[Any], if_varying: str) -> pd.DataFrame:
+    """Columns that must be constant for each label, with a row for each label.
+
+    `if_varying` ends the message about one that is not, with {} where the labels go.
+    """
     used = list(dict.fromkeys([label, *names]))
     pieces = ([column(frame, name) for name in used] for frame in partitions(source, used))
     table = pd.concat([pd.concat(piece, axis=1).drop_duplicates() for piece in pieces])
@@ -52,7 +53,7 @@ def one_row_each(
     for name in names:
         counts = table[name].groupby(level=0).nunique(dropna=False)
         if len(varying := counts.index[counts > 1]):
-            raise DataError(f"Column {name!r} {varies} {listed(varying)}. Give each one value.")
+            raise DataError(f"Column {name!r} {if_varying.format(listed(varying))}")
     return table[~table.index.duplicated()]
 
 

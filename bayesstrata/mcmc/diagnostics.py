@@ -8,14 +8,16 @@ import pandas as pd
 from scipy.special import chdtri
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
 from bayesstrata.core.errors import listed
+from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import is_constant
 
 # The advice of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 LARGEST_R_HAT = 1.01
 SMALLEST_ESS = 400
 LARGEST_SHARE_AT_MAX_DEPTH = 0.05  # where PyMC warns. A few such draws only cost time.
+DIAGNOSTICS = ["mcse_mean", "ess_bulk", "ess_tail", "r_hat"]
 _MAX_DEPTH_NAMES = ["maxdepth_reached", "reached_max_treedepth"]
 
 
@@ -28,11 +30,11 @@ def convergence(draws: Array) -> dict[str, Array]:
     ess_mean, bulk, tail, r_hat = sizes_and_r_hat(moving)
     table = np.full((4, len(draws)), np.nan)
     table[:, varies] = moving.std(axis=(1, 2), ddof=1) / np.sqrt(ess_mean), bulk, tail, r_hat
-    return dict(zip(["mcse_mean", "ess_bulk", "ess_tail", "r_hat"], table, strict=True))
+    return dict(zip(DIAGNOSTICS, table, strict=True))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Diagnostics(Printable):
+class Diagnostics(Result):
     """Whether the chains can be trusted. `table` has a row for each quantity diagnosed."""
 
     table: pd.DataFrame
@@ -40,6 +42,8 @@ class Diagnostics(Printable):
     chains: int = 0
     draws: int = 0
     at_max_depth: int = 0  # draws whose trajectory NUTS had to cut short
+
+    table_names = {"diagnostics": "table"}
 
     @classmethod
     def of_chains(cls, table: pd.DataFrame, sample_stats: Any) -> "Diagnostics":

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.special import ndtri, rel_entr
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.display import Section
+from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import COLUMNS
 
 PROBABILITIES = np.array([0.025, 0.5, 0.975])
@@ -75,12 +76,14 @@ def compare(
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Validation(Printable):
+class Validation(Result):
     """The verdict on a fit. `passed` is None where there is no closed form to compare with."""
 
     passed: bool | None
     verdict: str
     table: pd.DataFrame
+
+    table_names = {"validation": "table"}
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict, for JSON."""

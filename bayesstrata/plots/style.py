@@ -181,14 +181,9 @@ def interval_rows(
 
 
 def log_x(axes: Axes) -> None:
-    """Put the horizontal axis on a log scale."""
+    """A log scale labelled 0.1, 1, 10. The usual labels are formulas, which the style turns off."""
     axes.set_xscale("log")
-    plain_log_ticks(axes.xaxis)
-
-
-def plain_log_ticks(axis: Axis) -> None:
-    """Label a log axis 0.1, 1, 10. Its usual labels are formulas, which the style turns off."""
-    low, high = sorted(axis.get_view_interval())
+    axis, (low, high) = axes.xaxis, sorted(axes.get_xlim())
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
     axis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axis.set_minor_formatter(NullFormatter())

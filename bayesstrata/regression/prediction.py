@@ -12,7 +12,13 @@ from bayesstrata.core.arrays import Array, Indices, blocks
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.core.quantities import Quantities
 from bayesstrata.core.summaries import COLUMNS, describe_draws, tail_probabilities
-from bayesstrata.inputs.columns import Place, as_frame, column, is_frame, numbers, refuse, rows_of
+from bayesstrata.inputs.columns import (
+    as_frame,
+    column,
+    is_frame,
+    not_negative,
+    rows_of,
+)
 from bayesstrata.inputs.matrices import by_label
 from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.regression.data.groups import Groups
@@ -176,7 +182,7 @@ def _errors(groups: Groups, frame: pd.DataFrame, noise: bool, se: Any) -> Array:
             "The variances are known, so a new response needs its own standard error. Name that "
             "column as `se`, or ask for the expected response with noise=False."
         )
-    return _not_negative(column(frame, se), f"Column {se!r}", rows_of(frame.index))
+    return not_negative(column(frame, se), f"Column {se!r}", rows_of(frame.index))
 
 
 def _contrasts(groups: Groups, of: Any) -> tuple[Array, pd.Index, str]:
@@ -208,7 +214,7 @@ def _group_weights(groups: Groups, weights: Any) -> tuple[Array, pd.Index]:
     _, labels = groups.locate(pd.DataFrame({groups.group: given.index}))
     lacking = "leaves out group {}, which has no weight"
     order = by_label(given.index, labels, "`weight`", "Give one for each, or 0.", lacking=lacking)
-    w = _not_negative(given.iloc[order], "The weight", lambda at: f"group {labels[at]!r}")
+    w = not_negative(given.iloc[order], "The weight", lambda at: f"group {labels[at]!r}")
     return _normalised(w), labels
 
 
@@ -217,13 +223,7 @@ def _row_weights(frame: pd.DataFrame, name: Any) -> Array:
         return _normalised(np.ones(len(frame)))
     if not isinstance(name, str | int):
         raise DataError("These rows name their groups, so `weight` must name a column of theirs.")
-    return _normalised(_not_negative(column(frame, name), f"Column {name!r}", rows_of(frame.index)))
-
-
-def _not_negative(values: pd.Series, what: str, place: Place) -> Array:
-    found = numbers(values, what, place)
-    refuse(found < 0, place, f"{what} is negative", "Give 0 or more.")
-    return found
+    return _normalised(not_negative(column(frame, name), f"Column {name!r}", rows_of(frame.index)))
 
 
 def _normalised(weights: NDArray[Any]) -> Array:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array, Mask
+from bayesstrata.core.arrays import Array, Mask, set_frozen
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.inputs.columns import as_list
@@ -89,25 +89,25 @@ class RandomCoefficients(Printable):
         if not isinstance(self.residual, str | None):
             raise DataError('residual must be "by_group", "common" or "known".')
         if not self.residual:
-            self._set("residual", "known" if self.groups.known else "by_group")
-            self._set("_residual_is_default", True)
-        self._set("fixed", tuple(map(str, as_list(self.fixed))))
-        self._set("vary", tuple(map(str, as_list(self.vary))))
+            residual = "known" if self.groups.known else "by_group"
+            set_frozen(self, residual=residual, _residual_is_default=True)
+        set_frozen(self, fixed=tuple(map(str, as_list(self.fixed))))
+        set_frozen(self, vary=tuple(map(str, as_list(self.vary))))
         self._check_structure()
-        self._set("mu", as_location_prior(self.mu, "mu"))
+        set_frozen(self, mu=as_location_prior(self.mu, "mu"))
         if not isinstance(self.mu, Flat):
             self.mu.arrays(len(self.varying))
         if not (isinstance(self.corr, Real) and 0 < self.corr < math.inf):
             raise DataError(f"corr is the LKJ shape: give a positive number, not {self.corr!r}.")
         if self.sd is not None:
             given = self._by_coefficient(self.sd).items()
-            self._set("sd", {name: _scale_prior(prior, f"sd[{name}]") for name, prior in given})
+            set_frozen(self, sd={name: _scale_prior(prior, f"sd[{name}]") for name, prior in given})
         for name, uses in [("sigma", ["by_group", "common"]), ("sigma_spread", ["by_group"])]:
             if (prior := getattr(self, name)) is None:
                 continue
             if self.residual not in uses:
                 raise DataError(f"residual={self.residual!r} has no {name}. Leave out its prior.")
-            self._set(name, _scale_prior(prior, name))
+            set_frozen(self, **{name: _scale_prior(prior, name)})
 
     @cached_property
     def varying(self) -> Mask:
@@ -318,15 +318,12 @@ class RandomCoefficients(Printable):
     def structure(self, text: str | None = None) -> list[Section]:
         """The equations, over the data or another `text`, and what the data decided about them."""
         lines, notes = "\n".join(self.equations()), "\n".join(self.notes())
-        text = text or self.groups.sections()[0].text
+        text = text or self.groups.in_words()
         model = Section("Random-coefficients regression", lines=lines, text=text)
         return [model, Section("Decided by the data", text=notes)] if notes else [model]
 
     def sections(self) -> list[Section]:
         return [*self.structure(), *self.hierarchy.sections()]
-
-    def _set(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
 
     def _check_structure(self) -> None:
         if self.residual not in _ERRORS:

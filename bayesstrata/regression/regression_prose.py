@@ -39,9 +39,10 @@ def describe(fit: "RegressionFit") -> Description:
         "Results": [
             Section(heading, shared, most_rows=MOST_REPORTED_ROWS),
             "lines",
+            "answers",
             Section("Coefficients of each group", fit.tables()["coefficients"][COLUMNS]),
         ],
-        "Data": [Section(text=groups.sections()[0].text), Section(table=sizes, most_rows=20)],
+        "Data": [Section(text=groups.in_words()), Section(table=sizes, most_rows=20)],
         "Model and priors": [*model.structure(_NOTATION), *fit.prior_sections(), *reasons],
     }
     analysis = (

@@ -12,7 +12,7 @@ import xarray as xr
 from bayesstrata.analyses.calibration import rank
 from bayesstrata.core.arrays import Array
 from bayesstrata.priors import Flat
-from bayesstrata.protocol import Replicates, Simulated
+from bayesstrata.protocol import Replicates, Simulated, as_fit
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import ALIASED
 from bayesstrata.regression.data.rows import Rows
@@ -144,11 +144,6 @@ def _lkj_root(shape: float | None, size: int, q: int, rng: np.random.Generator) 
     diagonal = np.sqrt(rng.chisquare(2 * shape + q - 1 - np.arange(q), (size, q)))
     factor = np.tril(rng.standard_normal((size, q, q)), -1) + diagonal[..., None] * np.eye(q)
     return factor / np.linalg.norm(factor, axis=-1, keepdims=True)
-
-
-def as_fit(model: RandomCoefficients, parameters: xr.Dataset) -> RegressionFit:
-    """Any draws of the parameters, to be read as a fit's are."""
-    return RegressionFit(model, xr.DataTree.from_dict({"posterior": parameters}))
 
 
 def replicate_factors(draws: RegressionFit, rng: np.random.Generator) -> Array:

@@ -1,7 +1,7 @@
 """What the report says, chapter by chapter."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -36,10 +36,10 @@ class Picture(NamedTuple):
 type Parts = list[Section | Picture]
 
 
-def chapters(fit: Any, described: Description) -> dict[str, Parts]:
+def chapters(fit: Any, described: Description, answers: Sequence[Section]) -> dict[str, Parts]:
     """The parts of each chapter, by its title."""
     seed = fit.draw_seed
-    own = {title: _drawn(fit, parts) for title, parts in described.chapters.items()}
+    own = {title: _drawn(fit, parts, answers) for title, parts in described.chapters.items()}
     priors = "; ".join(f"{name}, {prior}" for name, prior in described.priors.items())
     methods = [described.analysis, f"The priors were: {priors}.", _how_computed(fit)]
     checks = _unless_undefined(lambda: _analysis(predictive(fit, seed), "Data beside replicates."))
@@ -67,8 +67,8 @@ def _analysis(result: Any, caption: str) -> Parts:
     return [*result.sections(), Picture(result.plot(), caption)]
 
 
-def _drawn(fit: Fit, parts: list[Section | str]) -> Parts:
-    """The parts, with each plot that the fit offers in the place of its name."""
+def _drawn(fit: Fit, parts: list[Section | str], answers: Sequence[Section] = ()) -> Parts:
+    """The parts, with the answers and each plot that the fit offers in the place of its name."""
 
     def picture(kind: str) -> Parts:
         return _unless_undefined(lambda: [Picture(fit.plot(kind), _CAPTIONS[kind])])
@@ -77,6 +77,8 @@ def _drawn(fit: Fit, parts: list[Section | str]) -> Parts:
     for part in parts:
         if isinstance(part, Section):
             drawn.append(part)
+        elif part == "answers":
+            drawn += answers
         elif part in fit.plots:
             drawn += picture(part)
     return drawn

@@ -23,8 +23,7 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 def page(fit: Shareable, answers: Sequence[Section] = ()) -> str:
     """The report as HTML."""
     described = fit.describe()
-    contents, heading = chapters(fit, described), escape(described.title)
-    contents["Results"][2:2] = answers
+    contents, heading = chapters(fit, described, answers), escape(described.title)
     links = " ".join(f'<a href="#part{i}">{name}</a>' for i, name in enumerate(contents, 1))
     body = [
         f'<section id="part{i}"><h2>{i}. {name}</h2>\n{"".join(map(_render, parts))}</section>'

@@ -23,8 +23,9 @@ _BETA = (
 def describe(fit: "StrataFit") -> Description:
     """The report's own chapters and sentences."""
     model, strata, finding = fit.model, fit.model.strata, _finding(fit)
-    headline, *rest = fit.results().values()
-    results: list[Section | str] = [Section(text=finding), headline, "posterior", "forest", *rest]
+    printed = fit.results()
+    results: list[Section | str] = [Section(text=finding), printed.pop("headline"), "answers"]
+    results += ["posterior", "forest", *printed.values()]
     data = Section("", model.to_frame(), "\n".join(strata.notes()), most_rows=MOST_REPORTED_ROWS)
     reasons = Section("Priors, and the reasons for them", text="\n".join(_priors(model)))
     chapters: dict[str, list[Section | str]] = {

@@ -41,8 +41,8 @@ def test_thousands_of_labels_are_thinned_and_stay_on_their_rows():
 
 def test_a_log_axis_gets_plain_labels():
     axes = style.new_figure().subplots()
-    axes.set(xscale="log", xlim=(0.1, 10))
-    style.plain_log_ticks(axes.xaxis)
+    axes.set(xlim=(0.1, 10))
+    style.log_x(axes)
     assert {"0.2", "1", "5"} <= {tick.get_text() for tick in axes.get_xticklabels()}
 
 

@@ -52,11 +52,12 @@ def fit_and_answer(model: Any, args: Namespace, **options: Any) -> int:
 def _rehearse(model: Any, args: Namespace) -> None:
     """Put the questions to two draws from the prior, which refuse whatever the posterior would."""
     import numpy as np
-    import xarray as xr
+
+    from bayesstrata.protocol import as_fit
 
     with np.errstate(all="ignore"):  # a vague prior's draws overflow, and no answer is kept
         draws = model.simulator.draw_prior(2, np.random.default_rng(0)).assign_attrs(seed=0)
-        fit = model.fit_of(xr.DataTree.from_dict({"posterior": draws}))
+        fit = as_fit(model, draws)
         _check_options(fit, args)
         list(_answers(fit, args))
 

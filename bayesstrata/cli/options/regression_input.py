@@ -176,20 +176,12 @@ def _design_columns(args: Namespace) -> tuple[list[str], list[str]]:
 
 
 def _group_weights(frame: Any, name: str, groups: Any) -> Any:
-    import pandas as pd
+    from bayesstrata.inputs.columns import not_negative, rows_of
+    from bayesstrata.inputs.partitions import one_row_each
 
-    from bayesstrata.inputs.columns import label_codes, numbers, refuse, rows_of
-
-    values = numbers(frame[name], f"Column {name!r}", rows_of(frame.index))
-    refuse(values < 0, rows_of(frame.index), f"Column {name!r} is negative", "Give 0 or more.")
-    codes, labels = label_codes(frame[groups.group])
-    by_group = pd.Series(values).groupby(labels[codes], sort=False)
-    if (varies := by_group.nunique() > 1).any():
-        raise DataError(
-            f"Column {name!r} changes within group {listed(varies.index[varies])}. Repeat the "
-            "group's one weight in each of its rows."
-        )
-    return by_group.first()
+    weights = not_negative(frame[name], f"Column {name!r}", rows_of(frame.index))
+    if_varying = "changes within group {}. Repeat the group's one weight in each of its rows."
+    return one_row_each(frame.assign(**{name: weights}), groups.group, [name], if_varying)[name]
 
 
 def _read_covariances(args: Namespace, group: Any) -> dict[str, Any]:

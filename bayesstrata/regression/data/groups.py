@@ -323,6 +323,10 @@ class Groups(Printable):
         )
 
     def sections(self) -> list[Section]:
+        return [Section("Groups", text=self.in_words())]
+
+    def in_words(self) -> str:
+        """The sizes, the response and the coefficients."""
         fewest, most = self.n.min(), self.n.max()
         sizes = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
         text = (
@@ -330,7 +334,7 @@ class Groups(Printable):
             f"{', with known variances' if self.known else ''}.\n"
             f"Response: {self.design.response}\nCoefficients: {', '.join(self.design.names)}"
         )
-        return [Section("Groups", text="\n".join([text, *self.design.notes]))]
+        return "\n".join([text, *self.design.notes])
 
 
 def _parse(formula: str) -> Design:

@@ -1,7 +1,6 @@
 """The check that no group's estimates use another group's rows."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ class Guarantee(Result):
 
     table: pd.DataFrame
 
-    table_names: ClassVar = {"guarantee": "table"}
+    table_names = {"guarantee": "table"}
 
     @property
     def passed(self) -> bool:

@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -157,7 +157,7 @@ class PoolingStudy(Result):
     search: str
     seed: int
 
-    table_names: ClassVar = {"study": "table"}
+    table_names = {"study": "table"}
     drawn_by = "selection_plots:plot_study"
 
     @property

@@ -21,10 +21,7 @@ from bayesstrata.regression.data.rank import EXACT
 from bayesstrata.regression.data.rows import Rows
 from bayesstrata.regression.random_coefficients import RandomCoefficients
 from bayesstrata.regression.selection import continuum
-from bayesstrata.regression.selection.selecting import (
-    guide_notes,
-    regression_behind,
-)
+from bayesstrata.regression.selection.selecting import guide_notes, regression_behind
 from bayesstrata.regression.selection.strategies import Chooser, Rules
 
 

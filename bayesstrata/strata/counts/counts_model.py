@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, set_frozen
 from bayesstrata.core.display import number
 from bayesstrata.core.errors import DataError, check_keywords
 from bayesstrata.inputs.columns import Saved
@@ -72,10 +72,7 @@ class CountsModel(StrataModel):
         checked |= {"covariates": strata.predictors, "factors": (), "formula": None}
         checked["tau"] = None if is_default(self.tau) else as_scale_prior(self.tau, "tau")
         checked["mu"] = None if is_default(self.mu) else as_location_prior(self.mu, "mu")
-        for name, value in checked.items():
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False
-            object.__setattr__(self, name, value)
+        set_frozen(self, **checked)
         self._check_proper()
 
     @classmethod
@@ -184,8 +181,8 @@ class CountsModel(StrataModel):
         Settings are `seed`, `draws` (1000), `chains` (4), `tune`, `target_accept` and
         `progress`. The forms are those of `to_pymc`.
         """
-        target_accept = _TARGET_ACCEPT if len(self.strata) < _MANY_STRATA else 0.8
-        run = sampling.Settings.of(settings, target_accept=target_accept)
+        defaults = {"target_accept": _TARGET_ACCEPT} if len(self.strata) < _MANY_STRATA else {}
+        run = sampling.Settings.of(settings, **defaults)
         run.check_storage(2 * len(self.strata))
         from bayesstrata.strata.counts import counts_forms
 

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from bayesstrata.core.arrays import Array, Mask
+from bayesstrata.core.arrays import Array, Mask, set_frozen
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.core.errors import DataError, check_keywords, listed
 from bayesstrata.core.summaries import tail_probabilities
@@ -121,9 +121,10 @@ class Strata(Printable):
         check_columns(with_intercept[~is_unsampled], ["Intercept", *predictors.names])
 
         remarks = (*as_list(remarks), *stated.remarks)
-        self._set(keys=inputs.keys, estimate=y, predictors=predictors, remarks=remarks)
-        self._set(weight=shares / shares.sum(), size=size, has_average=weight is not None)
-        self._set(se=errors * np.sqrt(stated.unobserved_share), n=stated.n, covariance=matrix)
+        set_frozen(self, keys=inputs.keys, estimate=y, predictors=predictors, remarks=remarks)
+        set_frozen(self, weight=shares / shares.sum(), size=size, has_average=weight is not None)
+        se = errors * np.sqrt(stated.unobserved_share)
+        set_frozen(self, se=se, n=stated.n, covariance=matrix)
         self._take_as_known()
         if stated.n is not None:
             self._allow_for_estimation(stated.n, stated.unobserved_share, ~stated.excused, pool)
@@ -131,7 +132,7 @@ class Strata(Printable):
             self._take_as_known()
 
     def _take_as_known(self) -> None:
-        self._set(df=np.full(len(self), np.inf), direct_df=np.inf, working_se=self.se)
+        set_frozen(self, df=np.full(len(self), np.inf), direct_df=np.inf, working_se=self.se)
 
     def _allow_for_estimation(
         self, n: Array, unobserved: Array, has_error: Mask, pool: bool
@@ -143,20 +144,14 @@ class Strata(Printable):
         found = variances.of_means(*(each[at] for each in parts), pool=pool)
         se, df, working = self.se.copy(), self.df.copy(), self.se.copy()
         se[at], df[at], working[at] = found.se, found.df, found.working_se
-        self._set(se=se, df=df, working_se=working)
-        self._set(direct_df=self.direct()[1] ** 4 / found.direct_variance_error)
+        set_frozen(self, se=se, df=df, working_se=working)
+        set_frozen(self, direct_df=self.direct()[1] ** 4 / found.direct_variance_error)
         if found.is_borrowed.any():
             remark = (
                 "With one respondent, or respondents who all agree, these strata take their "
                 f"variance from the others: {listed(self.labels[at][found.is_borrowed])}."
             )
-            self._set(remarks=(*self.remarks, remark))
-
-    def _set(self, **fields: Any) -> None:
-        for name, value in fields.items():
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False
-            object.__setattr__(self, name, value)
+            set_frozen(self, remarks=(*self.remarks, remark))
 
     def with_known_se(self) -> Self:
         """The same strata, with their standard errors taken as known."""
@@ -167,7 +162,7 @@ class Strata(Printable):
     def with_estimates(self, estimates: Array) -> Self:
         """The same design with other estimates, as in a simulation."""
         other = copy(self)
-        other._set(estimate=np.where(self.sampled, estimates, np.nan))
+        set_frozen(other, estimate=np.where(self.sampled, estimates, np.nan))
         return other
 
     @classmethod
@@ -270,7 +265,7 @@ class Strata(Printable):
             given["se"] = np.sign(given["se"])
         errors = given["se"] if "se" in given else np.diag(given["covariance"])
         strata = cls(**given, unsampled=unsampled, census=(errors == 0) & ~unsampled)
-        strata._set(**saved)
+        set_frozen(strata, **saved)
         return strata
 
     def __len__(self) -> int:

@@ -94,7 +94,7 @@ def by_stratum(rows: Any, label: str, names: list[Any], labels: pd.Index) -> pd.
     """Columns that are constant within strata, with a row for each of the `labels`."""
     if not names:
         return pd.DataFrame()
-    table = one_row_each(rows, label, names)
+    table = one_row_each(rows, label, names, "is not constant in stratum {}. Give each one value.")
     remedy = "Give the covariates as a DataFrame indexed by label, or a table of strata."
     refuse(~labels.isin(table.index), stratum_at(labels), "No row gives the covariates", remedy)
     return table

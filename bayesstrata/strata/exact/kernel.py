@@ -10,13 +10,12 @@ tau, many data sets, or both. The last axis runs over strata, coefficients or ta
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array, Indices, Mask, blocks
+from bayesstrata.core.arrays import Array, Indices, Mask
 
 BATCH_BLOCK = 2**17  # for many small data sets, where the cost of each call matters more
 KNOWN = 1e-30  # in standard errors: a smaller sd is what tau = 0 leaves beside a census
@@ -150,11 +149,6 @@ def balanced_inverse(precision: Array) -> tuple[Array, Array]:
     balanced = precision / outer
     log_det = np.linalg.slogdet(balanced).logabsdet + 2 * np.log(root).sum(-1)
     return np.linalg.inv(balanced) / outer, log_det
-
-
-def in_blocks[T: tuple](work: Callable[[slice], T], count: int, cost: int) -> T:
-    """Do `work` a block at a time, and join the results."""
-    return join([work(block) for block in blocks(count, cost)])
 
 
 def join[T: tuple](parts: list[T]) -> T:

@@ -18,7 +18,6 @@ from bayesstrata.strata.exact.kernel import (
     Targets,
     condition,
     fitted,
-    in_blocks,
     join,
     moments,
     take,
@@ -65,9 +64,8 @@ class Nodes:
         """Each target's mean and variance given tau and beta, at each node."""
         kernel = self.kernel
         cost = kernel.y[..., targets.rows].size * kernel.Z.shape[1]
-        return in_blocks(
-            lambda at: moments(kernel, take(self.given, at), targets), len(self.given.tau2), cost
-        )
+        parts = blocks(len(self.given.tau2), cost)
+        return join([moments(kernel, take(self.given, at), targets) for at in parts])
 
     def given_tau(self, targets: Targets, moments_only: bool = False) -> NormalMixture:
         """Each target's posterior at each node. One normal serves if only its moments matter."""
@@ -153,7 +151,7 @@ def condition_at(kernel: Kernel, log_tau: Array) -> Conditional:
     """The conditionals at each log tau, for every data set in the kernel."""
     tau2 = kernel.tau_squared(log_tau).reshape(-1, *[1] * (kernel.y.ndim - 1))
     cost = kernel.y.size * kernel.Z.shape[1]
-    return in_blocks(lambda at: condition(kernel, tau2[at]), len(tau2), cost)
+    return join([condition(kernel, tau2[at]) for at in blocks(len(tau2), cost)])
 
 
 def log_prior(prior: ScalePrior, log_tau: Array) -> Array:
