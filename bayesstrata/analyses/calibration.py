@@ -29,7 +29,7 @@ from bayesstrata.protocol import Model, as_fit, checked_model
 FALSE_ALARM_RATE = 0.01  # shared among all the tests of one calibration
 MOST_SIMULATIONS = 1_000_000
 _USUAL_SIMULATIONS = {"exact": 1000, "mcmc": 200}
-_THINNED_DRAWS = 200
+_THINNED_DRAWS = 200  # so few of a run are nearly independent
 _JOB = 10  # simulations sent to a worker at a time
 
 

@@ -17,7 +17,8 @@ from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.protocol import Model, Replicates
 
 UNUSUAL = 0.025  # a p-value this near to 0 or 1 is pointed out
-_USUAL_DRAWS, _FEWEST_DRAWS, _USUAL_VALUES = 1000, 200, 5_000_000
+_USUAL_DRAWS, _FEWEST_DRAWS = 1000, 200
+_USUAL_VALUES = 5_000_000  # large data get fewer draws, to hold about this many values
 
 
 @dataclass(frozen=True, repr=False, eq=False)

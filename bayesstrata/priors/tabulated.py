@@ -19,7 +19,7 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
 from bayesstrata.priors.base import ALL_DIGITS, ScalePrior
 
-_DEGREE = 8
+_DEGREE = 8  # of each piece's polynomial
 _PIECES = 128  # every table is padded to this many, so that all have one shape
 _TOLERANCE = 2e-9  # in the log density, or relative to its fall where that is larger
 _FAR = 1e6  # stands for an infinite s

@@ -20,7 +20,7 @@ from bayesstrata.regression.data.scatter import Scatter
 if TYPE_CHECKING:
     from bayesstrata.regression.random_coefficients import RandomCoefficients
 
-DEFAULT_DF = 3
+DEFAULT_DF = 3  # of the default half-t priors
 # A default scale is this many times the sd that would explain all of the pooled fit's residuals.
 DEFAULT_WIDTH = 2.5
 DEFAULT_SPREAD = HalfNormal(0.5)

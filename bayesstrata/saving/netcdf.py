@@ -22,7 +22,7 @@ from bayesstrata.saving import migration
 FORMAT = 2
 _GROUP = "bayesstrata"
 _EXACT_DRAWS = 1000  # in each chain of an exact fit's idata
-_MOST_EXACT_VALUES = 40_000_000
+_MOST_EXACT_VALUES = 40_000_000  # draws times strata; past this, fewer draws are saved
 
 
 def save(fit: Any, path: PathLike) -> None:

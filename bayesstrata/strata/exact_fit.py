@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # Made once, since building an index takes a tenth of a small exact fit.
 _COLUMNS, _THETA_S = pd.Index(COLUMNS), pd.Index(["theta_s"])
-_MOST_STRATA_DRAWN_IN_FULL = 5000
+_MOST_STRATA_DRAWN_IN_FULL = 5000  # past this, a check makes only the draws that it needs
 _DRAWN_THETAS, _DRAWN_AVERAGES = 2e7, (4000, 100_000)  # in all; and the fewest and the most
 
 

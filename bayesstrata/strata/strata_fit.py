@@ -97,7 +97,7 @@ class StrataFit(Fit):
     def total(self, strata: Any = None) -> Quantities:
         """The sum of size times theta, over all strata or some."""
         labels, size = self.model.strata.labels, self.model.strata.size
-        if size is None or size.max() < 1 or size.sum() < 1.5:
+        if size is None or size.max() < 1 or size.sum() < 1.5:  # shares sum to about 1
             raise DataError("A total needs population sizes. Give the weights as counts.")
         if strata is None:
             return self._sum("Population total", "total", size)

@@ -10,7 +10,7 @@ from bayesstrata.regression.ml.deviance import Point, Problem
 from bayesstrata.regression.ml.newton import minimise
 
 _SCATTERED_STARTS = 10
-_FEW_GROUPS = 20
+_FEW_GROUPS = 20  # fewer, if unlike, are also searched from scattered starts
 _SAME = 1e-5  # deviances this close belong to one maximum
 AMPLE_ROWS = 15  # beyond its coefficients, for a group's own variance to mean much
 _UNEVEN = 0.35

@@ -34,6 +34,8 @@ _STEP = 0.2  # in log tau; a conditional mean takes several such steps to turn
 _TAIL = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 9])  # ever longer steps out to the limits
 _QUARTILES_APART = 1.349  # in a normal's sds
 _FLAT = 1e-9  # in posterior sds, or in probability
+_BELOW, _ABOVE = 1.3, 2.5  # how far the steps of _TAIL are stretched on each side
+_HALVINGS, _NARROWEST = 40, 1e-7  # when to stop halving the grid; the second is in log tau
 _PEAKS = 4  # followed on each curve at a time
 
 
@@ -145,11 +147,12 @@ def bounds(
         log_ratio = nodes.log_likelihood - posterior.log_marginal_likelihood
         share = expit(logit(shares) + log_ratio[:, None])
         shifts = share[:, :, None] * ((answers(nodes.given_tau(target)) - centre) / units)[:, None]
+        # log L is scaled down, so that its peak counts as flat once it is found to 0.001.
         return np.column_stack([shifts.reshape(len(log_tau), -1), 1e-6 * log_ratio])
 
     low, high = active_range(kernel)
     core = np.arange(low - 1, high + 1 + _STEP, _STEP)
-    grid = np.concatenate([core[0] - 1.3 * _TAIL[::-1], core, core[-1] + 2.5 * _TAIL])
+    grid = np.concatenate([core[0] - _BELOW * _TAIL[::-1], core, core[-1] + _ABOVE * _TAIL])
     shifts = _refined(curves, grid)[:, :-1].reshape(-1, len(shares), 2)
     # q = p0 leaves the answer where it is, so a shift of 0 is always within reach.
     ends = np.stack([shifts.min(0, initial=0), shifts.max(0, initial=0)], axis=-1)
@@ -171,7 +174,7 @@ def _refined(curves: Callable[[Array], Array], grid: Array) -> Array:
     Rounding can make countless small turns, so only those that may reach furthest are followed.
     """
     values = curves(grid)
-    for _ in range(40):
+    for _ in range(_HALVINGS):
         both = np.hstack([values, -values])  # a trough is a peak of the negative
         rise, fall = both[1:-1] - both[:-2], both[1:-1] - both[2:]
         steep = rise + fall > _FLAT + 1e-13 * np.abs(both[1:-1])
@@ -179,7 +182,7 @@ def _refined(curves: Callable[[Array], Array], grid: Array) -> Array:
         best = np.argsort(-reach, axis=0)[:_PEAKS]
         turns = best[np.take_along_axis(reach, best, 0) > -np.inf]
         cut = np.union1d(turns, turns + 1)
-        cut = cut[np.diff(grid)[cut] > 1e-7]
+        cut = cut[np.diff(grid)[cut] > _NARROWEST]
         if not cut.size:
             break
         middles = (grid[cut] + grid[cut + 1]) / 2

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from bayesstrata.strata.counts.counts_model import CountsModel
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
-_ROUNDS = 8
+_ROUNDS = 8  # at most, of fitting the parabolas
+_SETTLED = 0.1  # a change this small, in posterior sds, ends the rounds
 _LEAST_INFORMATION = 1e-4  # gives a stratum without data a finite standard error
 _WIDEST = 2  # an sd of eta, past which the quadrature would see only the tails
 
@@ -57,7 +58,7 @@ def approximate(model: "CountsModel") -> tuple[Approximation, Array, Array]:
         normal = Approximation(working, mu=model.mu_prior, counts=model)
         blocks = normal.marginals.mixtures("theta")
         new_mean, new_sd = np.hstack([[each.mean, each.sd] for each in blocks])
-        if (np.abs(new_mean - mean) + np.abs(new_sd - sd) < 0.1 * new_sd).all():
+        if (np.abs(new_mean - mean) + np.abs(new_sd - sd) < _SETTLED * new_sd).all():
             break
         # Short, damped steps, since a zero count's parabola can overshoot.
         mean = mean + np.clip(new_mean - mean, -1, 1)

@@ -13,7 +13,7 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.core.roots import bracketed_newton
 from bayesstrata.strata.exact.kernel import join, take
 
-ORDER = 16
+ORDER = 16  # nodes in a panel
 _X, _W = legendre.leggauss(ORDER)
 # Values at the nodes -> Legendre coefficients of the polynomial through them.
 _COEFFICIENTS = legendre.legvander(_X, ORDER - 1).T * _W * (np.arange(ORDER)[:, None] + 0.5)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bayesstrata.strata.normal_model import NormalModel
     from bayesstrata.strata.sampled_fit import SampledStrataFit
 
-_QUADRATURE_TOLERANCE = 1e-6
+_QUADRATURE_TOLERANCE = 1e-6  # in posterior sds
 # What each form leaves to be drawn from the closed form.
 _DRAWN = {"marginal": ["theta_s", "theta"], "collapsed": ["theta_s", "mu", "beta", "theta"]}
 
