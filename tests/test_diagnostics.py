@@ -129,3 +129,12 @@ def test_a_fit_whose_trajectories_were_cut_short_says_so(monkeypatch):
         fit = model.sample(seed=1)
     assert fit.diagnostics.at_max_depth > 200
     assert "at the maximum tree depth" in " ".join(str(fit).split())
+
+
+def test_the_diagnostics_and_the_validation_are_written_like_any_result(tmp_path):
+    draws = chains(2, 0.0)
+    checks = diagnostics.Diagnostics(pd.DataFrame(diagnostics.convergence(draws)), 0, 4, 1000)
+    verdict = judge([compare(["a", "b"], draws, Reference.normal(np.zeros(2), np.ones(2)))], "")
+    for result, column in [(checks, "r_hat"), (verdict, "z")]:
+        (path,) = bs.write_tables(result, tmp_path / f"{column}.csv")
+        assert_allclose(pd.read_csv(path)[column], result.table[column])
