@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MOST_LABELLED = 40
 MOST_PANELS = 24
 WIDTH = 8
+_FAR = 100  # a prior that reaches this many times past the data is drawn on a log axis
 
 type Canvas = Callable[[float, float], Any]  # a width and a height -> a figure, or part of one
 
@@ -62,6 +63,12 @@ def predictive(result: "Predictive", canvas: Canvas = style.new_figure) -> Figur
     for axes, (kind, replicates, colour) in zip(panels, kinds, strict=True):
         (_by_label if by_label else _by_quantile)(axes, values, replicates, colour)
         axes.set_title(f"{kind} replicates (50% and 95%)")
+    positive = values.observed[values.observed > 0]
+    is_positive = len(positive) and values.prior.min() >= 0
+    if by_label and is_positive and np.quantile(values.prior, 0.975) > _FAR * positive.max():
+        panels[0].set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())))
+        panels[0].set_xlim(left=0)
+        panels[0].xaxis.set_major_formatter("{x:g}")
     top.legend(*panels[1].get_legend_handles_labels(), loc="outside upper right")
 
     axes = bottom.subplots()

@@ -60,6 +60,10 @@ def _lacking_sds(table: pd.DataFrame) -> list[str]:
     )
 
 
+class _NoClosedFormError(DataError, AttributeError):
+    """To `hasattr`, such a fit simply lacks what needs one."""
+
+
 class StrataFit(Fit):
     """A fit of strata: its headline, and averages, totals, contrasts and ranks of its thetas."""
 
@@ -193,7 +197,8 @@ class StrataFit(Fit):
             return model.I2(self.values("tau"))
         if name in ("theta_typical", "theta_new"):
             h, T = model.typical_delta
-            eta = self._draw_new(model.design.mean(0)[None], T if name == "theta_new" else 0)
+            z = model.strata.weight[None] @ model.design
+            eta = self._draw_new(z, T if name == "theta_new" else 0)
             return model.link.to_theta(eta + h)
         return super().values(name)
 
@@ -278,7 +283,7 @@ class StrataFit(Fit):
     @property
     def _closed_form(self) -> Any:
         if not self.model.has_closed_form:
-            raise DataError(f"{self.model.name} has no closed form. Use the draws in fit.idata.")
+            raise _NoClosedFormError(f"{self.model.name} has no closed form. Use fit.idata.")
         return self.model
 
     def _theta_draws(self) -> Array:

@@ -238,7 +238,9 @@ class StrataModel(Printable):
         return self.strata.own_intervals()
 
     def new_delta_variance(self, weight: float | None) -> float:
-        """The T of a new stratum with this weight."""
+        """The T of a new stratum with this weight. Off an anchored line, it is an ordinary one."""
+        if self.anchor is None and (self.population.T != 1).any():
+            raise NotImplementedError("A model whose T is not 1 must say what a new stratum's is.")
         return 1.0
 
     @property

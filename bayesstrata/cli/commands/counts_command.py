@@ -21,11 +21,17 @@ _IN_PLACE_OF_TRIALS = {
 def _arm(prefix: str, whose: str, usual: tuple[str, str, str]) -> list[Role]:
     """`usual` are the arm's columns as metafor names them."""
     events, trials, others = (prefix + role for role in ("events", "trials", "non_events"))
-    rivals = (others,) if prefix else (others, *_IN_PLACE_OF_TRIALS)
+    own, is_first = tuple(_IN_PLACE_OF_TRIALS), not prefix
     return [
-        Role(events, f"the events {whose}", (events, usual[0]), required=not prefix),
-        Role(trials, "out of this many", (trials, usual[1]), required=not prefix, unless=rivals),
-        Role(others, "or the non-events", (others, usual[2]), unless=(trials,)),
+        Role(
+            events,
+            f"the events {whose}",
+            (events, usual[0]),
+            is_first,
+            unless=() if is_first else own,
+        ),
+        Role(trials, "out of this many", (trials, usual[1]), is_first, unless=(others, *own)),
+        Role(others, "or the non-events", (others, usual[2]), unless=(trials, *own)),
     ]
 
 
@@ -93,7 +99,8 @@ def _read_model(args: Namespace) -> Any:
     frame, found = covariate_options.read_input(args, ROLES)
     given = {role: name for role, name in found.items() if name} | {"unsampled": args.unsampled}
     given |= equal
-    has_controls = any(role.startswith("control_") for role in given)
+    kind = _kind(given)
+    has_controls = kind == "OddsRatios"
     if (has_controls or args.normal) and not (
         "control_events" in given and given.keys() & {"control_trials", "control_non_events"}
     ):
@@ -101,10 +108,9 @@ def _read_model(args: Namespace) -> Any:
             "Odds ratios need the control arm: --control-events, with --control-trials or "
             "--control-non-events."
         )
-    if not has_controls:
-        guesses.check_controls(args, ["trials", "non_events", *_IN_PLACE_OF_TRIALS])
+    if kind == "Proportions":
+        guesses.check_controls(args)
     priors = {name: getattr(args, name) for name in ("tau", "mu") if getattr(args, name)}
-    kind = _kind(given, "OddsRatios" if has_controls else "Proportions")
     if args.normal:
         strata = bs.log_odds_ratios(frame=frame, **given, **rule)
         model = model_class(MODELS[args.normal])(strata, **priors)
@@ -114,11 +120,14 @@ def _read_model(args: Namespace) -> Any:
     return model
 
 
-def _kind(given: dict[str, Any], otherwise: str) -> str:
+def _kind(given: dict[str, Any]) -> str:
     """The kind of model that the columns ask for."""
-    for name, kind in KINDS.items():
-        if own := [flag(column) for column in kind.columns if column in given]:
-            if arms := [flag(role) for role in given if role.endswith(("trials", "_events"))]:
-                raise DataError(f"{own[0]} does not go with {arms[0]}. Leave out one of them.")
-            return name
-    return otherwise
+    own = {role for role in given if role in _IN_PLACE_OF_TRIALS}
+    arms = [role for role in given if role.endswith(("trials", "_events"))]
+    if not own:
+        return "OddsRatios" if any(role.startswith("control_") for role in arms) else "Proportions"
+    kinds = [name for name, kind in KINDS.items() if set(kind.columns) == own]
+    if arms or not kinds:
+        flags = " and ".join(map(flag, [*sorted(own), *arms]))
+        raise DataError(f"No model takes {flags} together. Leave out those of the other model.")
+    return kinds[0]

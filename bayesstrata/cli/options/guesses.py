@@ -112,10 +112,10 @@ def check_sampling_weights(args: Namespace) -> None:
             )
 
 
-def check_controls(args: Namespace, totals: list[str]) -> None:
-    """A model of one arm would leave out the other. `totals` are the roles beside the events."""
+def check_controls(args: Namespace) -> None:
+    """Proportions would leave out the other arm of a table that has two."""
     columns, unused = args.input["columns"], list(_unused(args))
-    arm = columns["events"], next(columns[role] for role in totals if columns.get(role))
+    arm = columns["events"], columns.get("trials") or columns["non_events"]
     controls = _named_alike(*arm, unused) or [name for name in unused if suggests(name, "control")]
     if args.control_events is None and len(controls) > 1:
         raise DataError(

@@ -1,4 +1,10 @@
-"""The random-coefficients model in PyMC as a textbook writes it, to read and to extend."""
+"""The random-coefficients model in PyMC as a textbook writes it, to read and to extend.
+
+    y_ij ~ N(x_ij beta_i, sigma_i^2),   beta_i = mu + root z_i,   z_i ~ N(0, I)
+
+root root' is Sigma. The priors are on the sds and correlations of centred coefficients, which
+`loading` maps to the user's. `subjects` gives the name of the variable that each prior is on.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +68,7 @@ def _sigma(priors: Hierarchy) -> Any:
     z = pm.Normal("sigma_z", dims="group")
     sigma = pm.Deterministic("sigma", typical * pt.exp(spread * z), dims="group")
     if priors.scatter.added.any():
+        # A group with no scatter of its own is given a little, or its sigma would fall to 0.
         pm.Potential("ties", -priors.scatter.added / sigma**2 / 2)
     return sigma
 

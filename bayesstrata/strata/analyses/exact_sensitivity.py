@@ -48,7 +48,7 @@ def sensitivity(
     if model.name in siblings:
         kinds |= siblings | kinds
     elif all_models and priors is not None:
-        raise DataError("A general model has no Model 1 or Model 2 form. Leave all_models out.")
+        raise DataError("This model has no Model 1 or Model 2 form. Leave all_models out.")
 
     variants = {(name, each.mu): each for name, each in kinds.items()}
     rows, left_out = {}, []

@@ -58,8 +58,7 @@ class CountsModel(StrataModel):
     likelihood: CountLikelihood = field(init=False)
 
     _roles: ClassVar[tuple[str, ...]]  # the fields that hold its data
-    _intercept_sd: ClassVar[float]
-    _compared: ClassVar[str] = "odds"  # what exp(tau) is a ratio of
+    _compared: ClassVar[str]  # what exp(tau) is a ratio of
     _data_equations: ClassVar[tuple[str, str]]  # the likelihood, and the name of eta
 
     def __post_init__(self) -> None:
@@ -146,12 +145,13 @@ class CountsModel(StrataModel):
         if isinstance(self.mu, Flat | Normal):
             return self.mu
         slope_sds = _SLOPE_SD / self.strata.predictors.scales
-        means = [self._intercept_mean, *np.zeros(len(slope_sds))]
-        return Normal(means, [self._intercept_sd, *slope_sds])
+        mean, sd = self._intercept_prior
+        return Normal([mean, *np.zeros(len(slope_sds))], [sd, *slope_sds])
 
     @property
-    def _intercept_mean(self) -> float:
-        return 0.0
+    def _intercept_prior(self) -> tuple[float, float]:
+        """The mean and sd of the default prior on the intercept."""
+        raise NotImplementedError
 
     @property
     def moment_limit(self) -> float:
@@ -262,6 +262,6 @@ class CountsModel(StrataModel):
         ]
 
     def prior_reasons(self) -> dict[str, str]:
-        mu = f"The default, which is wide on the {self.scale or 'log odds'} scale."
+        mu = f"The default, which is wide on the log {self._compared} scale."
         tau = f"The default. It allows {self._compared} that differ severalfold between strata."
         return {"mu": CHOSEN if self.mu else mu, "tau": CHOSEN if self.tau is not None else tau}

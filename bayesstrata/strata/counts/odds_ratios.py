@@ -50,7 +50,8 @@ class OddsRatios(CountsModel):
     )
     measure = "log odds ratio"
     _roles = tuple(arm + role for arm in ("", "control_") for role in ARM)
-    _intercept_sd = 2.5
+    _intercept_prior = (0.0, 2.5)
+    _compared = "odds"
     _data_equations = (
         "events_i ~ NoncentralHypergeometric(margins of table i, odds ratio exp(theta_i))",
         "theta_i",

@@ -45,7 +45,8 @@ class Proportions(CountsModel):
     citation = "a binomial likelihood with normally distributed log odds"
     link, measure, scale = LOGIT, "proportion", "log odds"
     _roles = ARM
-    _intercept_sd = 4.0
+    _intercept_prior = (0.0, 4.0)
+    _compared = "odds"
     _data_equations = ("events_i ~ Binomial(trials_i, theta_i)", "logit(theta_i)")
 
     def in_pymc(self, mu: Any, tau: Any, w: Any, normal: Callable[..., Any]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import gammaincinv, gammaln, xlogy
 
 from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs.columns import refuse
 from bayesstrata.strata.counts.arms import MOST_TRIALS, Counts
@@ -61,7 +62,7 @@ class Rates(CountsModel):
         events_i ~ Poisson(exposure_i theta_i),   log(theta_i) ~ N(mu, tau^2)
 
     The other arguments are those of `Proportions`. The priors are on the log scale. By default
-    `mu` is normal about the log of the pooled rate, with sd 4, so that exposure may be in any unit.
+    `mu` is normal about the log of the pooled rate, so that exposure may be in any unit.
 
     >>> Rates(events=[0, 3, 12], exposure=[150, 200, 400]).to_frame()["estimate"].tolist()
     [0.0, 0.015, 0.03]
@@ -75,7 +76,6 @@ class Rates(CountsModel):
     citation = "a Poisson likelihood with normally distributed log rates"
     link, measure, scale = LOG, "rate", "log rate"
     _roles = ("events", "exposure")
-    _intercept_sd = 4.0
     _compared = "rates"
     _data_equations = ("events_i ~ Poisson(exposure_i theta_i)", "log(theta_i)")
 
@@ -90,6 +90,8 @@ class Rates(CountsModel):
         pm.Deterministic("theta_s", w @ theta)
 
     def _read(self, counts: Counts) -> tuple[CountLikelihood, Strata, dict[str, Any]]:
+        if "exposure" not in counts.given:
+            raise DataError("Give exposure: each stratum's time at risk, in any unit.")
         y, unsampled = counts.whole("events"), counts.unsampled
         exposure = counts.positive("exposure", "declare the stratum unsampled.", unsampled)
         likelihood = Poisson(y, np.nan_to_num(exposure))
@@ -103,16 +105,18 @@ class Rates(CountsModel):
         return likelihood, strata, {"events": y, "exposure": likelihood.exposure}
 
     @property
-    def _pooled_rate(self) -> float:
-        return (self.events.sum() + 0.5) / self.exposure.sum()
+    def _intercept_prior(self) -> tuple[float, float]:
+        """With few events, a wide prior on a log would crowd towards 0, and intervals fall short.
 
-    @property
-    def _intercept_mean(self) -> float:
-        return math.log(self._pooled_rate)
+        These values keep the coverage of one Poisson mean above 0.9, and 0.95 on average.
+        """
+        events = self.events.sum()
+        return math.log((events + 3) / self.exposure.sum()), min(1.5 + events / 4, 4.0)
 
     @property
     def _working_variance(self) -> Array:
-        return self.likelihood.estimates(np.full(len(self.strata), 1 / self._pooled_rate))
+        pooled = (self.events.sum() + 0.5) / self.exposure.sum()
+        return self.likelihood.estimates(np.full(len(self.strata), 1 / pooled))
 
     def direct(self, level: float = 0.95) -> list[float]:
         """The directly standardised rate, with Fay and Feuer's (1997) gamma interval."""
@@ -129,6 +133,14 @@ class Rates(CountsModel):
         y, (below, _, above) = self.events, tail_probabilities(0.95)
         limits = [np.where(y > 0, gammaincinv(y, below), 0), gammaincinv(y + 1, above)]
         return self.likelihood.estimates(np.array(limits))
+
+    @property
+    def assumptions(self) -> list[str]:
+        return [] if self.mu else ["The prior on mu was centred near the log of the pooled rate."]
+
+    def prior_reasons(self) -> dict[str, str]:
+        mu = "The default. It is wide, and centred near the log of these data's pooled rate."
+        return super().prior_reasons() | ({} if self.mu else {"mu": mu})
 
     def notes(self) -> list[str]:
         scales = "Every theta is a rate per unit of exposure; mu and tau are on the log scale."

@@ -31,7 +31,8 @@ def targets_of(
         return reduction.coefficients(np.eye(len(model.coefficients))[rows])
     if name in ("theta_typical", "theta_new"):
         h, T = model.typical_delta
-        target = reduction.coefficients(model.design.mean(0)[None], T if name == "theta_new" else 0)
+        z = model.strata.weight[None] @ model.design
+        target = reduction.coefficients(z, T if name == "theta_new" else 0)
         return target._replace(offset=target.offset + h)
     index = range(len(model.strata))[rows] if isinstance(rows, slice) else rows
     return reduction.strata(np.asarray(index))

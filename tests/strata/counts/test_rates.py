@@ -48,6 +48,7 @@ def test_the_direct_interval_covers_with_few_events_and_uneven_weights():
         ([1, 2.5], [10, 3], {}, "not a whole number in row 2"),
         ([1, 2], [10, np.nan], {}, "row 2"),
         ([1, 2, 0], [10, 5, 4], {"unsampled": [3]}, "unsampled stratum has data in row 3"),
+        ([1, 2], None, {}, "Give exposure"),
         ([0, 0], [10, 5], {"mu": "flat"}, "improper"),
     ],
 )
@@ -117,6 +118,37 @@ def test_the_command_line(fit, tmp_path, capsys):
     assert row["mean"] == pytest.approx(
         fit.summary().loc["theta_typical", "mean"], abs=4 * row["mcse_mean"]
     )
+
+
+@pytest.mark.mcmc
+def test_other_arms_columns_are_no_obstacle_to_rates(tmp_path, capsys):
+    rows = "x1i,n1i,t1i,x2i,n2i,t2i\n9,335,413,19,336,398\n8,210,263,19,211,245\n"
+    (path := tmp_path / "c.csv").write_text(rows)
+    assert main(["counts", str(path), "--events", "x2i", "--exposure", "t2i", "--seed", "1"]) == 0
+    assert "Poisson" in capsys.readouterr().out
+
+
+def test_the_default_prior_lets_intervals_cover_with_few_events():
+    """With no spread the strata share one Poisson mean, whose posterior a grid gives."""
+    means, counts, ends = np.geomspace(1e-8, 200, 4001), np.arange(60), []
+    for y in counts:
+        prior = bs.Rates([y, 0], [0.5, 0.5]).mu_prior
+        mass = stats.norm.pdf(np.log(means), prior.mean, prior.sd) * stats.poisson.pmf(y, means)
+        ends.append(np.interp([0.025, 0.975], mass.cumsum() / mass.sum(), means))
+    (lower, upper), truths = np.transpose(ends), np.linspace(0.3, 20, 200)[:, None]
+    coverage = (stats.poisson.pmf(counts, truths) * (lower <= truths) * (truths <= upper)).sum(1)
+    assert coverage.min() > 0.9
+    assert coverage.mean() > 0.945
+
+
+@pytest.mark.mcmc
+def test_the_typical_rate_is_at_the_intercept():
+    model = bs.Rates(
+        [3, 9, 30, 8], [90, 100, 120, 40], [9, 3, 1, 1], covariates={"age": [1, 2, 4, 3]}
+    )
+    fit = model.sample(seed=1)
+    np.testing.assert_allclose(fit.values("theta_typical")[0], np.exp(fit.values("mu")[0]))
+    assert not hasattr(fit, "eta")
 
 
 @pytest.mark.mcmc
