@@ -107,7 +107,7 @@ def test_the_analyses_of_any_fit(fit, tmp_path):
         assert_is_a_result(result, tmp_path)
     assert not checks.unusual
     assert {"prior", "prior_predictive", "posterior_predictive"} <= set(checks.idata.children)
-    leading = fit.summary(fit.names[0])[COLUMNS]
+    leading = fit.summary(fit.headline)[COLUMNS]
     np.testing.assert_allclose(others.chosen(), leading, rtol=0, atol=0.3 * leading["sd"].max())
 
 

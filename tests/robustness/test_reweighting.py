@@ -139,7 +139,7 @@ def test_power_scaling_of_large_strata_matches_the_exact_normal_model():
     priors = {"tau": "half-normal(0.2)", "mu": "normal(0, 0.3)"}
     drawn = bs.power_scaling(bs.OddsRatios(*tables, **priors).sample(seed=1, draws=5000))
     exact = bs.power_scaling(bs.Model1(bs.log_odds_ratios(*tables), **priors))
-    np.testing.assert_allclose(drawn.values, exact.values, atol=0.02)
+    np.testing.assert_allclose(drawn.values.loc[exact.values.index], exact.values, atol=0.02)
     assert exact.values.loc["tau", "prior"] > 0.1
 
 

@@ -56,7 +56,8 @@ def test_anchored_proportions_against_quadrature():
     a = model.strata.weight / n
     T = 1 + (a - a.mean()) ** 2 / np.mean(a**2)
     expected = binomial_moments(y, n, model, x=model.anchor, slope_prior=stats.cauchy(), T=T)
-    assert_moments(model.sample(**RUN), expected)
+    # Under beta's heavy tails, the error of a second moment takes a longer run to estimate.
+    assert_moments(model.sample(**RUN | {"draws": 16000}), expected)
 
 
 @pytest.mark.slow
