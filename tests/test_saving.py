@@ -1,3 +1,4 @@
+import io
 import json
 import re
 from pathlib import Path
@@ -152,13 +153,15 @@ def test_nothing_in_a_file_is_evaluated(saved, tmp_path):
 def test_an_interrupted_save_leaves_the_earlier_file(saved, monkeypatch):
     before, fit = saved.read_bytes(), bs.load(saved)
 
-    def interrupted(path, _):
-        path.write_text("half")
-        raise KeyboardInterrupt
+    class Interrupted(io.FileIO):
+        def write(self, content):
+            super().write(content[:100])
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(Path, "write_bytes", interrupted)
+    monkeypatch.setattr(Path, "open", lambda path, mode: Interrupted(path, mode))
     with pytest.raises(KeyboardInterrupt):
         fit.save(saved)
+    monkeypatch.undo()
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
 

@@ -19,12 +19,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed, option, unknown
 from bayesstrata.files.layout import DELIMITERS, header_line
 from bayesstrata.inputs.columns import as_frame
+
+type Bytes = NDArray[np.uint8]
 
 HEAD_ROWS = 200
 """The header is looked for among this many rows."""
@@ -123,7 +126,7 @@ def text_grid(
 ) -> Grid:
     """The cells of a CSV or TSV file."""
     data = _as_utf8(file, encoding)
-    head = data[:_HEAD_BYTES].decode("utf-8-sig", "ignore")
+    head = data[:_HEAD_BYTES].tobytes().decode("utf-8-sig", "ignore")
     if not head.strip():
         return Grid([])
     if "\0" in head:
@@ -153,20 +156,23 @@ def encoding_of(start: bytes) -> str:
     return found.replace("ascii", "utf-8")  # accents may come further on
 
 
-def _as_utf8(file: IO[bytes], encoding: str) -> bytes:
+def _as_utf8(file: Any, encoding: str) -> Bytes:
     """The text, ending in a line break."""
+    # Arrow's pool of memory fills several times faster than the fresh pages of `read`.
+    data = np.frombuffer(pa.allocate_buffer(file.seek(0, io.SEEK_END) + 1), np.uint8)
     file.seek(0)
-    data = file.read()
+    file.readinto(data[:-1])
+    data[-1] = ord("\n")
     try:
-        if not (encoding == "utf-8" and data.isascii()):
-            data = data.decode(encoding).encode()
+        if encoding != "utf-8" or data.max() > 127:
+            data = np.frombuffer(f"{str(data[:-1].data, encoding)}\n".encode(), np.uint8)
     except LookupError:
         raise unknown("encoding", encoding, _ENCODINGS) from None
     except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        line = data.tobytes().count(b"\n", 0, getattr(error, "start", 0)) + 1
         remedy = f"Name the file's encoding, for example {option('encoding', 'cp1252')}."
         raise DataError(f"Line {line} is not valid {encoding} text. {remedy}") from None
-    return data if data.endswith((b"\n", b"\r")) else data + b"\n"
+    return data[:-1] if data[-2:-1].tobytes() in (b"\n", b"\r") else data
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -177,9 +183,10 @@ def _delimiter(lines: list[str]) -> str:
     return [*good, *scores, ","][0]
 
 
-def _split(data: bytes, delimiter: str, width: int) -> list[pa.ChunkedArray]:
+def _split(data: Bytes, delimiter: str, width: int) -> list[pa.ChunkedArray]:
     """Arrow reads the rows of the usual width, and hands back the others, such as titles."""
-    names, has_quotes = [str(position) for position in range(width)], b'"' in data
+    names, starts = [str(position) for position in range(width)], range(0, len(data), _HEAD_BYTES)
+    has_quotes = any(b'"' in data[at : at + _HEAD_BYTES].tobytes() for at in starts)
     uneven: dict[int, str] = {}
 
     def set_aside(row: Any) -> str:
@@ -214,7 +221,7 @@ def _split(data: bytes, delimiter: str, width: int) -> list[pa.ChunkedArray]:
         columns = _put_back(columns, list(uneven), rows)
     # A quote that is never closed swallows the rest of the file, final line break included.
     swallowed = any((column[-1].as_py() or "").endswith(("\n", "\r")) for column in columns)
-    if swallowed and not data.rstrip(b"\r\n \t" + delimiter.encode()).endswith(b'"'):
+    if swallowed and not data.tobytes().rstrip(b"\r\n \t" + delimiter.encode()).endswith(b'"'):
         raise DataError(f'Row {len(columns[0])} opens a quote (") that is never closed. Remove it.')
     return columns
 

@@ -260,7 +260,11 @@ def _table(grid: Grid, start: int, body: np.ndarray, path: Path | None, notes: l
 
 def _filled_rows(grid: Grid) -> np.ndarray:
     """The positions of the rows that are not blank. Each column looks only at those in doubt."""
-    filled = np.array(pc.ascii_is_alnum(grid.columns[0]).fill_null(False))
+    first = grid.columns[0]
+    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in first.chunks)
+    has_no_spaces = all(text.min(initial=33) > 32 and text.max(initial=0) < 127 for text in texts)
+    is_filled = pc.binary_length(first).cast("bool") if has_no_spaces else pc.ascii_is_alnum(first)
+    filled = np.array(is_filled.fill_null(False))
     for column in grid.columns:
         if not filled.all():
             doubtful = ~filled

@@ -94,6 +94,8 @@ def summed_totals(frame: pd.DataFrame, unlabelled_end: bool) -> tuple[str, list[
             may_sum = len(values) > 2 and (values[0] == values[1] or values[0] >= max(values[1:3]))
             if not (may_sum and values.min() > 0):
                 continue
+            if values.mean() * len(values) > 5 * _MOST_BLOCKS * values.max():
+                continue  # a block adds up to about 4 times its head at most
             sums, unit = np.cumulative_sum(values, include_initial=True), _unit(values)
             for depth in (3, 2, 1):
                 blocks = _blocks(sums, 0, len(values), depth, unit)

@@ -23,7 +23,7 @@ from bayesstrata.inputs.numerals import (
 )
 
 _SAMPLE = 20 * PROBE  # rows enough to show what a column holds
-_MOST_SPELLINGS = 50_000  # rows searched for one number that is written in two ways
+_MOST_SPELLINGS = 20_000  # rows searched for one number that is written in two ways
 _EXACT_INTEGERS = 2**53  # beyond this, a float cannot hold every whole number
 
 
@@ -232,9 +232,11 @@ def doubt(
     """
     # Measurements, which do not repeat, are spared the search.
     if values.dtype.kind == "f" and (len(values) <= PROBE or not values.iloc[:PROBE].is_unique):
-        spellings = (
-            tidy(cells.iloc[:: len(cells) // _MOST_SPELLINGS + 1]).drop_duplicates().dropna()
-        )
+        step = len(cells) // _MOST_SPELLINGS + 1
+        spellings = cells.iloc[::step].drop_duplicates()
+        if len(spellings) == values.iloc[::step].nunique(dropna=False):
+            return None
+        spellings = tidy(spellings).drop_duplicates().dropna()
         numbers = pd.to_numeric(spellings.str.replace(",", "."), errors="coerce").dropna()
         for number in numbers[numbers.duplicated() & (numbers % 1 != 0)]:
             first, second = spellings[numbers.index[numbers == number][:2]]

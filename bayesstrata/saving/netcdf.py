@@ -55,12 +55,12 @@ def save(fit: Any, path: PathLike) -> None:
         for node in tree.subtree
     }  # fmt: skip
     _check_labels(tree)
-    # HDF5 crashes the process when a write fails, so it writes to memory. Its view of that
-    # is copied, since Python fails on collecting one that an error's traceback has kept.
+    # HDF5 crashes the process when a write fails, so it writes to memory. The view of that is
+    # released here, since Python fails on collecting one that an error's traceback has kept.
     plain = tree.map_over_datasets(xr.Dataset.drop_encoding)
-    content = bytes(plain.to_netcdf(engine="h5netcdf", encoding=checksums))
-    with atomic_write(path) as draft:
-        draft.write_bytes(content)
+    content = plain.to_netcdf(engine="h5netcdf", encoding=checksums)
+    with content, atomic_write(path) as draft, draft.open("wb") as file:
+        file.write(content)
 
 
 def _check_labels(tree: xr.DataTree) -> None:
