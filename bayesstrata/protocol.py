@@ -84,7 +84,10 @@ class Model(Protocol):
     """Any model. docs/architecture.md shows how to add one."""
 
     name: ClassVar[str]
-    has_closed_form: ClassVar[bool]  # if so, it is a ClosedFormModel
+
+    @property
+    def has_exact(self) -> bool:
+        """If so, it is an `ExactModel`."""
 
     @property
     def strata(self) -> Any:
@@ -130,7 +133,7 @@ class Model(Protocol):
         """The model that `to_state` described."""
 
 
-class ClosedFormModel(Model, Protocol):
+class ExactModel(Model, Protocol):
     """A model whose posterior, under any prior, needs no sampler."""
 
     def exact(self, seed: int = 0) -> Fit:
@@ -143,9 +146,9 @@ class ClosedFormModel(Model, Protocol):
         """What `bs.power_scaling` returns."""
 
 
-def has_closed_form(model: Model) -> TypeGuard[ClosedFormModel]:
+def has_exact(model: Model) -> TypeGuard[ExactModel]:
     """The model's own answer, in a form that tells the type checker too."""
-    return model.has_closed_form
+    return model.has_exact
 
 
 def model_of(subject: Any) -> Any:
@@ -162,7 +165,7 @@ def as_fit(model: Model, parameters: "xr.Dataset") -> Any:
 
 def checked_model(subject: Any) -> Model:
     """The model that a user gave, as itself or as its fit."""
-    if not hasattr(model := model_of(subject), "has_closed_form"):
+    if not hasattr(model := model_of(subject), "has_exact"):
         raise DataError(
             "This needs a model, such as bs.Anchored(strata), or its fit, not a "
             f"{type(subject).__name__}."

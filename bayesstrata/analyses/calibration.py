@@ -135,10 +135,10 @@ def calibrate(
     designs = model.simulator.calibrated_design(), truth.simulator.calibrated_design()
     if not all(map(np.array_equal, *designs)):
         raise DataError("`truth` must be a model of the same strata, or of the same groups.")
-    method = method or ("exact" if model.has_closed_form else "mcmc")
+    method = method or ("exact" if model.has_exact else "mcmc")
     if str(method) not in _USUAL_SIMULATIONS:
         raise unknown("method", method, _USUAL_SIMULATIONS)
-    if method == "exact" and not model.has_closed_form:
+    if method == "exact" and not model.has_exact:
         raise DataError('This model has no exact method. Calibrate it with method="mcmc".')
     if method == "exact" and settings:
         raise DataError(f"The exact method runs no sampler. Leave out {listed(settings)}.")

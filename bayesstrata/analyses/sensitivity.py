@@ -11,7 +11,7 @@ from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.fits import SampledFit
 from bayesstrata.inputs.columns import as_list
 from bayesstrata.priors.prior_sets import named
-from bayesstrata.protocol import checked_model, has_closed_form
+from bayesstrata.protocol import checked_model, has_exact
 
 
 def sensitivity(
@@ -42,7 +42,7 @@ def sensitivity(
     """
     tail_probabilities(level)
     priors = None if priors is None else named(priors)
-    if has_closed_form(own := checked_model(model)):
+    if has_exact(own := checked_model(model)):
         return own.exact_sensitivity(priors, all_models, level)
     if all_models:
         raise DataError("Only the normal strata models can be compared. Leave all_models out.")
@@ -64,7 +64,7 @@ def power_scaling(model: Any, names: str | Sequence[str] | None = None) -> Power
         names = list(dict.fromkeys(map(str, as_list(names))))
         if not names:
             raise DataError("Name at least one variable.")
-    if has_closed_form(own := checked_model(model)):
+    if has_exact(own := checked_model(model)):
         return own.exact_power_scaling(names)
     return reweighting.power_scaling(_sampled(model), names)
 

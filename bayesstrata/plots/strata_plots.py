@@ -22,7 +22,6 @@ from bayesstrata.plots.style import (
     styled,
     symbol,
 )
-from bayesstrata.strata.exact.posterior import Nodes
 from bayesstrata.strata.strata_fit import StrataFit
 
 _MOST_LABELLED, _MOST_DRAWN = 45, 2000
@@ -85,7 +84,7 @@ def forest(fit: StrataFit) -> Figure:
 def _on_scale(letter: str, fit: StrataFit) -> str:
     """An axis label. The estimates of a normal model are in the user's own units."""
     model = fit.model
-    if model.has_closed_form:
+    if model.measure == "estimate":
         return letter
     return f"{letter} ({model.scale or model.measure if letter == 'τ' else model.measure})"
 
@@ -117,7 +116,7 @@ def posterior(fit: StrataFit) -> Figure:
     figure, grid = new_figure(7.0, 3.6), np.linspace(*ends, 400)
     axes = figure.subplots()
     _draws(axes, fit, name, grid[::8])
-    if fit.model.has_closed_form:
+    if fit.model.has_exact:
         (mixture,) = fit.model.marginals.mixtures(name)
         axes.plot(grid, [mixture.pdf(value).item() for value in grid], color=ACCENT, label="exact")
     top = axes.get_ylim()[1]
@@ -157,9 +156,8 @@ def tau(fit: StrataFit) -> Figure:
     axes = figure.subplots()
     _draws(axes, fit, "tau", grid[::8], per_log)
     log_prior = prior.logpdf(grid) + per_log * np.log(grid)
-    if fit.model.has_closed_form:
-        kernel = model.reduction.kernel
-        likelihood = Nodes.at(kernel, np.log(grid)).log_likelihood
+    if fit.model.has_exact:
+        likelihood = model.engine.at(np.log(grid)).log_likelihood
         density = np.exp(log_prior + likelihood - model.posterior.log_marginal_likelihood)
         axes.plot(grid, density, color=ACCENT, label="exact posterior")
     top, curve = axes.get_ylim()[1], np.exp(log_prior)

@@ -78,7 +78,7 @@ class RandomCoefficients(Printable):
     _saved_priors: DefaultPriors | None = field(default=None, kw_only=True)
 
     name: ClassVar[str] = "Regression"
-    has_closed_form: ClassVar[bool] = False  # only `given` the variances
+    has_exact: ClassVar[bool] = False  # only `given` the variances
     strata: ClassVar[None] = None
     moment_limit: ClassVar[float] = math.inf  # summaries take every moment to exist
 

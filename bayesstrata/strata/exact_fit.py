@@ -1,4 +1,4 @@
-"""The posterior of a normal strata model by quadrature."""
+"""The posterior of a model of strata by quadrature."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,7 +12,7 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.core.quantities import Quantities
 from bayesstrata.core.summaries import COLUMNS, Rows, tail_probabilities
 from bayesstrata.mcmc.validation import Validation
-from bayesstrata.strata.exact.kernel import Targets
+from bayesstrata.strata.exact.engine import Wanted
 from bayesstrata.strata.exact.marginals import describe
 from bayesstrata.strata.sampler import exact_checks
 from bayesstrata.strata.strata_fit import StrataFit, dirichlet_average
@@ -20,7 +20,7 @@ from bayesstrata.strata.strata_fit import StrataFit, dirichlet_average
 if TYPE_CHECKING:
     import xarray as xr
 
-    from bayesstrata.strata.normal_model import NormalModel
+    from bayesstrata.strata.strata_model import StrataModel
 
 # Made once, since building an index takes a tenth of a small exact fit.
 _COLUMNS, _THETA_S = pd.Index(COLUMNS), pd.Index(["theta_s"])
@@ -32,7 +32,7 @@ _DRAWN_THETAS, _DRAWN_AVERAGES = 2e7, (4000, 100_000)  # in all; and the fewest 
 class ExactFit(StrataFit):
     """Its summaries have no Monte Carlo error. Draws are made only if they are asked for."""
 
-    model: "NormalModel"
+    model: "StrataModel"
     draw_seed: int = 0
 
     method = "exact"
@@ -67,18 +67,15 @@ class ExactFit(StrataFit):
         return self.model.marginals.probability(name, above, below, rows)
 
     def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
-        target = self.model.reduction.combinations(coefficients[None])
+        target = self.model.engine.combinations(coefficients[None])
         return self._quantities(title, pd.Index([label]), target)
 
     def _estimated_average(self, title: str, counts: Array, seed: int) -> Quantities:
         """With Dirichlet weights theta_s is no normal mixture, so its quantiles come from draws."""
-        from bayesstrata.strata.exact.draws import draw_theta
-
         model, rng = self.model, np.random.default_rng(seed)
         size, parts = int(np.clip(_DRAWN_THETAS // len(counts), *_DRAWN_AVERAGES)), []
         for at in blocks(size, max(len(counts) // 32, 16)):  # the blocks fix what a seed draws
-            hyperparameters = model.posterior.draw(len(range(size)[at]), rng)
-            theta = draw_theta(model.reduction, *hyperparameters, rng)
+            theta = model.posterior.draw(len(range(size)[at]), rng)["theta"]
             parts.append(dirichlet_average(theta, counts, rng))
         note = f"The mean and sd are exact; the quantiles come from {size:,} independent draws."
         draws, moments = np.concatenate(parts), model.marginals.dirichlet_moments(counts)
@@ -86,9 +83,9 @@ class ExactFit(StrataFit):
         return replace(drawn, describe=partial(_with_moments, drawn, *moments))
 
     def _new_strata(self, title: str, labels: pd.Index, Z: Array, spread: float) -> Quantities:
-        return self._quantities(title, labels, self.model.reduction.coefficients(Z, spread))
+        return self._quantities(title, labels, self.model.engine.new_strata(Z, spread))
 
-    def _quantities(self, title: str, labels: pd.Index, targets: Targets) -> Quantities:
+    def _quantities(self, title: str, labels: pd.Index, targets: Wanted) -> Quantities:
         mixture = self.model.posterior.mixture(targets)
         return Quantities(title, labels, partial(describe, mixture), mixture.between)
 

@@ -1,10 +1,10 @@
 """What the models of estimates with standard errors share: above all, a closed form."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,26 +13,20 @@ from bayesstrata.core.display import number
 from bayesstrata.core.errors import DataError
 from bayesstrata.kinds import model_class
 from bayesstrata.mcmc import sampling
-from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Fixed, Flat, HalfCauchy, Normal, UniformShrinkage
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import heterogeneity
-from bayesstrata.strata.exact import existence
+from bayesstrata.strata.exact.engine import Engine
 from bayesstrata.strata.exact.given_tau import GivenTau, closed_forms
-from bayesstrata.strata.exact.marginals import Marginals
-from bayesstrata.strata.exact.posterior import Posterior, integrate
+from bayesstrata.strata.exact.marginals import targets_of
+from bayesstrata.strata.exact.posterior import integrate
 from bayesstrata.strata.exact.reduction import Reduction, reduce
-from bayesstrata.strata.exact_fit import ExactFit
 from bayesstrata.strata.likelihood import NormalErrors
 from bayesstrata.strata.sampled_fit import SampledStrataFit
-from bayesstrata.strata.sampler import exact_checks
 from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.strata_model import CHOSEN, StrataModel
-
-if TYPE_CHECKING:
-    from bayesstrata.analyses.sensitivity_results import PowerScaling, Sensitivity
 
 _UNINFORMATIVE = 20  # a standard error this many times the median has no say in the default prior
 
@@ -50,7 +44,6 @@ class NormalModel(StrataModel):
     tau: ScalePrior | float | str | None = None
     mu: Flat | Normal | str = "flat"
 
-    has_closed_form: ClassVar[bool] = True
     _default_mark: ClassVar[str] = "(default, scaled to the standard errors)"
 
     def __post_init__(self) -> None:
@@ -76,7 +69,6 @@ class NormalModel(StrataModel):
 
     @property
     def tau_unit(self) -> float:
-        """The tau that spreads the strata as much as tau = 1 does in Model 1."""
         T = self.population.T
         return float(self.strata.weight @ (T if T.ndim == 1 else T.diagonal())) ** -0.5
 
@@ -84,15 +76,13 @@ class NormalModel(StrataModel):
     def typical_delta(self) -> tuple[float, float]:
         return float(self.population.h.mean()), self.tau_unit**-2
 
-    @cached_property
-    def tau_prior(self) -> ScalePrior:
-        if isinstance(self.tau, ScalePrior):
-            return self.tau.for_variances(self.reduction.kernel.v, self.tau_unit)
-        return default_tau_prior(self.strata, self.tau_unit)
+    @property
+    def sampling_variances(self) -> Array:
+        return self.reduction.kernel.v
 
     @property
-    def moment_limit(self) -> float:
-        return existence.moment_limit(self.reduction.kernel, self.tau_prior)
+    def default_tau_prior(self) -> ScalePrior:
+        return default_tau_prior(self.strata, self.tau_unit)
 
     @cached_property
     def typical_variance(self) -> float:
@@ -110,23 +100,22 @@ class NormalModel(StrataModel):
         return reduce(strata.estimate, Sigma, Z, T, h, x, prior)
 
     @cached_property
-    def posterior(self) -> Posterior:
-        """The exact posterior as arrays, which `exact` reads and `validate` compares with."""
-        return integrate(self.reduction.kernel, self.tau_prior)
+    def engine(self) -> Engine[Any]:
+        return self.reduction
 
     @property
-    def marginals(self) -> Marginals:
-        """The exact posterior of each variable."""
-        return Marginals(self, self.posterior, self.tau_prior)
+    def has_exact(self) -> bool:
+        return True
+
+    @property
+    def has_closed_form(self) -> bool:
+        return self.has_exact and self.engine is self.reduction
 
     def given(self, tau: float) -> GivenTau:
         """The closed forms at one value of tau, from 0 to infinity."""
-        return closed_forms(self, integrate(self.reduction.kernel, Fixed(tau)), tau)
-
-    def exact(self, seed: int = 0) -> ExactFit:
-        """The posterior by quadrature. The seed matters only if draws are asked for."""
-        self.posterior  # noqa: B018  (an improper posterior is refused now, not when printing)
-        return ExactFit(self, sampling.choose_seed(seed))
+        if not self.has_closed_form:
+            raise DataError("This model has no closed form given tau. Fix tau, and use exact().")
+        return closed_forms(self, integrate(self.reduction, Fixed(tau)), tau)
 
     def sample(self, *, form: str = "auto", **settings: Any) -> SampledStrataFit:
         """The posterior by NUTS, diagnosed and validated. A `FitWarning` says if either fails.
@@ -155,38 +144,19 @@ class NormalModel(StrataModel):
 
         return forms.build(self, form)
 
-    def siblings(self) -> dict[str, "NormalModel"]:
+    def siblings(self) -> dict[str, StrataModel]:
         """Model 1, Model 2 and Anchored by name, on the same strata and with the same prior on mu.
 
         With equal weights Models 1 and 2 are one model, and only one of them is listed.
         """
-        siblings = self._siblings()
+        siblings = dict(self._siblings())
         if self.strata.has_equal_weights:
             del siblings["Model 1" if self.name == "Model 2" else "Model 2"]
         return siblings
 
-    def _siblings(self) -> dict[str, "NormalModel"]:
+    def _siblings(self) -> Mapping[str, StrataModel]:
         kinds = map(model_class, ["Model1", "Model2", "Anchored"])
         return {kind.name: kind(self.strata, mu=self.mu) for kind in kinds}
-
-    def check_draws(self, fit: SampledStrataFit) -> Validation:
-        return exact_checks.against_closed_form(fit, self)
-
-    def exact_sensitivity(
-        self, priors: Mapping[str, Any] | None, all_models: bool | None, level: float
-    ) -> "Sensitivity":
-        """What `bs.sensitivity` returns."""
-        from bayesstrata.strata.analyses.exact_sensitivity import sensitivity
-
-        if all_models is None:  # the other two models are there to protect a weighted average
-            all_models = priors is None and self.strata.has_average
-        return sensitivity(self, priors, all_models, level)
-
-    def exact_power_scaling(self, names: Sequence[str] | None) -> "PowerScaling":
-        """What `bs.power_scaling` returns."""
-        from bayesstrata.strata.analyses.exact_power import power_scaling
-
-        return power_scaling(self, names)
 
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""
@@ -212,9 +182,9 @@ class NormalModel(StrataModel):
 
     def findings(self, fit: StrataFit) -> list[str]:
         strata, (value, se) = self.strata, self.strata.direct()
-        if not (strata.has_average and strata.sampled.all() and se > 0):
+        if not (self.has_closed_form and strata.has_average and strata.sampled.all() and se > 0):
             return []
-        (theta_s,) = self.marginals.mixtures("theta_s")
+        theta_s: Any = self.posterior.mixture(targets_of(self, "theta_s"))
         gap = abs(theta_s.mean.item() - value)
         # If the model holds, the gap has the variance that conditioning removed.
         removed = float(strata.weight @ strata.times_covariance(strata.weight))

@@ -1,19 +1,19 @@
-"""What an analysis may need of a model of strata: a closed form, and a density to check."""
+"""What an analysis may need of a model of strata: an exact answer, and a density to check."""
 
 import math
 from typing import Any
 
 from bayesstrata.core.errors import DataError
 from bayesstrata.priors import Fixed
+from bayesstrata.priors.base import ScalePrior
 from bayesstrata.protocol import model_of
-from bayesstrata.strata.normal_model import NormalModel
 from bayesstrata.strata.strata_model import StrataModel
 
 
-def normal_model(subject: Any, job: str) -> NormalModel:
-    """The model that a user gave, or its fit's, for a job that needs a closed form."""
+def exact_model(subject: Any, job: str) -> StrataModel:
+    """The model that a user gave, or its fit's, for a job that needs an exact answer."""
     model = model_of(subject)
-    if not getattr(model, "has_closed_form", False):
+    if not getattr(model, "has_exact", False):
         raise DataError(
             f"{job} needs a normal strata model, such as bs.Anchored(strata), or its fit, not a "
             f"{type(model).__name__}. Regression and count fits have sensitivity, power-scaling "
@@ -22,11 +22,20 @@ def normal_model(subject: Any, job: str) -> NormalModel:
     return model
 
 
-def checkable_model(subject: Any, job: str) -> NormalModel:
+def checkable_model(subject: Any, job: str) -> StrataModel:
     """The same, unless its tau is infinite."""
-    model = normal_model(subject, job)
+    model = exact_model(subject, job)
     require_finite_tau(model, job)
     return model
+
+
+def allows(model: StrataModel, prior: ScalePrior) -> bool:
+    """Whether there is a posterior under this prior. Census strata that differ rule out tau = 0."""
+    try:
+        model.engine.check_proper(prior)
+    except DataError:
+        return False
+    return True
 
 
 def require_finite_tau(model: StrataModel, job: str) -> None:
@@ -35,7 +44,7 @@ def require_finite_tau(model: StrataModel, job: str) -> None:
         raise DataError(f"{job} is undefined for an infinite tau. Give tau a prior.")
 
 
-def require_density(model: NormalModel, job: str) -> None:
+def require_density(model: StrataModel, job: str) -> None:
     """With tau = 0, an estimate without error fixes the other strata exactly."""
-    if model.tau_prior == Fixed(0) and not model.reduction.kernel.v.all():
+    if model.tau_prior == Fixed(0) and not model.sampling_variances.all():
         raise DataError(f"{job} is undefined with tau = 0 and a census stratum. Give tau a prior.")

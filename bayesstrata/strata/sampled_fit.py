@@ -44,14 +44,19 @@ class SampledStrataFit(StrataFit, SampledFit):
 
     def true_moments(self, name: str, table: Array, rows: Rows = slice(None)) -> Array:
         model = self.model
-        is_positive = name == "tau" or (name.startswith("theta") and model.link.is_positive)
         limits = model.row_limits(name, model.moment_limit)[rows]
-        return without_false_moments(table, limits, is_positive)
+        return without_false_moments(table, limits, model.is_positive(name))
 
     def _diagnosed(self) -> list[str]:
         """Thetas that were drawn from the closed form mix as well as mu and tau do, or better."""
         is_drawn = self.idata["posterior"].attrs["form"] in ("marginal", "collapsed")
-        return ["theta_s", "mu", "tau", *([] if is_drawn else ["theta"]), *self._beta()]
+        return [
+            "theta_s",
+            "mu",
+            "tau",
+            *([] if is_drawn else ["theta"]),
+            *self.model.extra_variables,
+        ]
 
     def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
         draws = self._theta_draws() @ coefficients
@@ -60,7 +65,7 @@ class SampledStrataFit(StrataFit, SampledFit):
     def _estimated_average(self, title: str, counts: Array, seed: int) -> Quantities:
         draws = dirichlet_average(self._theta_draws(), counts, np.random.default_rng(seed))
         average = Quantities.from_draws(title, pd.Index(["theta_s"]), draws[None])
-        if not self.model.has_closed_form:
+        if not self.model.has_exact:
             return average
         mean, sd = self.model.marginals.dirichlet_moments(counts)
         note = f"The closed form gives mean {number(mean, sd)} and sd {number(sd, sd)}."

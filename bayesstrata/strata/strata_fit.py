@@ -60,8 +60,8 @@ def _lacking_sds(table: pd.DataFrame) -> list[str]:
     )
 
 
-class _NoClosedFormError(DataError, AttributeError):
-    """To `hasattr`, such a fit simply lacks what needs one."""
+class _LackingError(DataError, AttributeError):
+    """To `hasattr`, such a fit simply lacks what needs an engine, or the closed form."""
 
 
 class StrataFit(Fit):
@@ -157,18 +157,20 @@ class StrataFit(Fit):
 
         run = Settings(draws, chains, seed=seed)
         assert run.seed is not None
-        return independent_draws(self._closed_form, draws, chains, run.seed)
+        return independent_draws(
+            self._having(self.model.has_exact, "exact answer"), draws, chains, run.seed
+        )
 
     @property
     def log_marginal_likelihood(self) -> float | None:
         """log p(Y), counting a flat mu's density as 1. None if the prior on tau is improper."""
-        model = self._closed_form
+        model = self._having(self.model.has_exact, "exact answer")
         return float(model.posterior.log_marginal_likelihood) if model.tau_prior.proper else None
 
     @property
     def eta(self) -> pd.Series:
         """The weight that the posterior mean of theta_s puts on each estimate."""
-        model = self._closed_form
+        model = self._having(self.model.has_closed_form, "closed form")
         eta = effective_weights(model, model.posterior)
         return pd.Series(eta, model.strata.labels.rename("stratum"), name="eta")
 
@@ -253,9 +255,9 @@ class StrataFit(Fit):
             ),
         }
         between = ["mu", "tau"] if model.strata.has_average else []
-        if between := [*between, *self._beta()]:
+        if between := [*between, *self.model.extra_variables]:
             table = self.summary(between)[COLUMNS]
-            words = [model.explain("tau", *self._beta()), *_lacking_sds(table)]
+            words = [model.explain("tau", *self.model.extra_variables), *_lacking_sds(table)]
             found["between"] = Section("Between strata", table, "\n".join(words))
         return found
 
@@ -280,25 +282,21 @@ class StrataFit(Fit):
         summary = self.summary_of_rows("theta", range(len(self.model.strata))[rows])
         return data.join(summary[COLUMNS].set_axis(data.index))
 
-    @property
-    def _closed_form(self) -> Any:
-        if not self.model.has_closed_form:
-            raise _NoClosedFormError(f"{self.model.name} has no closed form. Use fit.idata.")
+    def _having(self, has_it: bool, what: str) -> Any:
+        if not has_it:
+            raise _LackingError(f"This {self.model.name} model has no {what}. Use fit.idata.")
         return self.model
 
     def _theta_draws(self) -> Array:
         theta = self.idata["posterior"]["theta"].to_numpy()
         return theta.reshape(-1, theta.shape[-1])
 
-    def _beta(self) -> list[str]:
-        return [] if self.model.anchor is None else ["beta"]
-
     def _shown(self) -> list[str]:
         """Every variable that printing shows."""
-        return list(dict.fromkeys([*self.names, self.model.centre, *self._beta()]))
+        return list(dict.fromkeys([*self.names, self.model.centre, *self.model.extra_variables]))
 
     def _unlisted(self) -> list[str]:
-        return ["I2", "theta_new", "theta_typical", *self._beta()]
+        return ["I2", "theta_new", "theta_typical", *self.model.extra_variables]
 
     def _with_true_moments(self, quantity: Quantities, on_open: Array) -> Quantities:
         """`on_open` are its coefficients on the thetas that no data pin down."""

@@ -4,7 +4,7 @@ With weights the question is theta_s, the weighted average of these strata. With
 defined an average, so it is mu, the mean of the population that the strata come from.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -14,17 +14,25 @@ import pandas as pd
 
 from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.display import Printable, Section
+from bayesstrata.core.errors import DataError
+from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Flat, Normal
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import parse
 from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.exact.engine import Engine
+from bayesstrata.strata.exact.marginals import Marginals
+from bayesstrata.strata.exact.posterior import Posterior, integrate
 from bayesstrata.strata.likelihood import IDENTITY, Likelihood, Link
 from bayesstrata.strata.population import Population
+from bayesstrata.strata.sampler import exact_checks
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from bayesstrata.analyses.sensitivity_results import PowerScaling, Sensitivity
+    from bayesstrata.strata.exact_fit import ExactFit
     from bayesstrata.strata.sampled_fit import SampledStrataFit
     from bayesstrata.strata.strata_fit import StrataFit
     from bayesstrata.strata.strata_replicates import StrataSimulator
@@ -44,7 +52,6 @@ class StrataModel(Printable):
 
     name: ClassVar[str]
     citation: ClassVar[str]  # completes "We analysed 12 strata with ..."
-    has_closed_form: ClassVar[bool] = False
     link: ClassVar[Link] = IDENTITY
     measure: ClassVar[str] = "estimate"  # what theta is
     scale: ClassVar[str] = ""  # what mu is, if the link makes it something else
@@ -65,9 +72,46 @@ class StrataModel(Printable):
         return Population.of(self.design)
 
     @cached_property
+    def engine(self) -> Engine[Any]:
+        """The posterior given tau, on which everything exact rests."""
+        raise NotImplementedError
+
+    @property
+    def has_exact(self) -> bool:
+        """Whether it has an engine, and so an answer that needs no sampler."""
+        return False
+
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether that engine is the normal kernel, whose algebra some results use directly."""
+        return False
+
+    @property
+    def extra_variables(self) -> list[str]:
+        """Its single parameters other than mu and tau. Each needs a `meaning` and `row_limits`."""
+        return [] if self.anchor is None else ["beta"]
+
+    @property
+    def sampling_variances(self) -> Array:
+        """Those of the informative strata, in the units of tau^2. Some priors are made of them."""
+        raise NotImplementedError
+
+    @property
+    def default_tau_prior(self) -> ScalePrior:
+        """The prior on tau if none is given."""
+        raise NotImplementedError
+
+    @property
+    def tau_unit(self) -> float:
+        """The tau that spreads the strata as much as tau = 1 does in Model 1."""
+        return 1.0
+
+    @cached_property
     def tau_prior(self) -> ScalePrior:
         """The prior in force."""
-        raise NotImplementedError
+        if isinstance(self.tau, ScalePrior):
+            return self.tau.for_variances(self.sampling_variances, self.tau_unit)
+        return self.default_tau_prior
 
     @cached_property
     def mu_prior(self) -> Flat | Normal:
@@ -97,7 +141,7 @@ class StrataModel(Printable):
     @property
     def moment_limit(self) -> float:
         """E(tau^k) is finite for k below this."""
-        raise NotImplementedError
+        return self.engine.moment_limit(self.tau_prior)
 
     @property
     def open_ended(self) -> Mask:
@@ -140,13 +184,57 @@ class StrataModel(Printable):
 
         return SampledStrataFit(self, draws)
 
+    @cached_property
+    def posterior(self) -> Posterior[Any]:
+        """The exact posterior as arrays, which `exact` reads and `validate` compares with."""
+        if not self.has_exact:
+            raise DataError(f"This {self.name} model has no exact method. Use sample().")
+        return integrate(self.engine, self.tau_prior)
+
+    @property
+    def marginals(self) -> Marginals:
+        """The exact posterior of each variable."""
+        return Marginals(self, self.posterior, self.tau_prior)
+
+    def exact(self, seed: int = 0) -> "ExactFit":
+        """The posterior by quadrature. The seed matters only if draws are asked for."""
+        from bayesstrata.strata.exact_fit import ExactFit
+
+        self.posterior  # noqa: B018  (an improper posterior is refused now, not when printing)
+        return ExactFit(self, choose_seed(seed))
+
     def check_draws(self, fit: "SampledStrataFit") -> Validation:
-        """Compare a fit's draws with this model's closed form."""
+        """Compare a fit's draws with this model's exact posterior."""
+        if self.has_exact:
+            return exact_checks.against_exact(fit, self)
         verdict = (
             "This likelihood has no closed form, so the draws were not validated against one. "
             "They rest on the diagnostics alone."
         )
         return Validation(None, verdict, pd.DataFrame())
+
+    def siblings(self) -> dict[str, "StrataModel"]:
+        """The usual other populations for the same data, by name."""
+        return {}
+
+    def exact_sensitivity(
+        self, priors: Mapping[str, Any] | None, all_models: bool | None, level: float
+    ) -> "Sensitivity":
+        """What `bs.sensitivity` returns."""
+        from bayesstrata.strata.analyses.exact_sensitivity import sensitivity
+
+        if all_models is None:  # the other two models are there to protect a weighted average
+            all_models = priors is None and self.strata.has_average
+        return sensitivity(self, priors, all_models, level)
+
+    def exact_power_scaling(self, names: Sequence[str] | None) -> "PowerScaling":
+        """What `bs.power_scaling` returns: from the closed form, or from independent draws."""
+        from bayesstrata.analyses import reweighting
+        from bayesstrata.strata.analyses.exact_power import power_scaling
+
+        if self.has_closed_form:
+            return power_scaling(self, names)
+        return reweighting.power_scaling(self.fit_of(self.exact().idata), names)
 
     def notes(self) -> list[str]:
         """What a reader of any result should know about the model and its data."""
@@ -297,10 +385,17 @@ class StrataModel(Printable):
         """A sentence for each variable."""
         return " ".join(f"{name} is {self.meaning(name)}." for name in variables)
 
-    def row_limits(self, name: str, limit: float) -> Array:
-        """For each row of a variable, the order below which its moments exist, given tau's."""
+    def is_positive(self, name: str) -> bool:
+        """Whether a variable can only be positive."""
+        return name.startswith("tau") or (name.startswith("theta") and self.link.is_positive)
+
+    def row_limits(self, name: str, limit: float, prior: ScalePrior | None = None) -> Array:
+        """For each row of a variable, the order below which its moments exist, given tau's.
+
+        `prior` is that on tau, if it is not the model's own.
+        """
         is_flat = isinstance(self.mu_prior, Flat)
-        theta = self.link.moment_limit(self.tau_prior, limit)
+        theta = self.link.moment_limit(prior or self.tau_prior, limit)
         # Whatever no data pin down is as wide as tau makes it.
         is_open, order = {
             "theta_s": ([self.open_ended.any()], theta),

@@ -8,7 +8,7 @@ import pytest
 import bayesstrata as bs
 from bayesstrata.analyses.calibration import Calibration
 from bayesstrata.priors import HalfNormal, Normal
-from bayesstrata.strata.exact import kernel, posterior
+from bayesstrata.strata.exact import kernel, nodes
 from tests.reference import cases
 
 MEDICAID = cases.strata("medicaid")
@@ -58,7 +58,7 @@ def test_a_planted_fault_in_the_variance_fails(monkeypatch):
         right = kernel.moments(*arguments)
         return right._replace(variance=right.variance / 4)
 
-    monkeypatch.setattr(posterior, "moments", too_narrow)
+    monkeypatch.setattr(nodes, "moments", too_narrow)
     table = bs.calibrate(bs.Model1(MEDICAID), 100, seed=1).table
     assert not table["passed"]["theta_s"]
     assert table["passed"]["tau"]

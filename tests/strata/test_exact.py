@@ -195,7 +195,7 @@ def test_validation_fails_on_a_grid_that_is_too_coarse():
 
     model = bs.Model1(medicaid())
     coarse = quadrature.Panels(np.array([-8.0]), np.array([8.0]))
-    vars(model)["posterior"] = posterior.integrate(model.reduction.kernel, model.tau_prior, coarse)
+    vars(model)["posterior"] = posterior.integrate(model.engine, model.tau_prior, coarse)
     assert model.exact().validate().passed is False
 
 

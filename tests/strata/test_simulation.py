@@ -8,7 +8,7 @@ from pytest import approx
 
 import bayesstrata as bs
 from bayesstrata.strata.estimators import simulation
-from bayesstrata.strata.exact.batch_posterior import mean_and_cdf
+from bayesstrata.strata.estimators.batch_posterior import mean_and_cdf
 from bayesstrata.strata.exact.posterior import integrate
 from tests.strata.dense_estimators import Dense, random_strata
 
@@ -113,11 +113,9 @@ def test_the_batched_posterior_is_the_exact_one(model):
     strata, reduction = model.strata, model.reduction
     Y = strata.estimate + strata.se * np.random.default_rng(7).normal(size=(30, len(strata)))
     target, (value, _) = reduction.combinations(strata.weight[None]), strata.direct()
-    means, chances = mean_and_cdf(
-        reduction.with_estimates(Y).kernel, model.tau_prior, target, value
-    )
+    means, chances = mean_and_cdf(reduction, Y, model.tau_prior, target, value)
     for y, mean, chance in zip(Y, means, chances, strict=True):
-        want = integrate(reduction.with_estimates(y).kernel, model.tau_prior).mixture(target)
+        want = integrate(reduction.with_estimates(y), model.tau_prior).mixture(target)
         assert abs(mean - want.mean.item()) < 1e-4 * want.sd.item()
         assert chance == approx(want.cdf(value).item(), abs=1e-4)
 

@@ -1,6 +1,7 @@
 """`bayesstrata calibrate`: simulation-based calibration of a model's computation."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from bayesstrata.cli.arguments import given_values
 from bayesstrata.cli.options.sampler_options import add_sampler_options, sampler_settings
@@ -25,13 +26,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Calibrate, print and write."""
-    from dataclasses import replace
 
     from bayesstrata.analyses.calibration import calibrate
-    from bayesstrata.strata.requirements import normal_model
+    from bayesstrata.strata.requirements import exact_model
 
     model = read_subject(args)
-    truth = args.true_tau and replace(normal_model(model, "--true-tau"), tau=args.true_tau)
+    truth: Any = args.true_tau and exact_model(model, "--true-tau").with_priors(tau=args.true_tau)
     settings = sampler_settings(args) | given_values(args, ["form", "method"])
     result = calibrate(model, args.simulations, truth=truth, executor=args.executor, **settings)
     return emit(result, args, result.passed)

@@ -45,7 +45,7 @@ def run(args: Namespace) -> int:
         demanded.add("compare")
     results, skipped = {}, {}
     for name, job in jobs.items():
-        if name not in demanded and (args.only or not fit.model.has_closed_form):
+        if name not in demanded and (args.only or not fit.model.has_exact):
             continue
         try:
             results[name] = job()

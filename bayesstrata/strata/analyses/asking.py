@@ -8,10 +8,10 @@ import numpy as np
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, real_number, unknown
 from bayesstrata.core.summaries import Rows, find_rows
-from bayesstrata.strata.normal_model import NormalModel
+from bayesstrata.strata.strata_model import StrataModel
 
 
-def variables_of(model: NormalModel) -> list[str]:
+def variables_of(model: StrataModel) -> list[str]:
     """What an analysis of the priors follows, the headline first. I2 moves as tau does."""
     return [name for name in dict.fromkeys([model.headline, *model.variables]) if name != "I2"]
 
@@ -34,7 +34,7 @@ class Question(NamedTuple):
         return f"P({start}{self.label} < {self.below:.7g})"
 
 
-def question(model: NormalModel, name: str | None, above: float, below: float) -> Question:
+def question(model: StrataModel, name: str | None, above: float, below: float) -> Question:
     """Check a user's choice of one row of the summary, and of limits for it."""
     name = model.headline if name is None else name
     variable, rows = find_rows(name, [*variables_of(model), model.centre], model.labels)

@@ -25,10 +25,9 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.core.results import Result
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.analyses.asking import Question, floats_or_nan, question
+from bayesstrata.strata.exact.engine import Mixture
 from bayesstrata.strata.exact.marginals import targets_of
-from bayesstrata.strata.exact.mixture import NormalMixture
-from bayesstrata.strata.exact.posterior import Nodes, active_range
-from bayesstrata.strata.requirements import normal_model
+from bayesstrata.strata.requirements import exact_model
 
 _STEP = 0.2  # in log tau; a conditional mean takes several such steps to turn
 _TAIL = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 9])  # ever longer steps out to the limits
@@ -121,43 +120,43 @@ def bounds(
     0.1           15.86       15.89
     1.0           11.80       16.05
     """
-    model = normal_model(model, "Bounding over priors")
+    model = exact_model(model, "Bounding over priors")
     asked, shares = question(model, name, above, below), _checked(epsilon)
     if asked.variable == "tau":
         raise DataError(
             "Over every prior on tau, tau can be anything. Bound theta_s, mu or a theta."
         )
-    prior, posterior, kernel = model.tau_prior, model.posterior, model.reduction.kernel
+    prior, posterior, engine = model.tau_prior, model.posterior, model.engine
     shares = shares if prior.proper else np.array([1.0])
     target = targets_of(model, asked.variable, asked.rows)
 
-    def answers(mixture: NormalMixture) -> Array:
-        """The mean, less the target's offset, and the probability."""
-        return np.hstack([np.vecdot(mixture.weights, mixture.means), mixture.between(above, below)])
+    def answers(mixture: Mixture) -> Array:
+        """The mean and the probability."""
+        return np.hstack([mixture.mean, mixture.between(above, below)])
 
     chosen = posterior.mixture(target)
     centre = answers(chosen)
     # The sd may not exist, so the quartiles give the scale.
     scale = np.ptp(chosen.quantile(np.array([0.25, 0.75]))) / _QUARTILES_APART
-    units = np.array([scale or kernel.unit, 1])
+    units = np.array([scale or engine.unit, 1])
 
     def curves(log_tau: Array) -> Array:
         """Both answers' shifts for each epsilon, then log L, whose peak may be very narrow."""
-        nodes = Nodes.at(kernel, log_tau)
+        nodes = engine.at(log_tau)
         log_ratio = nodes.log_likelihood - posterior.log_marginal_likelihood
         share = expit(logit(shares) + log_ratio[:, None])
         shifts = share[:, :, None] * ((answers(nodes.given_tau(target)) - centre) / units)[:, None]
         # log L is scaled down, so that its peak counts as flat once it is found to 0.001.
         return np.column_stack([shifts.reshape(len(log_tau), -1), 1e-6 * log_ratio])
 
-    low, high = active_range(kernel)
+    low, high = engine.active_range()
     core = np.arange(low - 1, high + 1 + _STEP, _STEP)
     grid = np.concatenate([core[0] - _BELOW * _TAIL[::-1], core, core[-1] + _ABOVE * _TAIL])
     shifts = _refined(curves, grid)[:, :-1].reshape(-1, len(shares), 2)
     # q = p0 leaves the answer where it is, so a shift of 0 is always within reach.
     ends = np.stack([shifts.min(0, initial=0), shifts.max(0, initial=0)], axis=-1)
     ends = centre[:, None] + units[:, None] * np.concatenate([0 * ends[:1], ends])
-    columns = {"mean": target.offset + ends[:, 0]}
+    columns = {"mean": ends[:, 0]}
     if asked.event:
         columns["probability"] = ends[:, 1].clip(0, 1)
     table = pd.DataFrame(

@@ -1,4 +1,4 @@
-"""Bayes factors between normal strata models, and a posterior averaged over them."""
+"""Bayes factors between models of strata, and a posterior averaged over them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,11 +18,12 @@ from bayesstrata.priors import Fixed, Flat
 from bayesstrata.strata.analyses.asking import floats_or_nan
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.exact import existence, marginals
-from bayesstrata.strata.exact.mixture import NormalMixture
+from bayesstrata.strata.exact.engine import Mixture
+from bayesstrata.strata.exact.mixture import Blend
 from bayesstrata.strata.exact.posterior import normalise
 from bayesstrata.strata.models import Anchored, Model1
-from bayesstrata.strata.normal_model import NormalModel
-from bayesstrata.strata.requirements import checkable_model
+from bayesstrata.strata.requirements import allows, checkable_model
+from bayesstrata.strata.strata_model import StrataModel
 
 NO_SPREAD = "tau = 0"
 AVERAGED = "averaged"
@@ -32,7 +33,7 @@ AVERAGED = "averaged"
 class Comparison(Result):
     """Models of the same estimates, with their prior probabilities."""
 
-    models: dict[str, NormalModel]
+    models: dict[str, StrataModel]
     prior: Array
 
     drawn_by = "checking_plots:comparison"
@@ -66,7 +67,7 @@ class Comparison(Result):
             return headlines.pop()
         return "theta_s" if "theta_s" in headlines else "theta_typical"
 
-    def mixtures(self, quantity: str) -> dict[str, NormalMixture]:
+    def mixtures(self, quantity: str) -> dict[str, Mixture | Blend]:
         """A quantity's posterior under each model that the data allow, and their average."""
         has_mu = all(model.has_one_mean for model in self.models.values())
         if str(quantity) not in (
@@ -78,13 +79,8 @@ class Comparison(Result):
             for name, model in self.models.items()
             if _is_possible(model)
         }
-        offset, probability = next(iter(each.values())).offset, self.table["probability"]
-        parts = [
-            (probability[name] * part.weights, part.means + (part.offset - offset), part.variances)
-            for name, part in each.items()
-        ]
-        weights, means, variances = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
-        return each | {AVERAGED: NormalMixture(weights, means, variances, offset)}
+        probability = self.table["probability"][list(each)].to_numpy()
+        return each | {AVERAGED: Blend(list(each.values()), probability)}
 
     def summary(self, name: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """The headline, or another quantity, under each model and "averaged" over all of them."""
@@ -167,7 +163,7 @@ def compare_models(
     return Comparison(named, _probabilities(prior, list(named)))
 
 
-def _named(given: Any) -> dict[str, NormalModel]:
+def _named(given: Any) -> dict[str, StrataModel]:
     job = "Comparing models"
     if isinstance(given, Mapping):
         return {str(name): checkable_model(model, job) for name, model in given.items()}
@@ -181,12 +177,12 @@ def _named(given: Any) -> dict[str, NormalModel]:
     }
 
 
-def _usual(model: NormalModel) -> dict[str, NormalModel]:
+def _usual(model: StrataModel) -> dict[str, StrataModel]:
     """Model 1, Model 2 and tau = 0, sharing the model's Z, h and priors, and the model itself."""
     siblings = {name: each for name, each in model.siblings().items() if name != Anchored.name}
     has_spread = model.tau != Fixed(0)
 
-    def on_its_scale(other: NormalModel) -> NormalModel:
+    def on_its_scale(other: StrataModel) -> StrataModel:
         tau = model.tau_prior if has_spread and model.tau is not None else None
         return other.with_priors(tau=tau and tau.scaled(other.tau_unit / model.tau_unit))
 
@@ -197,7 +193,7 @@ def _usual(model: NormalModel) -> dict[str, NormalModel]:
     return {model.name: model, **usual} if is_new and has_spread else usual
 
 
-def _check_comparable(models: dict[str, NormalModel]) -> None:
+def _check_comparable(models: dict[str, StrataModel]) -> None:
     """An improper prior has an arbitrary constant, which cancels only if the models share it."""
     first_name, first = next(iter(models.items()))
     for name, model in models.items():
@@ -207,8 +203,7 @@ def _check_comparable(models: dict[str, NormalModel]) -> None:
                 f"The Bayes factor of {name!r} is undefined: its {model.tau_prior} prior on tau "
                 "is improper. Use a proper prior, such as the default."
             )
-        misfit, surplus = existence.census_misfit(model.reduction.kernel)
-        if model.tau_prior == Fixed(0) and surplus and not misfit:
+        if model.tau_prior == Fixed(0) and _census_agrees(model):
             raise DataError(
                 f"The Bayes factor of {name!r} is infinite: the census strata agree exactly, which "
                 "only tau = 0 can produce. If they are rounded, give them a small standard error."
@@ -219,7 +214,7 @@ def _check_comparable(models: dict[str, NormalModel]) -> None:
             raise DataError(
                 f"{pair} have different estimates or weights. Compare models of the same strata."
             )
-        flat = [isinstance(each.mu, Flat) for each in (first, model)]
+        flat = [isinstance(each.mu_prior, Flat) for each in (first, model)]
         if any(flat) and not (all(flat) and _columns(first) == _columns(model)):
             cause = "they have different covariates" if all(flat) else "only one of them has it"
             raise DataError(
@@ -229,7 +224,7 @@ def _check_comparable(models: dict[str, NormalModel]) -> None:
             )
 
 
-def _columns(model: NormalModel) -> set[bytes]:
+def _columns(model: StrataModel) -> set[bytes]:
     return {column.tobytes() for column in model.design.T}
 
 
@@ -242,10 +237,18 @@ def _probabilities(prior: Any, names: list[str]) -> Array:
     return values / values.sum()
 
 
-def _is_possible(model: NormalModel) -> bool:
-    """Census strata that differ rule out tau = 0."""
-    return model.tau_prior != Fixed(0) or not existence.census_misfit(model.reduction.kernel)[0]
+def _census_agrees(model: StrataModel) -> bool:
+    """Whether more census strata lie on one regression line than it has coefficients."""
+    if not model.has_closed_form:
+        return False
+    engine: Any = model.engine
+    misfit, surplus = existence.census_misfit(engine.kernel)
+    return bool(surplus and not misfit)
 
 
-def _log_evidence(model: NormalModel) -> float:
+def _is_possible(model: StrataModel) -> bool:
+    return model.tau_prior != Fixed(0) or allows(model, model.tau_prior)
+
+
+def _log_evidence(model: StrataModel) -> float:
     return float(model.posterior.log_marginal_likelihood) if _is_possible(model) else -math.inf

@@ -27,9 +27,8 @@ from bayesstrata.strata.exact import anchor
 from bayesstrata.strata.exact.kernel import Conditional, Moments, Targets, fitted, join, take
 from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.exact.mixture import NormalMixture
+from bayesstrata.strata.exact.nodes import KernelNodes
 from bayesstrata.strata.exact.posterior import (
-    Nodes,
-    active_range,
     integrate,
     log_prior,
     log_prior_mass,
@@ -102,15 +101,15 @@ def downdate(model: "NormalModel") -> Without:
     return found._replace(predicted=estimates + found.predicted, mean=target.offset + found.mean)
 
 
-def _nodes(model: "NormalModel") -> tuple[Nodes, Array]:
+def _nodes(model: "NormalModel") -> tuple[KernelNodes, Array]:
     """The full posterior's nodes, with their log prior weights, and then nodes that only watch.
 
     Those stand at the panels' open ends and below them, where a second mode may come to lie.
     """
     kernel, prior, panels = model.reduction.kernel, model.tau_prior, model.posterior.panels
     if panels is None:
-        return model.posterior, np.zeros(1)
-    lowest = active_range(kernel)[0]
+        return model.posterior.nodes, np.zeros(1)
+    lowest = model.engine.active_range()[0]
     if not kernel.v.all():  # census strata may come to agree closely
         lowest -= math.log(1e5)
     if prior.proper:
@@ -118,8 +117,8 @@ def _nodes(model: "NormalModel") -> tuple[Nodes, Array]:
     grid = np.arange(lowest - 1, panels.right[-1], _SCAN_STEP)
     watch = np.concatenate([grid, panels.left - 1e-6, panels.right + 1e-6])
     watch = watch[~((panels.left <= watch[:, None]) & (watch[:, None] <= panels.right)).any(1)]
-    log_weights = log_prior_mass(kernel, prior, panels), log_prior(prior, watch)
-    return Nodes.at(kernel, np.append(panels.nodes, watch)), np.concatenate(log_weights)
+    log_weights = log_prior_mass(model.engine, prior, panels), log_prior(prior, watch)
+    return model.reduction.at(np.append(panels.nodes, watch)), np.concatenate(log_weights)
 
 
 def _deletion(
@@ -241,7 +240,7 @@ def refit(model: "NormalModel", stratum: int) -> Without:
     loses_beta = x is not None and mu is None and spans(Z[rest], x[rest])
     T, h = model.population.T, model.population.h
     reduction = reduce(Y, Sigma, Z, T, h, None if loses_beta else x, mu)
-    posterior = integrate(reduction.kernel, model.tau_prior)
+    posterior = integrate(reduction, model.tau_prior)
     log_score = model.posterior.log_marginal_likelihood - posterior.log_marginal_likelihood
     if loses_beta:
         return Without(*np.array([log_score, np.nan, np.inf, np.nan, np.nan, np.inf, 0]))
@@ -251,11 +250,12 @@ def refit(model: "NormalModel", stratum: int) -> Without:
     if Sigma.ndim == 2:
         c[rest] = np.linalg.lstsq(Sigma[np.ix_(rest, rest)], Sigma[rest, stratum])[0]
     unexplained = max(strata.variance[stratum] - strata.times_covariance(c)[stratum], 0)
-    own = posterior.mixture(reduction.combinations((np.arange(len(Y)) == stratum) - c[None]))
+    target = reduction.combinations((np.arange(len(Y)) == stratum) - c[None])
+    own = posterior.nodes.given_tau(target).averaged(posterior.mass[:, None])
     own = replace(own, variances=own.variances + unexplained, offset=own.offset + c[rest] @ Y[rest])
     seen = strata.estimate[stratum]
     p_value = 2 * np.minimum(own.cdf(seen), own.between(seen, math.inf))
-    headline = posterior.mixture(targets_of(model, model.headline, reduction=reduction))
+    headline = posterior.mixture(targets_of(model, model.headline, engine=reduction))
     return Without(
         *np.hstack([log_score, own.mean, own.sd, p_value, headline.mean, headline.sd, 0])
     )

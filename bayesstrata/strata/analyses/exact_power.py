@@ -22,8 +22,9 @@ from bayesstrata.strata.analyses.asking import variables_of
 from bayesstrata.strata.exact.kernel import Targets
 from bayesstrata.strata.exact.marginals import target_blocks
 from bayesstrata.strata.exact.mixture import NormalMixture
-from bayesstrata.strata.exact.posterior import Nodes, log_prior, normalise
-from bayesstrata.strata.normal_model import NormalModel
+from bayesstrata.strata.exact.nodes import KernelNodes, condition_at
+from bayesstrata.strata.exact.posterior import log_prior, normalise
+from bayesstrata.strata.strata_model import StrataModel
 
 # ArviZ integrates between the smallest and largest draw. These are their places among 4,000.
 _EDGE = 1 / 4001
@@ -35,7 +36,7 @@ _NEGLIGIBLE = 1e-12  # a component's weight
 class _Tempered(NamedTuple):
     """A posterior as conditionals, and a probability for each (node, component of beta)."""
 
-    nodes: Nodes
+    nodes: KernelNodes
     weights: Array
 
     def mixtures(self, targets: Targets) -> list[NormalMixture]:
@@ -47,7 +48,7 @@ class _Tempered(NamedTuple):
         ]
 
 
-def power_scaling(model: NormalModel, names: Sequence[str] | None) -> PowerScaling:
+def power_scaling(model: StrataModel, names: Sequence[str] | None) -> PowerScaling:
     """ArviZ's two sensitivities for each row of the named variables."""
     notes = ["Exact. The priors scaled are the top-level ones: " + ", ".join(model.priors()) + "."]
     variables = variables_of(model)
@@ -73,8 +74,9 @@ def power_scaling(model: NormalModel, names: Sequence[str] | None) -> PowerScali
     return PowerScaling(pd.DataFrame(values, index, ["prior", "likelihood"]), notes)
 
 
-def _tempered(model: NormalModel, prior_power: float, likelihood_power: float) -> _Tempered:
-    kernel, panels, root = model.reduction.kernel, model.posterior.panels, math.sqrt(prior_power)
+def _tempered(model: StrataModel, prior_power: float, likelihood_power: float) -> _Tempered:
+    kernel, panels = model.posterior.nodes.kernel, model.posterior.panels
+    root = math.sqrt(prior_power)
     kernel = replace(
         kernel,
         v=kernel.v / likelihood_power,
@@ -82,12 +84,12 @@ def _tempered(model: NormalModel, prior_power: float, likelihood_power: float) -
         prior_Z=kernel.prior_Z * root,
     )
     if panels is None:
-        log_tau, log_mass = 0.5 * np.log(model.posterior.given.tau2), np.zeros(1)
+        log_tau, log_mass = model.posterior.log_tau, np.zeros(1)
     else:
         log_tau = panels.nodes
         log_density = log_prior(model.tau_prior, log_tau) - log_tau
         log_mass = prior_power * log_density + log_tau + np.log(panels.weights)
-    nodes = Nodes.at(kernel, log_tau)
+    nodes = KernelNodes(kernel, condition_at(kernel, log_tau))
     weights = normalise(log_mass + nodes.log_likelihood)[0][:, None]
     if kernel.x is not None:
         beta = nodes.beta
@@ -107,7 +109,7 @@ def _of_mixtures(mixtures: Sequence[NormalMixture]) -> Array:
     return _sensitivities(x, np.array([each.cdf(x) for each in mixtures]))
 
 
-def _of_tau(model: NormalModel, posteriors: Sequence[_Tempered]) -> Array:
+def _of_tau(model: StrataModel, posteriors: Sequence[_Tempered]) -> Array:
     if (panels := model.posterior.panels) is None:
         return np.zeros(2)
     p = ndtr(np.linspace(ndtri(_EDGE), -ndtri(_EDGE), 2 * _POINTS))

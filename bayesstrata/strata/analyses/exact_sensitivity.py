@@ -1,4 +1,4 @@
-"""The exact posterior of a normal strata model under a set of priors."""
+"""The exact posterior of a model of strata under a set of priors."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -26,8 +26,7 @@ from bayesstrata.priors.prior_sets import around_mu, by_parameter, in_the_prior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
 from bayesstrata.strata.analyses.asking import variables_of
 from bayesstrata.strata.analyses.ensemble import Ensemble
-from bayesstrata.strata.exact import existence
-from bayesstrata.strata.normal_model import NormalModel, default_tau_prior
+from bayesstrata.strata.strata_model import StrataModel
 
 
 class Choice(NamedTuple):
@@ -38,7 +37,7 @@ class Choice(NamedTuple):
 
 
 def sensitivity(
-    model: NormalModel, priors: Mapping[str, Any] | None, all_models: bool, level: float
+    model: StrataModel, priors: Mapping[str, Any] | None, all_models: bool, level: float
 ) -> Sensitivity:
     """Sort the rows by model and prior on mu, and integrate each such group once."""
     choices = read_choices(model, priors)
@@ -50,7 +49,7 @@ def sensitivity(
     elif all_models and priors is not None:
         raise DataError("This model has no Model 1 or Model 2 form. Leave all_models out.")
 
-    variants = {(name, each.mu): each for name, each in kinds.items()}
+    variants = {(name, each.mu_prior): each for name, each in kinds.items()}
     rows, left_out = {}, []
     for kind in kinds:
         for name, (tau, mu) in choices.items():
@@ -62,9 +61,9 @@ def sensitivity(
             if kind != model.name:
                 tau = tau.scaled(variant.tau_unit / model.tau_unit)
                 if isinstance(tau, Jeffreys):
-                    tau = tau.for_variances(variant.reduction.kernel.v)
+                    tau = tau.for_variances(variant.sampling_variances)
             try:
-                existence.check_proper(variant.reduction.kernel, tau)
+                variant.engine.check_proper(tau)
                 rows[label] = variant, tau
             except DataError as error:
                 if priors is not None:
@@ -84,7 +83,7 @@ def sensitivity(
             f"tau are in the units of {model.name}. Model 2's mu is a weighted mean of the thetas "
             "and the others' a plain one, so mu may differ between models for that reason alone."
         )
-    mu_texts = {variant: str(variant.mu) for variant in variants.values()}
+    mu_texts = {variant: str(variant.mu_prior) for variant in variants.values()}
     about = [(variant.name, str(tau), mu_texts[variant]) for variant, tau in rows.values()]
     return Sensitivity(
         variables_of(model),
@@ -97,13 +96,13 @@ def sensitivity(
     )
 
 
-def read_choices(model: NormalModel, priors: Mapping[str, Any] | None) -> dict[str, Choice]:
+def read_choices(model: StrataModel, priors: Mapping[str, Any] | None) -> dict[str, Choice]:
     """The priors that a user's set stands for, or the default set."""
-    choices, variances, unit = {}, model.reduction.kernel.v, model.tau_unit
+    choices, variances, unit = {}, model.sampling_variances, model.tau_unit
     for name, given in (_default_set(model) if priors is None else priors).items():
         with in_the_prior(name):
             if isinstance(given, str) and is_default(given):
-                given = default_tau_prior(model.strata, unit)
+                given = model.default_tau_prior
             given, tau = by_parameter(given, Choice._fields), model.tau_prior
             if "tau" in given:
                 tau = as_scale_prior(given["tau"], "tau").for_variances(variances, unit)
@@ -112,10 +111,10 @@ def read_choices(model: NormalModel, priors: Mapping[str, Any] | None) -> dict[s
     return choices
 
 
-def _default_set(model: NormalModel) -> dict[str, Any]:
+def _default_set(model: StrataModel) -> dict[str, Any]:
     """Heavy tails are scaled to the standard errors, and a light one to the estimates."""
     # A census whose values all agree has a default of tau = 0, and no scale to offer.
-    default = default_tau_prior(model.strata, model.tau_unit)
+    default = model.default_tau_prior
     default = default if default.tau_scale else UniformShrinkage(model.tau_unit)
     scale = default.tau_scale
     spread = max(float(np.nanstd(model.strata.estimate, ddof=1)) * model.tau_unit, scale / 2)
@@ -127,12 +126,12 @@ def _default_set(model: NormalModel) -> dict[str, Any]:
         "default x 4": default.scaled(4),
         "half-normal": HalfNormal(spread),
         **{name: prior for name, prior in heavy_tails.items() if prior != default},
-        "DuMouchel": DuMouchel() if model.reduction.kernel.v.any() else DuMouchel(scale),
+        "DuMouchel": DuMouchel() if model.sampling_variances.any() else DuMouchel(scale),
         "Jeffreys": Jeffreys(),
         "flat": Uniform(),
     }
-    if isinstance(model.mu, Normal):
-        priors |= around_mu(model.mu) | {"mu flat": {"mu": Flat()}}
+    if isinstance(model.mu_prior, Normal):
+        priors |= around_mu(model.mu_prior) | {"mu flat": {"mu": Flat()}}
     return priors
 
 
@@ -149,8 +148,8 @@ class _Groups:
     order: np.ndarray
 
     @classmethod
-    def of(cls, rows: Sequence[tuple[NormalModel, ScalePrior]]) -> "_Groups":
-        members: dict[NormalModel, list[int]] = {}
+    def of(cls, rows: Sequence[tuple[StrataModel, ScalePrior]]) -> "_Groups":
+        members: dict[StrataModel, list[int]] = {}
         for position, (model, _) in enumerate(rows):
             members.setdefault(model, []).append(position)
         ensembles = [Ensemble(model, [rows[i][1] for i in at]) for model, at in members.items()]

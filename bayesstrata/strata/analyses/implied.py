@@ -15,8 +15,8 @@ from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.prior_sets import named
 from bayesstrata.strata.analyses.exact_sensitivity import read_choices
-from bayesstrata.strata.normal_model import NormalModel
-from bayesstrata.strata.requirements import normal_model
+from bayesstrata.strata.requirements import exact_model
+from bayesstrata.strata.strata_model import StrataModel
 
 _ENDS = ("lower", "median", "upper")
 _SCORES = np.linspace(-6, 6, 241)  # normal scores of tau, over which delta is averaged
@@ -64,9 +64,9 @@ def implied(model: Any, priors: Any = None, *, level: float = 0.95) -> Implied:
     known        2.00    3.92              0.50
     vague        3.37   10.91              0.26
     """
-    model = normal_model(model, "The table of what a prior implies")
+    model = exact_model(model, "The table of what a prior implies")
     choices = read_choices(model, named(model.tau_prior if priors is None else priors))
-    if about_mu := [name for name, choice in choices.items() if choice.mu != model.mu]:
+    if about_mu := [name for name, choice in choices.items() if choice.mu != model.mu_prior]:
         raise DataError(f"This table is about tau, but {listed(about_mu)} is a prior on mu.")
     columns = [*(f"tau_{end}" for end in _ENDS), "spread", *(f"shrinkage_{end}" for end in _ENDS)]
     rows = [_row(model, choice.tau, level) for choice in choices.values()]
@@ -74,7 +74,7 @@ def implied(model: Any, priors: Any = None, *, level: float = 0.95) -> Implied:
     return Implied(table, level, [name for name, each in choices.items() if not each.tau.proper])
 
 
-def _row(model: NormalModel, prior: ScalePrior, level: float) -> list[float]:
+def _row(model: StrataModel, prior: ScalePrior, level: float) -> list[float]:
     p = tail_probabilities(level)
     if not prior.proper:
         return [math.nan] * 7

@@ -11,11 +11,10 @@ from scipy.special import ndtri
 from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.core.results import Result
-from bayesstrata.fits import Fit
 from bayesstrata.strata.analyses import deletion
-from bayesstrata.strata.exact import existence, marginals
-from bayesstrata.strata.normal_model import NormalModel
+from bayesstrata.strata.exact import marginals
 from bayesstrata.strata.requirements import checkable_model, require_density
+from bayesstrata.strata.strata_model import StrataModel
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,7 +27,7 @@ class LeaveOneOut(Result):
     change in the mean, in posterior sds given all the data.
     """
 
-    model: NormalModel
+    model: StrataModel
     table: pd.DataFrame
     mean: float  # of the headline, given all the data
     sd: float
@@ -103,7 +102,7 @@ class LeaveOneOut(Result):
         return [Section(title, table, "\n".join([text, self.verdict, *self.notes]))]
 
 
-def leave_one_out(model: NormalModel | Fit) -> LeaveOneOut:
+def leave_one_out(model: Any) -> LeaveOneOut:
     """Predict each stratum from the others, and find the headline without its estimate. Exact.
 
     A stratum that is left out becomes unsampled: it keeps its weight, so theta_s keeps its meaning.
@@ -116,9 +115,11 @@ def leave_one_out(model: NormalModel | Fit) -> LeaveOneOut:
     """
     model = checkable_model(model, "Leaving one out")
     require_density(model, "Leaving one out")
-    strata, kernel, prior = model.strata, model.reduction.kernel, model.tau_prior
+    if not model.has_closed_form:
+        raise DataError("Leaving one out needs a normal strata model.")
+    strata, prior = model.strata, model.tau_prior
     positions = np.flatnonzero(strata.sampled)
-    limit = existence.moment_limit(kernel, prior) - 1
+    limit = model.moment_limit - 1
     if len(positions) < 3:
         raise DataError("Leaving one out needs at least 3 sampled strata, so that 2 remain.")
     if limit <= 0:

@@ -16,9 +16,8 @@ from bayesstrata.core.summaries import COLUMNS, tail_probabilities
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.analyses.asking import Question, floats_or_nan, question
 from bayesstrata.strata.analyses.ensemble import Ensemble
-from bayesstrata.strata.exact.posterior import active_range
-from bayesstrata.strata.normal_model import NormalModel
-from bayesstrata.strata.requirements import normal_model
+from bayesstrata.strata.requirements import exact_model
+from bayesstrata.strata.strata_model import StrataModel
 
 _STEPS = np.array([1, 1.5, 2, 3, 5, 7])  # round numbers, evenly spread over a decade
 _MOST_PRINTED = 20
@@ -119,7 +118,7 @@ def sweep(
     >>> round(bs.sweep(model, above=14.5).tipping_point, 2)
     0.31
     """
-    model = normal_model(model, "A sweep")
+    model = exact_model(model, "A sweep")
     asked, prior = question(model, name, above, below), model.tau_prior
     if not prior.proper or not 0 < prior.tau_scale < math.inf:
         raise DataError(
@@ -155,8 +154,8 @@ def sweep(
     )
 
 
-def _default_scales(model: NormalModel) -> Array:
-    ends = [*active_range(model.reduction.kernel), math.log(model.tau_prior.tau_scale)]
+def _default_scales(model: StrataModel) -> Array:
+    ends = [*model.engine.active_range(), math.log(model.tau_prior.tau_scale)]
     first, last = round(min(ends) / math.log(10)) - 3, round(max(ends) / math.log(10)) + 3
     scales = [float(f"{step}e{decade}") for decade in range(first, last) for step in _STEPS]
     return np.array([*scales, float(f"1e{last}")])

@@ -13,11 +13,12 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section, number
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import Rows
-from bayesstrata.strata.exact import existence
+from bayesstrata.priors import Fixed
+from bayesstrata.strata.exact.engine import Nodes
 from bayesstrata.strata.exact.marginals import target_blocks, targets_of
-from bayesstrata.strata.exact.posterior import Nodes, active_range, log_prior
-from bayesstrata.strata.normal_model import NormalModel
-from bayesstrata.strata.requirements import normal_model
+from bayesstrata.strata.exact.posterior import log_prior
+from bayesstrata.strata.requirements import allows, exact_model
+from bayesstrata.strata.strata_model import StrataModel
 
 _POINTS = 121  # enough for a smooth curve
 _LANDMARKS = {"2.5% point": 0.025, "median": 0.5, "97.5% point": 0.975}
@@ -27,7 +28,7 @@ _LANDMARKS = {"2.5% point": 0.025, "median": 0.5, "97.5% point": 0.975}
 class Trace(Result):
     """Conditional posterior means against tau, from complete pooling to none."""
 
-    model: NormalModel
+    model: StrataModel
     tau: Array  # increasing, from 0 (if census strata allow it) to infinity
     landmarks: dict[str, float]  # the values that are printed
 
@@ -37,7 +38,7 @@ class Trace(Result):
     def table(self) -> pd.DataFrame:
         """By tau: the headline with its sd, the other means, and the densities of log tau."""
         model, headline = self.model, self.model.headline
-        sd = self._nodes.given_tau(targets_of(model, headline)).sd[:, 0]
+        sd = self._nodes.given_tau(targets_of(model, headline), moments_only=True).sd[:, 0]
         if self.widens_for_ever:
             sd[-1] = math.inf
         others = [self._means(name) for name in ("mu", "theta_s") if name != headline]
@@ -95,7 +96,7 @@ class Trace(Result):
     @cached_property
     def _nodes(self) -> Nodes:
         with np.errstate(divide="ignore"):
-            return Nodes.at(self.model.reduction.kernel, np.log(self.tau))
+            return self.model.engine.at(np.log(self.tau))
 
     def _means(self, variable: str, rows: Rows = slice(None)) -> pd.DataFrame:
         parts = target_blocks(self.model, variable, rows, len(self.tau))
@@ -114,18 +115,18 @@ def tau_trace(model: Any) -> Trace:
     >>> bs.tau_trace(bs.Model1(strata)).table["theta_s"].iloc[[0, -1]].round(2).tolist()
     [11.8, 16.05]
     """
-    model = normal_model(model, "The tau trace")
-    kernel, posterior = model.reduction.kernel, model.posterior
+    model = exact_model(model, "The tau trace")
+    posterior = model.posterior
     marks = posterior.tau_quantile(np.array(list(_LANDMARKS.values()))).tolist()
     landmarks = dict(zip(_LANDMARKS, marks, strict=True))
     if posterior.panels is None:
         landmarks = {"fixed": float(model.tau_prior.quantile(0.5))}
     landmarks = {"full pooling": 0.0, **landmarks, "no pooling": math.inf}
-    if existence.census_misfit(kernel)[0]:
+    if not allows(model, Fixed(0)):
         del landmarks["full pooling"]
 
     # The posterior's own quantiles draw its density however narrow it is.
-    low, high = np.add(active_range(kernel), [-2.5, 2.5])
+    low, high = np.add(model.engine.active_range(), [-2.5, 2.5])
     likely = posterior.tau_quantile(ndtr(np.linspace(-3.5, 3.5, 40)))
     likely = likely[(np.log(likely + 1e-300) > low - 3) & (np.log(likely + 1e-300) < high + 3)]
     ends = [low, high, *np.log(likely)]

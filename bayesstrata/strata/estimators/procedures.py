@@ -17,8 +17,7 @@ from bayesstrata.inputs.columns import as_list
 from bayesstrata.priors import Flat
 from bayesstrata.protocol import model_of
 from bayesstrata.strata.data.strata import Strata
-from bayesstrata.strata.estimators import adaptive, heterogeneity
-from bayesstrata.strata.exact import batch_posterior
+from bayesstrata.strata.estimators import adaptive, batch_posterior, heterogeneity
 from bayesstrata.strata.exact.existence import census_misfit, check_proper
 from bayesstrata.strata.exact.kernel import KNOWN, Kernel, Targets, condition, moments
 from bayesstrata.strata.exact.marginals import targets_of
@@ -163,8 +162,8 @@ class PosteriorMean:
     def outcomes(self, Y: Array, theta_s: float, level: float, rounding: float) -> Array:
         """As those of `Classical`."""
         model, (lower, _, upper) = self.model, tail_probabilities(level)
-        kernel, target = model.reduction.with_estimates(Y).kernel, targets_of(model, "theta_s")
-        value, below = batch_posterior.mean_and_cdf(kernel, model.tau_prior, target, theta_s)
+        design, target = model.reduction, targets_of(model, "theta_s")
+        value, below = batch_posterior.mean_and_cdf(design, Y, model.tau_prior, target, theta_s)
         covered = (lower <= below) & (below <= upper) | (np.abs(value - theta_s) <= rounding)
         return np.array([value, covered, np.full(len(Y), math.nan), np.zeros(len(Y))])
 

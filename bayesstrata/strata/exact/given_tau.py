@@ -11,6 +11,7 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section, number
 from bayesstrata.core.results import Result
 from bayesstrata.strata.exact.kernel import Targets
+from bayesstrata.strata.exact.nodes import KernelNodes
 from bayesstrata.strata.exact.posterior import Posterior
 from bayesstrata.strata.exact.reduction import transform
 
@@ -55,16 +56,16 @@ class GivenTau(Result):
         return [Section(title, table), Section("Strata", self.table)]
 
 
-def effective_weights(model: "NormalModel", posterior: Posterior) -> Array:
+def effective_weights(model: "NormalModel", posterior: Posterior[KernelNodes]) -> Array:
     """eta: the weight that the posterior mean of theta_s puts on each estimate."""
     reduction = model.reduction
     eta = np.zeros(len(model.strata))
     theta_s = reduction.combinations(model.strata.weight[None])
-    eta[reduction.sampled] = posterior.effective_weights(theta_s)
+    eta[reduction.sampled] = posterior.nodes.effective_weights(theta_s, posterior.mass)
     return transform(reduction.forward.T, eta)
 
 
-def closed_forms(model: "NormalModel", posterior: Posterior, tau: float) -> GivenTau:
+def closed_forms(model: "NormalModel", posterior: Posterior[KernelNodes], tau: float) -> GivenTau:
     """Read every closed form off a posterior with a single node."""
     reduction, Z = model.reduction, model.design
 

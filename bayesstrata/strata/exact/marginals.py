@@ -1,8 +1,8 @@
-"""Exact marginal posteriors of the named variables of a normal strata model."""
+"""Exact marginal posteriors of the named variables of a model of strata."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,50 +10,51 @@ from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.summaries import Rows, without_false_moments
 from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.exact import existence
-from bayesstrata.strata.exact.kernel import Targets
-from bayesstrata.strata.exact.mixture import NormalMixture
+from bayesstrata.strata.exact.engine import Engine, Mixture, Wanted
+from bayesstrata.strata.exact.mixture import Blend
 from bayesstrata.strata.exact.posterior import Posterior
-from bayesstrata.strata.exact.reduction import Reduction
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.normal_model import NormalModel
+    from bayesstrata.strata.strata_model import StrataModel
 
 
 def targets_of(
-    model: "NormalModel", name: str, rows: Rows = slice(None), reduction: Reduction | None = None
-) -> Targets:
-    """A variable that is linear in mu and theta, as targets of the kernel."""
-    reduction = reduction or model.reduction
+    model: "StrataModel", name: str, rows: Rows = slice(None), engine: Engine[Any] | None = None
+) -> Wanted:
+    """Any variable but tau and I2, as targets of the model's engine or of another."""
+    engine = engine or model.engine
     if name == "theta_s":
-        return reduction.combinations(model.strata.weight[None])
+        return engine.combinations(model.strata.weight[None])
     if name == "mu":
-        return reduction.coefficients(np.eye(len(model.coefficients))[rows])
+        return engine.coefficients(np.eye(len(model.coefficients))[rows])
     if name in ("theta_typical", "theta_new"):
         h, T = model.typical_delta
         z = model.strata.weight[None] @ model.design
-        target = reduction.coefficients(z, T if name == "theta_new" else 0)
-        return target._replace(offset=target.offset + h)
-    index = range(len(model.strata))[rows] if isinstance(rows, slice) else rows
-    return reduction.strata(np.asarray(index))
+        return engine.new_strata(z, T if name == "theta_new" else 0.0, h)
+    if name == "theta":
+        index = range(len(model.strata))[rows] if isinstance(rows, slice) else rows
+        return engine.strata(np.asarray(index))
+    return engine.extra(name)
 
 
-def target_blocks(model: "NormalModel", variable: str, rows: Rows, cost: int) -> Iterator[Targets]:
-    """Rows of theta_s, mu or theta, in blocks small enough for `cost` values a row."""
+def target_blocks(
+    model: "StrataModel", variable: str, rows: Rows, cost: int, engine: Engine[Any] | None = None
+) -> Iterator[Wanted]:
+    """The same, in blocks small enough for `cost` values a row."""
     if variable != "theta":
-        yield targets_of(model, variable, rows)
+        yield targets_of(model, variable, rows, engine)
         return
     index = np.arange(len(model.strata))[rows]
     for at in blocks(len(index), cost):
-        yield model.reduction.strata(index[at])
+        yield (engine or model.engine).strata(index[at])
 
 
-def moment_limits(model: "NormalModel", name: str, prior: ScalePrior) -> Array:
+def moment_limits(model: "StrataModel", name: str, prior: ScalePrior) -> Array:
     """For each row of a variable, the order below which its moments are finite."""
-    return model.row_limits(name, existence.moment_limit(model.reduction.kernel, prior))
+    return model.row_limits(name, model.engine.moment_limit(prior), prior)
 
 
-def describe(mixture: NormalMixture, p: Array) -> Array:
+def describe(mixture: Mixture | Blend, p: Array) -> Array:
     """A row for each quantity: its mean, sd and quantiles."""
     quantiles = mixture.quantile(p) if p.size else p
     return np.array([mixture.mean, mixture.sd, *quantiles]).T
@@ -63,17 +64,18 @@ def describe(mixture: NormalMixture, p: Array) -> Array:
 class Marginals:
     """A model's variables under one posterior, which need not be under the model's own prior."""
 
-    model: "NormalModel"
-    posterior: Posterior
+    model: "StrataModel"
+    posterior: Posterior[Any]
     prior: ScalePrior
 
-    def mixtures(self, name: str, rows: Rows = slice(None)) -> Iterator[NormalMixture]:
-        """The rows of theta_s, mu or theta, a block at a time."""
-        if name == "beta":
-            yield self.posterior.beta_mixture()
-            return
-        blocked = target_blocks(self.model, name, rows, self.posterior.components)
-        yield from map(self.posterior.mixture, blocked)
+    def mixtures(
+        self, name: str, rows: Rows = slice(None), moments_only: bool = False
+    ) -> Iterator[Mixture]:
+        """The rows of any variable but tau and I2, a block at a time."""
+        posterior = self.posterior
+        cost = posterior.nodes.components
+        for targets in target_blocks(self.model, name, rows, cost, posterior.engine):
+            yield posterior.mixture(targets, moments_only)
 
     def summary(self, name: str, p: Array, rows: Rows = slice(None)) -> Array:
         """For each row: the mean, the sd and the quantiles at `p`."""
@@ -86,15 +88,15 @@ class Marginals:
     def with_true_moments(self, table: Array, name: str, rows: Rows) -> Array:
         """A variable's summary, without the means and sds that do not exist under this prior."""
         limits = moment_limits(self.model, name, self.prior)[rows]
-        return without_false_moments(table, limits, positive=name == "tau")
+        return without_false_moments(table, limits, self.model.is_positive(name))
 
     def dirichlet_moments(self, counts: Array) -> tuple[float, float]:
         """The mean and sd of W'theta, for W ~ Dirichlet(counts) independent of theta.
 
         With w = E(W), Var(W'theta | theta) = sum w_i (theta_i - w'theta)^2 / (sum(counts) + 1).
         """
-        w, thetas = counts / counts.sum(), self.mixtures("theta")
-        average = self.posterior.mixture(self.model.reduction.combinations(w[None]))
+        w, thetas = counts / counts.sum(), self.mixtures("theta", moments_only=True)
+        average = self.posterior.mixture(self.posterior.engine.combinations(w[None]), True)
         mean, variance = average.mean.item(), average.sd.item() ** 2
         squares = np.concatenate([each.sd**2 + (each.mean - mean) ** 2 for each in thetas])
         return mean, float(np.sqrt(variance + (w @ squares - variance) / (counts.sum() + 1)))
@@ -104,7 +106,7 @@ class Marginals:
         if isinstance(self.prior, Fixed):
             value = increasing(np.array(self.prior.value))
             return np.array([value, 0, *[value] * len(p)])
-        mass, values = self.posterior.mass, increasing(np.sqrt(self.posterior.given.tau2))
+        mass, values = self.posterior.mass, increasing(self.posterior.tau)
         mean = mass @ values
         sd = np.sqrt(mass @ (values - mean) ** 2)
         quantiles = increasing(self.posterior.tau_quantile(p)) if p.size else p

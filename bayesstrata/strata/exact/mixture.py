@@ -1,5 +1,6 @@
 """Finite mixtures of normals: the exact posterior of anything linear in theta and mu."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.roots import bracketed_newton
+from bayesstrata.strata.exact.engine import Mixture
 
 _NEGLIGIBLE = 1e-8  # of the smallest tail asked for: the total weight that a quantile may ignore
 _CLOSE = 2e-5  # in normal scores
@@ -122,3 +124,41 @@ class NormalMixture:
         kept = largest >= ordered[ordered.cumsum().searchsorted(_NEGLIGIBLE * tail)]
         weights, means, variances = (each.compress(kept, 1) for each in (weights, means, variances))
         return weights, means, np.sqrt(variances) + 1e-300
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A mixture of any engines' posteriors of one quantity, with these probabilities."""
+
+    parts: Sequence[Mixture]
+    weights: Array
+
+    @cached_property
+    def mean(self) -> Array:
+        first = self.parts[0].mean  # so that a constant comes out exactly
+        return first + self.weights @ [part.mean - first for part in self.parts]
+
+    @cached_property
+    def sd(self) -> Array:
+        return np.sqrt(self.weights @ [x.sd**2 + (x.mean - self.mean) ** 2 for x in self.parts])
+
+    def between(self, above: float, below: float) -> Array:
+        return self.weights @ [part.between(above, below) for part in self.parts]
+
+    def pdf(self, value: float) -> Array:
+        return self.weights @ [part.pdf(value) for part in self.parts]
+
+    def quantile(self, p: Array) -> Array:
+        """Each lies between the smallest and the largest of the parts'."""
+        from scipy.optimize import brentq
+
+        def excess(x: float, chance: float) -> float:
+            return (self.weights @ [part.cdf(x) for part in self.parts]).item() - chance
+
+        def root(chance: float, low: float, high: float) -> float:
+            if excess(low, chance) >= 0 or excess(high, chance) <= 0:
+                return low if excess(low, chance) >= 0 else high
+            return brentq(excess, low, high, (chance,), xtol=1e-13 * (high - low), maxiter=500)
+
+        each = np.hstack([part.quantile(p) for part in self.parts])
+        return np.array([*map(root, p, each.min(1), each.max(1))])[:, None]

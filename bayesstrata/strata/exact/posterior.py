@@ -1,157 +1,69 @@
-"""The exact posterior: the kernel's conditionals, mixed over tau by quadrature."""
+"""The exact posterior: an engine's conditionals, mixed over tau by quadrature."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.arrays import Array
 from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior, log_densities
-from bayesstrata.strata.exact import anchor, existence
-from bayesstrata.strata.exact.kernel import (
-    Conditional,
-    Kernel,
-    Moments,
-    Targets,
-    condition,
-    fitted,
-    join,
-    moments,
-    take,
-)
-from bayesstrata.strata.exact.mixture import NormalMixture
-from bayesstrata.strata.exact.quadrature import Panels, adapt
-
-_MOST_LOG_SCALE = 80  # from a typical standard error; further off, the kernel's range ends
+from bayesstrata.strata.exact.engine import Engine, Mixture, Nodes, Wanted
+from bayesstrata.strata.exact.quadrature import Panels
 
 
 @dataclass(frozen=True)
-class Nodes:
-    """The posterior given each of some values of tau, which run along the first axis.
-
-    No prior on tau enters here. A kernel with a batch of data sets adds a second axis.
-    """
-
-    kernel: Kernel
-    given: Conditional
-
-    @staticmethod
-    def at(kernel: Kernel, log_tau: Array) -> "Nodes":
-        """Condition on each value of log tau."""
-        return Nodes(kernel, condition_at(kernel, log_tau))
-
-    @cached_property
-    def log_likelihood(self) -> Array:
-        """log p(Y | tau) at each node, with everything else integrated out."""
-        if self.kernel.x is None:
-            return self.given.log_likelihood
-        return self.given.log_likelihood + anchor.log_evidence(self.given)
-
-    @cached_property
-    def beta(self) -> anchor.Beta:
-        """Anchored's coefficient at each node."""
-        return anchor.beta_given_tau(self.given)
-
-    @property
-    def components(self) -> int:
-        """How many normals make up a mixture over all the nodes."""
-        return self.given.Q.size if self.kernel.x is None else self.beta.weights.size
-
-    def moments(self, targets: Targets) -> Moments:
-        """Each target's mean and variance given tau and beta, at each node."""
-        kernel = self.kernel
-        cost = kernel.y[..., targets.rows].size * kernel.Z.shape[1]
-        parts = blocks(len(self.given.tau2), cost)
-        return join([moments(kernel, take(self.given, at), targets) for at in parts])
-
-    def given_tau(self, targets: Targets, moments_only: bool = False) -> NormalMixture:
-        """Each target's posterior at each node. One normal serves if only its moments matter."""
-        beta = None
-        if self.kernel.x is not None:
-            beta = self.beta.as_normal() if moments_only else self.beta
-            beta = anchor.Beta(*(each[..., None, :] for each in beta))  # the same for every target
-        return anchor.over_beta(self.moments(targets), beta, targets.offset)
-
-    def pull(self, target: Targets) -> Array:
-        """At each node, the vector k for which one target's mean weights y by g (a tau^2 + Z k)."""
-        kernel, tau2 = self.kernel, self.given.tau2[:, None]
-        on_gamma = [
-            (target.a * kernel.v / (kernel.v + tau2[at])) @ kernel.Z + target.c
-            for at in blocks(len(tau2), kernel.Z.size)
-        ]
-        return np.matvec(self.given.cov, np.concatenate(on_gamma))
-
-
-@dataclass(frozen=True)
-class Posterior(Nodes):
+class Posterior[N: Nodes]:
     """Nodes in tau, each with its posterior probability. `panels` is None if tau is fixed."""
 
+    engine: Engine[N]
+    nodes: N
+    log_tau: Array
     panels: Panels | None
     mass: Array
     log_marginal_likelihood: Array
 
-    def mixture(self, targets: Targets) -> NormalMixture:
-        """The posterior of each target."""
-        return self.given_tau(targets).averaged(self.mass[..., None])
+    @property
+    def tau(self) -> Array:
+        """The value at each node, within the engine's range."""
+        return np.exp(np.clip(self.log_tau, *self.engine.log_tau_range))
 
-    def beta_mixture(self) -> NormalMixture:
-        """Anchored's coefficient, whose own variance lies further out than any other's."""
-        beta = anchor.beta_given_tau(self.given, reach=self.given.beta_precision.min() ** -0.5)
-        parts = self.mass[:, None] * beta.weights, beta.means, beta.variances
-        weights, means, variances = (each.reshape(1, -1) for each in parts)
-        return NormalMixture(weights, means, variances, np.zeros(1))
+    def mixture(self, targets: Wanted, moments_only: bool = False) -> Mixture:
+        """The posterior of each target."""
+        return self.nodes.given_tau(targets, moments_only).averaged(self.mass[..., None])
 
     def tau_quantile(self, p: Array) -> Array:
         """Quantiles of tau."""
         if self.panels is None:
-            return np.full(len(p), math.sqrt(self.given.tau2[0]))
+            return np.full(len(p), self.tau[0])
         return np.exp(self.panels.quantile(self.mass, p))
 
-    def effective_weights(self, target: Targets) -> Array:
-        """The eta that make one target's posterior mean eta'y, averaged over tau."""
-        kernel, (a,) = self.kernel, target.a
-        slope, pull = self.moments(target).slope, self.pull(target)
-        eta = np.zeros(len(a))
-        for at in blocks(len(self.mass), kernel.Z.size):
-            given = take(self.given, at)
-            g = 1 / (kernel.v + given.tau2[:, None])
-            weights = a * given.tau2[:, None] + fitted(kernel.Z, pull[at])
-            if kernel.x is not None:
-                variance = np.vecdot(self.beta.weights[at], self.beta.variances[at])
-                weights += (
-                    slope[at] * variance[:, None] * (kernel.x - fitted(kernel.Z, given.gamma_x))
-                )
-            eta += self.mass[at] @ (g * weights)
-        return eta
-
-    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        """Independent draws of tau, gamma and beta."""
+    def draw(self, size: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Independent draws of every variable, by name."""
         tau = self.tau_quantile(rng.random(size))
-        return tau, *self.draw_given(tau, rng)
-
-    def draw_given(self, tau: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """A draw of gamma and beta for each tau."""
-        size = len(tau)
-        with np.errstate(divide="ignore"):
-            given = condition_at(self.kernel, np.log(tau))
-        beta = np.zeros(size)
-        if self.kernel.x is not None:
-            mixed = anchor.beta_given_tau(given)
-            passed = mixed.weights.cumsum(1)[:, :-1] < rng.random((size, 1))
-            chosen = np.arange(size), passed.sum(1)
-            beta = rng.normal(mixed.means[chosen], np.sqrt(mixed.variances[chosen]))
-        noise = np.matvec(np.linalg.cholesky(given.cov), rng.standard_normal(given.gamma.shape))
-        return given.gamma - beta[:, None] * given.gamma_x + noise, beta
+        drawn = self.engine.draw(tau, rng)
+        return {"mu": drawn.pop("mu"), "tau": tau, **drawn}
 
 
-def condition_at(kernel: Kernel, log_tau: Array) -> Conditional:
-    """The conditionals at each log tau, for every data set in the kernel."""
-    tau2 = kernel.tau_squared(log_tau).reshape(-1, *[1] * (kernel.y.ndim - 1))
-    cost = kernel.y.size * kernel.Z.shape[1]
-    return join([condition(kernel, tau2[at]) for at in blocks(len(tau2), cost)])
+def integrate[N: Nodes](
+    engine: Engine[N], prior: ScalePrior, panels: Panels | None = None
+) -> Posterior[N]:
+    """The posterior under a prior on tau, on the given panels or on ones chosen for it."""
+    if isinstance(prior, Fixed):
+        engine.check_proper(prior)
+        log_tau = np.array([math.log(prior.value) if prior.value else -math.inf])
+        node = engine.at(log_tau)
+        return Posterior(engine, node, log_tau, None, *normalise(node.log_likelihood))
+    if panels is None:
+        return weigh(engine, prior, *engine.resolve([prior]))
+    return weigh(engine, prior, panels, engine.at(panels.nodes))
+
+
+def weigh[N: Nodes](engine: Engine[N], prior: ScalePrior, panels: Panels, nodes: N) -> Posterior[N]:
+    """Bayes's rule on the panels' nodes. A batch of data sets adds a second axis."""
+    log_mass = (log_prior_mass(engine, prior, panels) + nodes.log_likelihood.T).T
+    return Posterior(engine, nodes, panels.nodes, panels, *normalise(log_mass))
 
 
 def log_prior(prior: ScalePrior, log_tau: Array) -> Array:
@@ -159,79 +71,23 @@ def log_prior(prior: ScalePrior, log_tau: Array) -> Array:
     return log_densities([prior], log_tau)[0]
 
 
-def log_prior_mass(kernel: Kernel, prior: ScalePrior, panels: Panels) -> Array:
+def log_prior_mass(engine: Engine[Any], prior: ScalePrior, panels: Panels) -> Array:
     """The prior's log weight at each node.
 
-    A tail that outlasts the kernel's range is a pure power there, so the last node takes the rest
+    A tail that outlasts the engine's range is a pure power there, so the last node takes the rest
     of its highest finite moment.
     """
     nodes, weights = panels.nodes, panels.weights
-    limit = existence.moment_limit(kernel, prior)
-    if panels.right[-1] > kernel.log_tau_range[1] - 1e-6 and limit < math.inf:
-        decay = limit - _highest_moment(limit)
+    limit = engine.moment_limit(prior)
+    if panels.right[-1] > engine.log_tau_range[1] - 1e-6 and limit < math.inf:
+        decay = limit - highest_moment(limit)
         weights[-1] += np.exp(-decay * (panels.right[-1] - nodes[-1])) / decay
     return log_prior(prior, nodes) + np.log(weights)
 
 
-def _highest_moment(limit: float) -> int:
+def highest_moment(limit: float) -> int:
+    """The highest of the moments 0, 1 and 2 whose order is below the limit."""
     return 2 if limit > 2 else 1 if limit > 1 else 0
-
-
-def resolve(kernel: Kernel, priors: Sequence[ScalePrior]) -> tuple[Panels, Nodes]:
-    """Panels that resolve each prior's posterior and its variance, and their nodes."""
-    for prior in priors:
-        existence.check_proper(kernel, prior)
-    powers = np.array([_highest_moment(existence.moment_limit(kernel, each)) for each in priors])
-    # Every conditional variance grows no faster than tau^2, and theta's stop growing near here.
-    log_ceiling = math.log(kernel.v.max() or kernel.unit**2)
-    tried: list[Conditional] = []
-
-    def log_integrands(log_tau: Array) -> Array:
-        tried.append(condition_at(kernel, log_tau))
-        likelihood = Nodes(kernel, tried[-1]).log_likelihood.reshape(len(log_tau), -1)
-        densities = log_densities(priors, log_tau).T
-        f, t = likelihood[:, :, None] + densities[:, None, :], log_tau[:, None, None]
-        capped = f - np.logaddexp(-2 * t, -log_ceiling)
-        return np.concatenate([f, f + powers * t, capped], axis=1).reshape(len(log_tau), -1)
-
-    bounds = [math.log(end) if end else -math.inf for prior in priors for end in prior.support]
-    support = min(bounds), min(max(bounds), kernel.log_tau_range[1])
-    spread = np.abs(kernel.y).max() + np.abs(kernel.prior_y).sum() * kernel.unit
-    medians = [float(prior.quantile(0.5)) for prior in priors if prior.proper]
-    low, high = active_range(kernel, max(spread, kernel.unit), *medians)
-    panels, kept = adapt(log_integrands, (low - 1, high + 1), support, bounds)
-    return panels, Nodes(kernel, take(join(tried), kept))
-
-
-def active_range(kernel: Kernel, *other_scales: float) -> tuple[float, float]:
-    """The range of log tau between the data's finest and coarsest scales, and any others given.
-
-    Below it the strata are pooled as far as they can be, and above it not at all.
-    """
-    unit, errors = kernel.unit, np.sqrt(kernel.v[kernel.v > 0])
-    scales = [errors.min(initial=unit), errors.max(initial=unit), *other_scales]
-    scales += [np.abs(kernel.y).max(initial=unit), existence.census_misfit(kernel)[0]]
-    logs = [math.log(scale) for scale in scales if scale > 0]
-    logs = [each for each in logs if abs(each - math.log(unit)) < _MOST_LOG_SCALE]
-    return min(logs), max(logs)
-
-
-def integrate(kernel: Kernel, prior: ScalePrior, panels: Panels | None = None) -> Posterior:
-    """The posterior under a prior on tau, on the given panels or on ones chosen for it."""
-    if isinstance(prior, Fixed):
-        existence.check_proper(kernel, prior)
-        node = Nodes.at(kernel, np.array([math.log(prior.value) if prior.value else -math.inf]))
-        return Posterior(kernel, node.given, None, *normalise(node.log_likelihood))
-    if panels is None:
-        return weigh(prior, *resolve(kernel, [prior]))
-    return weigh(prior, panels, Nodes.at(kernel, panels.nodes))
-
-
-def weigh(prior: ScalePrior, panels: Panels, nodes: Nodes) -> Posterior:
-    """Bayes's rule on the panels' nodes: prior times likelihood, normalised."""
-    prior_mass = log_prior_mass(nodes.kernel, prior, panels).reshape(nodes.given.tau2.shape)
-    mass, log_total = normalise(prior_mass + nodes.log_likelihood)
-    return Posterior(nodes.kernel, nodes.given, panels, mass, log_total)
 
 
 def normalise(log_mass: Array) -> tuple[Array, Array]:

@@ -5,22 +5,27 @@ with a common tau^2. That is done once. For diagonal matrices it is a division b
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array, Indices, Mask
+from bayesstrata.core.arrays import Array, Indices, Mask, blocks
 from bayesstrata.core.errors import DataError
-from bayesstrata.strata.exact.kernel import Kernel, Targets
+from bayesstrata.priors.base import ScalePrior
+from bayesstrata.strata.exact import existence, nodes
+from bayesstrata.strata.exact.kernel import Kernel, Targets, fitted
+from bayesstrata.strata.exact.nodes import KernelNodes
+from bayesstrata.strata.exact.quadrature import Panels
 
 
 @dataclass(frozen=True)
 class Reduction:
     """The kernel, and the way back: theta = base + back theta~ and mu = origin + basis gamma.
 
-    `forward` and `back` are vectors where they are diagonal. `Z` and `x` are in the kernel's
-    coordinates, and cover the unsampled strata too.
+    It is the `Engine` of the normal models. `forward` and `back` are vectors where they are
+    diagonal. `Z` and `x` are in the kernel's coordinates, and cover the unsampled strata too.
     """
 
     kernel: Kernel
@@ -32,6 +37,34 @@ class Reduction:
     basis: Array
     Z: Array
     x: Array
+
+    error, tolerance = 0.0, 1e-6
+
+    @property
+    def unit(self) -> float:
+        return self.kernel.unit
+
+    @property
+    def log_tau_range(self) -> tuple[float, float]:
+        return self.kernel.log_tau_range
+
+    def active_range(self) -> tuple[float, float]:
+        return nodes.active_range(self.kernel)
+
+    def moment_limit(self, prior: ScalePrior) -> float:
+        return existence.moment_limit(self.kernel, prior)
+
+    def check_proper(self, prior: ScalePrior) -> None:
+        existence.check_proper(self.kernel, prior)
+
+    def at(self, log_tau: Array) -> KernelNodes:
+        return KernelNodes(self.kernel, nodes.condition_at(self.kernel, log_tau))
+
+    def resolve(self, priors: Sequence[ScalePrior]) -> tuple[Panels, KernelNodes]:
+        return nodes.resolve(self.kernel, priors)
+
+    def finer(self) -> Self:
+        return self
 
     def with_estimates(self, estimates: Array) -> Self:
         """The same design with other estimates, shaped (..., stratum)."""
@@ -58,13 +91,38 @@ class Reduction:
         c, c_x = rest[:, None] * self.Z[index], rest * self.x[index]
         return Targets(a * sampled, rows, c, c_x, rest**2, self.base[index])
 
-    def coefficients(self, design: Array, spread: Array | float = 0.0) -> Targets:
-        """design @ mu, plus a new N(0, spread tau^2) for each row."""
-        zeros = np.zeros(len(design))
-        rows = np.zeros(len(design), np.intp)
-        return Targets(
-            zeros, rows, design @ self.basis, zeros, zeros + spread, design @ self.origin
-        )
+    def coefficients(self, Z: Array) -> Targets:
+        return self.new_strata(Z, 0.0)
+
+    def new_strata(self, Z: Array, spread: float, h: float = 0.0) -> Targets:
+        zeros, rows = np.zeros(len(Z)), np.zeros(len(Z), np.intp)
+        return Targets(zeros, rows, Z @ self.basis, zeros, zeros + spread, Z @ self.origin + h)
+
+    def extra(self, name: str) -> str:
+        return name
+
+    def draw(self, tau: Array, rng: np.random.Generator) -> dict[str, Array]:
+        with np.errstate(divide="ignore"):
+            gamma, beta = self.at(np.log(tau)).draw(rng)
+        theta = self.draw_theta(tau, gamma, beta, rng)
+        return {"mu": self.origin + gamma @ self.basis.T, "theta": theta, "beta": beta}
+
+    def draw_theta(self, tau: Array, gamma: Array, beta: Array, rng: np.random.Generator) -> Array:
+        """One draw of theta given each draw of tau, gamma and beta: (draw, stratum)."""
+        sampled, kernel = self.sampled, self.kernel
+        y, v = np.zeros(len(sampled)), np.full(len(sampled), 1e200)  # B = 1 if unsampled
+        y[sampled], v[sampled] = kernel.y, kernel.v
+        with np.errstate(divide="ignore"):
+            tau2 = kernel.tau_squared(np.log(tau))[:, None]
+        theta = np.empty((len(tau), len(y)))
+        for at in blocks(len(tau), 4 * len(y)):
+            residual = y - fitted(self.Z, gamma[at])
+            if kernel.x is not None:
+                residual -= beta[at, None] * self.x
+            B = v / (v + tau2[at])
+            noise = np.sqrt(tau2[at] * B) * rng.standard_normal(B.shape)
+            theta[at] = self.base + transform(self.back, y - B * residual + noise)
+        return theta
 
 
 def transform(matrix: Array, vectors: Array) -> Array:

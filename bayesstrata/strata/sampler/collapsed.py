@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
+from bayesstrata.strata.exact.nodes import KernelNodes
 from bayesstrata.strata.exact.posterior import Posterior
 from bayesstrata.strata.sampler import coordinates, reparameterised
 
@@ -24,7 +25,7 @@ _BETA_SPAN = 3  # in arcsinh beta: a change of about 20 times
 _LOG_U = np.arange(-30, 2.5, 0.3)  # the grid over which beta's Cauchy is a mixture of normals
 
 
-def has_two_modes(posterior: Posterior) -> bool:
+def has_two_modes(posterior: Posterior[KernelNodes]) -> bool:
     """Whether there are two peaks that a run could visit: in tau, or in tau and beta together."""
     if posterior.panels is None:
         return False
@@ -32,13 +33,13 @@ def has_two_modes(posterior: Posterior) -> bool:
     rim = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
     if ((density < rim / _VALLEY) & (rim > _RARE * density.max())).any():
         return True
-    if posterior.kernel.x is None:
+    if posterior.nodes.kernel.x is None:
         return False
     # Either a small tau and a large beta explain the strata, or the reverse. That can leave
     # tau's own density with no more than a shoulder, while beta changes many times over.
     below = posterior.mass.cumsum()
     visited = (below > _RARE) & (below - posterior.mass < 1 - _RARE)
-    log_size = np.vecdot(posterior.beta.weights, np.arcsinh(posterior.beta.means))
+    log_size = np.vecdot(posterior.nodes.beta.weights, np.arcsinh(posterior.nodes.beta.means))
     return bool(np.ptp(log_size[visited]) > _BETA_SPAN)
 
 

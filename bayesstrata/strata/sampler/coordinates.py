@@ -12,7 +12,8 @@ from scipy import special
 from bayesstrata.core.arrays import Array
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.exact import anchor
-from bayesstrata.strata.exact.posterior import Posterior, condition_at
+from bayesstrata.strata.exact.nodes import KernelNodes
+from bayesstrata.strata.exact.posterior import Posterior
 from bayesstrata.strata.exact.reduction import Reduction
 
 _KNOTS = 21  # odd, so that one stands in the middle
@@ -66,11 +67,13 @@ def _unstretch(score: Array, sd: Array) -> Array:
     return score - half + np.arcsinh(np.sinh(half) * (1 + sd))
 
 
-def fit_curves(reduction: Reduction, posterior: Posterior, prior: ScalePrior) -> Curves:
+def fit_curves(
+    reduction: Reduction, posterior: Posterior[KernelNodes], prior: ScalePrior
+) -> Curves:
     """Pass each curve through the closed form at the knots."""
     p, (lower, upper) = special.ndtr(_SCORES), prior.support
     if posterior.panels is None:
-        t = np.full(len(p), np.log(posterior.given.tau2[0]) / 2)
+        t = np.full(len(p), np.log(posterior.tau[0]))
     elif upper < np.inf:
         share = (posterior.tau_quantile(p) - lower) / (upper - lower)
         t = special.logit(np.clip(share, 1e-300, 1 - 1e-15))
@@ -88,7 +91,7 @@ def fit_curves(reduction: Reduction, posterior: Posterior, prior: ScalePrior) ->
     elif lower > 0:
         log_tau = np.log(lower + np.exp(log_tau))
 
-    given = condition_at(reduction.kernel, log_tau)
+    given = reduction.at(log_tau).given
     root = np.linalg.cholesky(given.cov[_KNOTS // 2])
     whiten = np.linalg.inv(root)
     log_sd = 0.5 * np.log(np.diagonal(whiten @ given.cov @ whiten.T, axis1=1, axis2=2))

@@ -1,4 +1,4 @@
-"""Validate a normal strata fit: draws against quadrature, or quadrature against itself."""
+"""Validate a fit of strata: draws against quadrature, or quadrature against itself."""
 
 from typing import TYPE_CHECKING
 
@@ -12,15 +12,14 @@ from bayesstrata.strata.exact.marginals import Marginals, describe, moment_limit
 from bayesstrata.strata.exact.posterior import integrate
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.normal_model import NormalModel
     from bayesstrata.strata.sampled_fit import SampledStrataFit
+    from bayesstrata.strata.strata_model import StrataModel
 
-_QUADRATURE_TOLERANCE = 1e-6  # in posterior sds
 # What each form leaves to be drawn from the closed form.
 _DRAWN = {"marginal": ["theta_s", "theta"], "collapsed": ["theta_s", "mu", "beta", "theta"]}
 
 
-def against_closed_form(fit: "SampledStrataFit", model: "NormalModel") -> Validation:
+def against_exact(fit: "SampledStrataFit", model: "StrataModel") -> Validation:
     """Compare the draws with the exact posterior of `model`."""
     same_strata = model.strata.labels.equals(fit.model.strata.labels)
     if not same_strata or model.coefficients != fit.model.coefficients:
@@ -29,27 +28,24 @@ def against_closed_form(fit: "SampledStrataFit", model: "NormalModel") -> Valida
     drawn, names = _DRAWN.get(form, []), ["theta_s", "mu"]
     if model.posterior.panels is not None:
         names.append("tau")
-    if model.anchor is not None and fit.model.anchor is not None:
-        names.append("beta")
+    names += [name for name in model.extra_variables if name in fit.model.extra_variables]
     # Thousands of thetas from the closed form would add time, and no evidence.
     compared = names if drawn else [*names, "theta"]
     comparisons = [
-        _tau_rows(fit, model)
-        if name == "tau"
-        else _normal_rows(fit, model, name, name not in drawn)
+        _tau_rows(fit, model) if name == "tau" else _rows(fit, model, name, name not in drawn)
         for name in compared
     ]
     scope = f"Checked independently: {', '.join(name for name in compared if name not in drawn)}."
     if drawn:
         rest = ", ".join(name for name in [*names, "theta"] if name in drawn)
         scope += f" The rest ({rest}) were drawn from the closed form given those."
-    if model.reduction.forward.ndim == 2 and not form.endswith("centred"):
+    if model.root_T.ndim == 2 and not form.endswith("centred"):
         scope += " Both engines share one factorisation of the full matrices."
     return judge(comparisons, scope)
 
 
-def _normal_rows(
-    fit: "SampledStrataFit", model: "NormalModel", name: str, independent: bool
+def _rows(
+    fit: "SampledStrataFit", model: "StrataModel", name: str, independent: bool
 ) -> pd.DataFrame:
     mixtures = model.marginals.mixtures(name)
     with np.errstate(all="ignore"):
@@ -60,9 +56,9 @@ def _normal_rows(
     table = without_false_moments(np.concatenate(parts), limits)
     table[limits <= 4, -1] = np.inf
     # A quantity that a census fixes has no distribution to compare.
-    varies = table[:, 1] > 1e-14 * (np.abs(table[:, 3]) + model.reduction.kernel.unit)
-    if name == "beta":
-        # Its tails are nearly a Cauchy's, so only its quantiles settle in a run of any length.
+    varies = table[:, 1] > 1e-14 * (np.abs(table[:, 3]) + model.engine.unit)
+    if name in model.extra_variables:
+        # beta's tails are nearly a Cauchy's, so only its quantiles settle in a run of any length.
         table[:, 1], varies = np.inf, np.ones(1, bool)
     if name == "theta":
         varies &= ~model.strata.census
@@ -74,7 +70,7 @@ def _normal_rows(
     return compare(labels, fit.values(name)[varies], reference, independent)
 
 
-def _tau_rows(fit: "SampledStrataFit", model: "NormalModel") -> pd.DataFrame:
+def _tau_rows(fit: "SampledStrataFit", model: "StrataModel") -> pd.DataFrame:
     """tau may have no mean or variance, but its logarithm has every moment."""
     panels, mass = model.posterior.panels, model.posterior.mass
     assert panels is not None
@@ -85,12 +81,13 @@ def _tau_rows(fit: "SampledStrataFit", model: "NormalModel") -> pd.DataFrame:
     return compare(["log(tau)"], np.log(fit.values("tau")), reference)
 
 
-def against_finer_grid(model: "NormalModel") -> Validation:
+def against_finer_grid(model: "StrataModel") -> Validation:
     """With no MCMC to check, repeat the quadrature with twice the nodes."""
     posterior, prior = model.posterior, model.tau_prior
     if posterior.panels is None:
         return Validation(True, "With tau fixed, the result is the closed form.", pd.DataFrame())
-    both = posterior, integrate(posterior.kernel, prior, posterior.panels.split(2))
+    tolerance = model.engine.tolerance
+    both = posterior, integrate(model.engine.finer(), prior, posterior.panels.split(2))
     tables = []
     for name in ("theta_s", "tau"):
         value, finer = (
@@ -103,9 +100,9 @@ def against_finer_grid(model: "NormalModel") -> Validation:
         rows = {"statistic": np.array(COLUMNS)[exists], "exact": value, "finer": finer, "gap": gap}
         tables.append(pd.DataFrame({"quantity": name, **rows}))
     table = pd.concat(tables, ignore_index=True)
-    table["passed"] = table["gap"] <= _QUADRATURE_TOLERANCE
+    table["passed"] = table["gap"] <= tolerance
     verdict = (
         "There is no MCMC to check. Doubling the quadrature's nodes moves theta_s and tau by at "
-        f"most {table['gap'].max():.0e} posterior sds; the limit is {_QUADRATURE_TOLERANCE:.0e}."
+        f"most {table['gap'].max():.0e} posterior sds; the limit is {tolerance:.0e}."
     )
     return Validation(bool(table["passed"].all()), verdict, table)

@@ -57,14 +57,12 @@ def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.D
     sampled = idata["posterior"]
     values = {name: np.concatenate(sampled[name].to_numpy()) for name in keep}
     reduction, tau, rng = model.reduction, values["tau"], np.random.default_rng(settings.seed)
-    if "theta" not in keep:
-        if "mu" in keep:
-            offsets = values["mu"].reshape(len(tau), -1) - reduction.origin
-            gamma, beta = np.linalg.solve(reduction.basis, offsets.T).T, values.get("beta", 0 * tau)
-        else:
-            gamma, beta = model.posterior.draw_given(tau, rng)
-            values |= {"mu": reduction.origin + gamma @ reduction.basis.T, "beta": beta}
-        values["theta"] = draws.draw_theta(reduction, tau, gamma, beta, rng)
+    if "mu" not in keep:
+        values |= reduction.draw(tau, rng)
+    elif "theta" not in keep:
+        offsets = values["mu"].reshape(len(tau), -1) - reduction.origin
+        gamma, beta = np.linalg.solve(reduction.basis, offsets.T).T, values.get("beta", 0 * tau)
+        values["theta"] = reduction.draw_theta(tau, gamma, beta, rng)
     else:
         values["theta"][:, model.strata.census] = model.strata.estimate[model.strata.census]
     posterior = draws.posterior_group(model, values, settings.chains)

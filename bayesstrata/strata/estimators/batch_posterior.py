@@ -6,15 +6,16 @@ checked on those nodes, and goes back to the panels if they do not serve.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Kernel, Targets
-from bayesstrata.strata.exact.posterior import Nodes, Posterior, active_range, integrate, log_prior
+from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Targets
+from bayesstrata.strata.exact.nodes import KernelNodes
+from bayesstrata.strata.exact.posterior import Posterior, integrate, log_prior
 from bayesstrata.strata.exact.quadrature import Panels
+from bayesstrata.strata.exact.reduction import Reduction
 
 _END_MASS = 1e-6  # the most that the first or last node may carry
 _HALVING_ERROR = 5e-3  # of the rule with every other node; the full rule's is about its square
@@ -35,19 +36,19 @@ class _Midpoints(Panels):
 
 
 def mean_and_cdf(
-    kernel: Kernel, prior: ScalePrior, target: Targets, value: float
+    design: Reduction, Y: Array, prior: ScalePrior, target: Targets, value: float
 ) -> tuple[Array, Array]:
-    """For each row of kernel.y, the target's posterior mean and its probability below `value`."""
-    edges = _first_edges(integrate(replace(kernel, y=kernel.y[0]), prior), prior)
-    means, chances = np.empty((2, len(kernel.y)))
-    for at in blocks(len(kernel.y), _NODES_COST + kernel.Z.size, BATCH_BLOCK):
-        posterior, edges = _integrate(replace(kernel, y=kernel.y[at]), prior, edges)
+    """For each row of Y, the target's posterior mean and its probability below `value`."""
+    edges = _first_edges(integrate(design.with_estimates(Y[0]), prior), prior)
+    means, chances = np.empty((2, len(Y)))
+    for at in blocks(len(Y), _NODES_COST + design.kernel.Z.size, BATCH_BLOCK):
+        posterior, edges = _integrate(design.with_estimates(Y[at]), prior, edges)
         mixture = posterior.mixture(target)
         means[at], chances[at] = mixture.mean[:, 0], mixture.cdf(value)[:, 0]
     return means, chances
 
 
-def _first_edges(pilot: Posterior, prior: ScalePrior) -> Array | None:
+def _first_edges(pilot: Posterior[KernelNodes], prior: ScalePrior) -> Array | None:
     """Steps that suit one data set. None if tau is fixed, or its prior stops short."""
     if pilot.panels is None or tuple(prior.support) != (0, math.inf):
         return None
@@ -58,30 +59,30 @@ def _first_edges(pilot: Posterior, prior: ScalePrior) -> Array | None:
 
 
 def _integrate(
-    kernel: Kernel, prior: ScalePrior, edges: Array | None
-) -> tuple[Posterior, Array | None]:
+    batch: Reduction, prior: ScalePrior, edges: Array | None
+) -> tuple[Posterior[KernelNodes], Array | None]:
     """Widen and refine the steps until they serve, and hand them on for the next block."""
     while edges is not None and len(edges) <= _MOST_NODES:
-        posterior = integrate(kernel, prior, _Midpoints(edges[:-1], edges[1:]))
+        posterior = integrate(batch, prior, _Midpoints(edges[:-1], edges[1:]))
         mass, step = posterior.mass, edges[1] - edges[0]
         below, above = np.where(mass[[0, -1]].max(1) > _END_MASS, 3, 0)  # steps to add
         if below or above:
             edges = edges[0] + step * np.arange(-below, len(edges) + above)
         elif np.abs(mass[::2].sum(0) - mass[1::2].sum(0)).max() > _HALVING_ERROR:
             edges = np.linspace(edges[0], edges[-1], math.ceil(1.2 * len(edges)))
-        elif _falls_away(kernel, prior, edges[0], edges[-1]):
+        elif _falls_away(batch, prior, edges[0], edges[-1]):
             return posterior, edges
         else:
             break
-    return integrate(kernel, prior), None
+    return integrate(batch, prior), None
 
 
-def _falls_away(kernel: Kernel, prior: ScalePrior, low: float, high: float) -> bool:
+def _falls_away(batch: Reduction, prior: ScalePrior, low: float, high: float) -> bool:
     """Whether no second mode of tau lies outside the nodes, within the scales of the data."""
-    smallest, largest = active_range(kernel)
+    smallest, largest = batch.active_range()
     for log_tau in np.arange(low, smallest - 2, -1), np.arange(high, largest + 2):
         if len(log_tau) > 1:
-            likelihood = Nodes.at(kernel, log_tau).log_likelihood
+            likelihood = batch.at(log_tau).log_likelihood
             density = likelihood + log_prior(prior, log_tau)[:, None]
             if (density[1:] > density[:-1]).any():
                 return False
