@@ -20,7 +20,13 @@ KINDS = {
     "GeneralModel": Kind("strata.models", option="general"),
     "Proportions": Kind("strata.counts.proportions"),
     "OddsRatios": Kind("strata.counts.odds_ratios"),
-    "Rates": Kind("strata.counts.rates", columns={"exposure": "or the time at risk, for rates"}),
+    "Rates": Kind(
+        "strata.counts.rates",
+        columns={
+            "exposure": "or the time at risk, for rates",
+            "expected": "or the expected events, for standardised mortality ratios",
+        },
+    ),
     "RandomCoefficients": Kind("regression.random_coefficients"),
 }
 

@@ -5,7 +5,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-__all__ = ["bcg", "california_schools", "eight_schools", "medicaid", "periodontal", "sleepstudy"]
+__all__ = [
+    "bcg",
+    "california_schools",
+    "eight_schools",
+    "lip_cancer",
+    "medicaid",
+    "periodontal",
+    "rat_tumours",
+    "sleepstudy",
+]
 
 
 def _read(name: str, label: str) -> pd.DataFrame:
@@ -56,6 +65,33 @@ def bcg() -> pd.DataFrame:
     return trials.assign(
         log_odds_ratio=np.log(a * d / (b * c)), se=np.sqrt(1 / a + 1 / b + 1 / c + 1 / d)
     )
+
+
+def rat_tumours() -> pd.DataFrame:
+    """Endometrial stromal polyps in 71 control groups of laboratory rats. The last is the newest.
+
+    Columns: `experiment`, `tumours` (rats with one) and `rats`. Data of Tarone (1982), as in
+    Gelman et al., Bayesian Data Analysis, third edition, chapter 5; taken from the hierarchical
+    binomial example of the PyMC project (pymc-devs/pymc-examples).
+
+    >>> rat_tumours()[["tumours", "rats"]].iloc[-1].tolist()
+    [4, 14]
+    """
+    return _read("rat_tumours", "experiment")
+
+
+def lip_cancer() -> pd.DataFrame:
+    """Lip cancer among men in the 56 districts of Scotland, 1975 to 1980.
+
+    Columns: `district` (its usual number), `cases`, `expected` (from the district's population by
+    age) and `outdoor` (the percentage who work in agriculture, fishing or forestry). Data of Kemp
+    et al. (1985), Atlas of Cancer in Scotland, analysed by Clayton and Kaldor (1987), Biometrics
+    43, 671-681, and Breslow and Clayton (1993); rounded as in the examples of BUGS and Stan.
+
+    >>> int(lip_cancer()["cases"].sum())
+    536
+    """
+    return _read("lip_cancer", "district")
 
 
 def california_schools() -> pd.DataFrame:

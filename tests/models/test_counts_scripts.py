@@ -16,6 +16,11 @@ def test_proportions():
     assert_same_distribution(build("proportions", *TABLES[:2], W), packaged)
 
 
+def test_rates():
+    packaged = bs.Rates(*TABLES[:2], W, per=10, mu="normal(0, 10)").to_pymc()
+    assert_same_distribution(build("rates", TABLES[0], TABLES[1] / 10, W), packaged)
+
+
 def test_odds_ratios():
     assert_same_distribution(build("odds_ratios", *TABLES, W), bs.OddsRatios(*TABLES, W).to_pymc())
 

@@ -39,7 +39,12 @@ ROLES = [
     *_arm("", "in each stratum, or in its treated arm", ("ai", "n1i", "bi")),
     *_arm("control_", "in the control arm, for odds ratios", ("ci", "n2i", "di")),
     *(
-        Role(column, text, unless=("trials", "non_events"), last_resort=True)
+        Role(
+            column,
+            text,
+            unless=("trials", "non_events", *(_IN_PLACE_OF_TRIALS.keys() - {column})),
+            last_resort=True,
+        )
         for column, text in _IN_PLACE_OF_TRIALS.items()
     ),
     WEIGHT,
@@ -60,6 +65,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="extend",
         default=[],
         help="strata with a weight but no data",
+    )
+    add("--per", metavar="N", type=float, help="give rates per N of exposure, such as 100000")
+    add(
+        "--effective",
+        action="store_true",
+        help="fractions are a survey's effective counts, even if they look like shares or totals",
     )
     add("--tau", metavar="PRIOR", help="on the log odds or log scale (default 'half-normal(1)')")
     add("--mu", metavar="PRIOR", help="flat or 'normal(MEAN, SD)', on the same scale")
@@ -98,8 +109,12 @@ def _read_model(args: Namespace) -> Any:
     equal = take_equal_weight(args)
     frame, found = covariate_options.read_input(args, ROLES)
     given = {role: name for role, name in found.items() if name} | {"unsampled": args.unsampled}
-    given |= equal
     kind = _kind(given)
+    given |= equal | {"effective": args.effective}
+    if args.per is not None:
+        if kind != "Rates":
+            raise DataError("--per is for rates. Give --exposure or --expected, or leave it out.")
+        given["per"] = args.per
     has_controls = kind == "OddsRatios"
     if (has_controls or args.normal) and not (
         "control_events" in given and given.keys() & {"control_trials", "control_non_events"}
@@ -126,7 +141,7 @@ def _kind(given: dict[str, Any]) -> str:
     arms = [role for role in given if role.endswith(("trials", "_events"))]
     if not own:
         return "OddsRatios" if any(role.startswith("control_") for role in arms) else "Proportions"
-    kinds = [name for name, kind in KINDS.items() if set(kind.columns) == own]
+    kinds = [name for name, kind in KINDS.items() if own <= set(kind.columns)]
     if arms or not kinds:
         flags = " and ".join(map(flag, [*sorted(own), *arms]))
         raise DataError(f"No model takes {flags} together. Leave out those of the other model.")

@@ -15,6 +15,12 @@ from bayesstrata.strata.data.vectors import Inputs, is_equal
 
 ARM = "events", "trials", "non_events"
 MOST_TRIALS = 2e9
+EFFECTIVE = (
+    "Some counts are not whole numbers, so they were treated as effective counts: a survey's "
+    "estimate times its effective sample size. Weighted totals would make the intervals too narrow."
+)
+# Few surveys have a larger effective size in most strata, or in most that equals the population.
+_MOST_EFFECTIVE, _MOST_AS_WEIGHTS = 10_000, 300
 
 
 class Counts(Inputs):
@@ -27,7 +33,9 @@ class Counts(Inputs):
         covariates: Any,
         factors: Any,
         formula: str | None,
+        effective: bool = False,
     ) -> None:
+        self.is_vouched, self.has_fractions = effective, False
         self.covariates = {"covariates": covariates, "factors": factors, "formula": formula}
         present = {role: values for role, values in given.items() if values is not None}
         self.equal = present.pop("weight") if is_equal(present.get("weight")) else None
@@ -39,12 +47,13 @@ class Counts(Inputs):
         events, trials, others = (prefix + role for role in ARM)
         if events not in self.given or (trials in self.given) == (others in self.given):
             raise DataError(f"Give {events}, with exactly one of {trials} and {others}.")
-        y = self.whole(events)
-        n = self.whole(trials) if trials in self.given else y + self.whole(others)
+        y = self.counted(events)
+        n = self.counted(trials) if trials in self.given else y + self.counted(others)
+        y = np.where(np.isclose(y, n, rtol=1e-12, atol=0), n, y)
         source = self.title(trials if trials in self.given else others)
         refuse(
             y > n,
-            lambda at: f"{self.place(at)}, with {y[at]:,.0f} of {n[at]:,.0f}",
+            lambda at: f"{self.place(at)}, with {y[at]:,.15g} of {n[at]:,.15g}",
             f"{self.title(events)} is above {source[0].lower() + source[1:]}",
             f"Events cannot exceed trials. Correct the counts, or give non-events as {others}.",
         )
@@ -59,20 +68,42 @@ class Counts(Inputs):
         refuse((n > 0) & self.unsampled, self.place, "An unsampled stratum has trials", remedy)
         problem = f"There are over {MOST_TRIALS:,.0f} trials"
         refuse(n > MOST_TRIALS, self.place, problem, "Use a normal model on the estimates.")
+        self.check_fractions(events, y, n)
         return y, n
 
-    def whole(self, role: str) -> Array:
+    def counted(self, role: str) -> Array:
         """A column of counts, 0 in an unsampled stratum that has none."""
         values = np.nan_to_num(self.numbers(role, self.unsampled))
         refuse(values < 0, self.place, f"{self.title(role)} is negative", "Give a count.")
         # A count worked out as a share times a total may be off in its last bits.
+        is_whole = np.isclose(values, values.round(), rtol=1e-12, atol=1e-9)
+        self.has_fractions |= not is_whole.all()
+        return np.where(is_whole, values.round(), values)
+
+    def check_fractions(self, role: str, y: Array, n: Array | None = None) -> None:
+        """Fractions are effective counts, unless the whole column looks like something else."""
+        size, used = y if n is None else n, ~self.unsampled
+        if self.is_vouched or not (y % 1).any():
+            return
+        most = _MOST_EFFECTIVE
+        if "weight" in self.given and np.allclose(size[used], self.numbers("weight")[used], 0.02):
+            most = _MOST_AS_WEIGHTS
+        if y.max() <= 1:
+            mistake = "shares, since none is above 1"
+        elif n is not None and np.allclose(n[used], 100, rtol=0.002):
+            mistake = "percentages, since all are out of 100"
+        elif np.median(size[used]) > most:
+            mistake = "weighted totals, which would overstate the size of the sample"
+        else:
+            return
         refuse(
-            ~np.isclose(values, values.round(), rtol=1e-12, atol=1e-9),
-            lambda at: f"{self.place(at)}, with {values[at]:.15g}",
+            y % 1 > 0,
+            lambda at: f"{self.place(at)}, with {y[at]:.15g}",
             f"{self.title(role)} is not a whole number",
-            "Give plain counts, not shares, weighted totals or counts with a correction added.",
+            f"These look like {mistake}. Give plain counts, or a survey's effective counts: each "
+            "estimate times its effective sample size. If they are that already, give "
+            "effective=True (--effective).",
         )
-        return values.round()
 
     def strata_arguments(self, estimate: Array, se: Array, unsampled: Mask) -> dict[str, Any]:
         """The keywords of a `Strata` with these estimates and the user's other columns."""
@@ -83,5 +114,6 @@ class Counts(Inputs):
             "weight": self.given.get("weight", self.equal),
             "label": self.given.get("label"),
             "unsampled": unsampled,
+            "remarks": [EFFECTIVE] if self.has_fractions else [],
             **self.covariates,
         }

@@ -52,6 +52,7 @@ class CountsModel(StrataModel):
     tau: ScalePrior | float | str | None = None
     mu: Flat | Normal | str | None = None
     anchored: bool | None = None
+    effective: bool = False
     widened: bool = True
     cautious_direct: bool = True
     strata: Strata = field(init=False)  # labels, weights and each stratum's own estimate
@@ -63,9 +64,10 @@ class CountsModel(StrataModel):
 
     def __post_init__(self) -> None:
         given = {role: getattr(self, role) for role in [*self._roles, "weight", "label"]}
-        counts = Counts(given, self.unsampled, self.covariates, self.factors, self.formula)
+        covariates = self.covariates, self.factors, self.formula
+        counts = Counts(given, self.unsampled, *covariates, self.effective)
         likelihood, strata, checked = self._read(counts)
-        checked = dict.fromkeys(self._roles) | checked
+        checked = dict.fromkeys(self._roles) | checked | {"effective": counts.has_fractions}
         checked |= {"strata": strata, "likelihood": likelihood, "unsampled": counts.unsampled}
         checked |= {"weight": strata.given_weight, "label": Saved(strata.labels.tolist())}
         checked |= {"covariates": strata.predictors, "factors": (), "formula": None}
@@ -100,6 +102,13 @@ class CountsModel(StrataModel):
     def _read(self, counts: Counts) -> tuple[CountLikelihood, Strata, dict[str, Any]]:
         """The likelihood, the strata, and the checked counts by field."""
         raise NotImplementedError
+
+    def _count_in_pymc(self, role: str) -> Any:
+        """A column as `pm.Data`: integers, as PyMC's distributions need, unless it is effective."""
+        import pymc as pm
+
+        counts = getattr(self, role)
+        return pm.Data(role, counts if self.effective else counts.astype(np.int64), dims="stratum")
 
     @property
     def _working_variance(self) -> Array:
@@ -210,6 +219,7 @@ class CountsModel(StrataModel):
             "mu": self.mu_prior.text(),
             "defaults": [name for name in ("tau", "mu") if getattr(self, name) is None],
             "anchored": self.anchor is not None,
+            "effective": self.effective,
             "widened": self.widened,
             "cautious_direct": self.cautious_direct,
         }
@@ -240,7 +250,10 @@ class CountsModel(StrataModel):
         table = table.drop(columns="median")
         for trials in [role for role in self._roles if role.endswith("trials")]:
             arm = trials.removesuffix("trials")
-            counts = table.pop(f"{arm}events").astype(str) + "/" + table.pop(trials).astype(str)
+            y, n = (
+                table.pop(role).round(2).map("{:.12g}".format) for role in (f"{arm}events", trials)
+            )
+            counts = y + "/" + n
             table.insert(table.columns.get_loc("estimate"), arm.rstrip("_") or "events", counts)
         return table
 

@@ -1,10 +1,9 @@
-"""Fisher's noncentral hypergeometric distribution, which PyMC lacks, from the compiled code."""
+"""Distributions that PyMC lacks: the noncentral hypergeometric, and those of effective counts."""
 
 import hashlib
 import inspect
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import grad_undefined
@@ -13,7 +12,7 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_defa
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.strata.counts import hypergeometric, interpolation
-from bayesstrata.strata.counts.likelihoods import Hypergeometric
+from bayesstrata.strata.counts.likelihoods import Binomial, Hypergeometric
 
 _FUNCTIONS: dict[str, Any] = {
     "exact": hypergeometric.evaluate,
@@ -72,7 +71,7 @@ def _logp(y: Any, eta: Any, n1: Any, n0: Any, m: Any) -> Any:
 
 
 def _random(eta: Array, n1: Array, n0: Array, m: Array, *, rng: Any, size: Any) -> Array:
-    return Hypergeometric(m, n1, n0, m).draw(eta, rng).astype(np.int64)
+    return Hypergeometric(m, n1, n0, m).draw(eta, rng)
 
 
 def noncentral_hypergeometric(name: str, eta: Any, n1: Any, n0: Any, m: Any, **options: Any) -> Any:
@@ -82,7 +81,40 @@ def noncentral_hypergeometric(name: str, eta: Any, n1: Any, n0: Any, m: Any, **o
         *(eta, n1, n0, m),
         logp=_logp,
         random=_random,
-        dtype="int64",
+        dtype=options["observed"].dtype,
         class_name="NoncentralHypergeometric",
         **options,
     )
+
+
+def _binomial_logp(y: Any, n: Any, eta: Any) -> Any:
+    log_ways = pt.gammaln(n + 1) - pt.gammaln(y + 1) - pt.gammaln(n - y + 1)
+    return log_ways - y * pt.softplus(-eta) - (n - y) * pt.softplus(eta)
+
+
+def _binomial_random(n: Array, eta: Array, *, rng: Any, size: Any) -> Array:
+    return Binomial(n, n).draw(eta, rng)
+
+
+def binomial(name: str, n: Any, log_odds: Any, **options: Any) -> Any:
+    """`pm.Binomial`, or for effective counts, which it would truncate, the same formula."""
+    if n.dtype != "float64":
+        return pm.Binomial(name, n, logit_p=log_odds, **options)
+    formula = {"logp": _binomial_logp, "random": _binomial_random}
+    return pm.CustomDist(name, n, log_odds, **formula, class_name="EffectiveBinomial", **options)
+
+
+def _poisson_logp(y: Any, mean: Any) -> Any:
+    return y * pt.log(pt.where(y > 0, mean, 1)) - mean - pt.gammaln(y + 1)
+
+
+def _poisson_random(mean: Array, *, rng: Any, size: Any) -> Array:
+    return rng.poisson(mean, size).astype(float)
+
+
+def poisson(name: str, mean: Any, **options: Any) -> Any:
+    """`pm.Poisson`, or for effective counts the same formula."""
+    if options["observed"].dtype != "float64":
+        return pm.Poisson(name, mean, **options)
+    formula = {"logp": _poisson_logp, "random": _poisson_random}
+    return pm.CustomDist(name, mean, **formula, class_name="EffectivePoisson", **options)

@@ -3,6 +3,10 @@
 P(x) is proportional to C(n1, x) C(n0, m - x) exp(x eta). The sum over x runs outward from the
 mode until its terms vanish. Once every cell is large, Laplace's expansion to second order gives
 the same sum to about 1e-6.
+
+A table of effective counts has no such distribution. Its log likelihood is the average of those of
+the whole tables floor(cells + u), for u uniform on 0 to 1. That keeps each cell's mean and every
+zero, and for rare events it is the binomial likelihood of the fractional counts.
 """
 
 import math
@@ -67,6 +71,26 @@ def one_table(eta: float, y: float, n1: float, n0: float, m: float) -> tuple[flo
     """log P(y), y - E(x) and Var(x)."""
     if not math.isfinite(eta):
         return math.nan, math.nan, math.nan
+    cells = y, max(n1 - y, 0.0), max(m - y, 0.0), max(n0 - m + y, 0.0)
+    log_p, score, information, start = 0.0, 0.0, 0.0, 0.0
+    while start < 1:  # each stretch of 1 - u rounds up the cells with a larger fraction
+        end = 1.0
+        for cell in cells:
+            end = min(end, cell % 1) if cell % 1 > start else end
+        a, b = cells[0] // 1 + (cells[0] % 1 > start), cells[1] // 1 + (cells[1] % 1 > start)
+        c, d = cells[2] // 1 + (cells[2] % 1 > start), cells[3] // 1 + (cells[3] % 1 > start)
+        values = _whole_table(eta, a, a + b, c + d, a + c)
+        log_p += (end - start) * values[0]
+        score += (end - start) * values[1]
+        information += (end - start) * values[2]
+        start = end
+    return log_p, score, information
+
+
+@jit.cached
+def _whole_table(
+    eta: float, y: float, n1: float, n0: float, m: float
+) -> tuple[float, float, float]:
     odds_ratio = math.exp(min(max(eta, -200.0), 200.0))
     mode = _mode(odds_ratio, n1, n0, m)
     a, b, c, d = mode + 0.5, n1 - mode + 0.5, m - mode + 0.5, n0 - m + mode + 0.5
@@ -88,13 +112,13 @@ def evaluate(eta: Array, y: Array, n1: Array, n0: Array, m: Array) -> Array:
 
 
 @jit.cached
-def draw(eta: Array, n1: Array, n0: Array, m: Array, rng: np.random.Generator) -> Array:
+def _whole_draw(eta: Array, n1: Array, n0: Array, m: Array, rng: np.random.Generator) -> Array:
     """An x for each table, by Devroye's (1987) rejection method for log-concave distributions."""
     draws = np.full(len(eta), np.nan)
     for i in np.flatnonzero(~np.isnan(eta)):
         margins, log_odds = (n1[i], n0[i], m[i]), min(max(eta[i], -200.0), 200.0)
         mode = _mode(math.exp(log_odds), *margins)
-        peak, ways = math.exp(one_table(log_odds, mode, *margins)[0]), _log_ways(mode, *margins)
+        peak, ways = math.exp(_whole_table(log_odds, mode, *margins)[0]), _log_ways(mode, *margins)
         flat = 1 + peak / 2  # how far the envelope is level, in units of 1 / peak
         while True:
             is_level = rng.random() * (1 + flat) < flat
@@ -105,3 +129,14 @@ def draw(eta: Array, n1: Array, n0: Array, m: Array, rng: np.random.Generator) -
                 if min(flat - reach, 0.0) - rng.standard_exponential() <= log_ratio:
                     break
     return draws
+
+
+def draw(eta: Array, n1: Array, n0: Array, m: Array, rng: np.random.Generator) -> Array:
+    """An x for each table. With fractional margins, a whole table's is stretched to fit."""
+    fewest = np.maximum(m - n0, 0)
+    cells = np.array([fewest, n1 - fewest, m - fewest, n0 - m + fewest])
+    a, b, c, d = np.maximum(cells.round(), [[0], [1], [1], [0]])
+    step = np.minimum(cells[1], cells[2]) / np.minimum(b, c)
+    return np.minimum(
+        fewest + step * (_whole_draw(eta, a + b, c + d, a + c, rng) - a), np.minimum(n1, m)
+    )

@@ -99,14 +99,17 @@ class Binomial(CountLikelihood):
         return np.stack([log_p, y * q - (n - y) * p, n * p * q])
 
     def draw(self, eta: Array, rng: np.random.Generator) -> Array:
-        return rng.binomial(self.n.astype(np.int64), expit(eta)).astype(float)
+        """The last of an effective number of trials counts for its fraction."""
+        p, (whole, part) = expit(eta), np.divmod(self.n, 1)
+        last = part * rng.binomial(1, p) if part.any() else 0.0
+        return rng.binomial(whole.astype(np.int64), p) + last
 
     def rough_estimate(self) -> Array:
         """The log odds with half an event added to each side."""
         return np.log((self.y + 0.5) / (self.n - self.y + 0.5))
 
     def estimates(self, y: Array) -> Array:
-        return y / np.maximum(self.n, 1)
+        return y / np.where(self.n > 0, self.n, 1)
 
     def potential(self, eta: Any, mean: Array, sd: Array) -> Any:
         import pymc as pm

@@ -62,7 +62,7 @@ class OddsRatios(CountsModel):
 
         from bayesstrata.strata.counts.distribution import noncentral_hypergeometric
 
-        y = pm.Data("events", self.events.astype(np.int64), dims="stratum")
+        y = self._count_in_pymc("events")
         n1 = pm.Data("trials", self.trials, dims="stratum")
         n0 = pm.Data("control_trials", self.control_trials, dims="stratum")
         m = pm.Data("all_events", self.events + self.control_events, dims="stratum")
@@ -77,8 +77,8 @@ class OddsRatios(CountsModel):
                 "Every table is double-zero, with no events or only events in both arms, so "
                 "nothing can be learnt of an odds ratio. Check the columns of events."
             )
-        checked = {"events": tables.y, "trials": tables.n1}
-        checked |= {"control_events": tables.m - tables.y, "control_trials": tables.n0}
+        roles = "events", "trials", "control_events", "control_trials"
+        checked = dict(zip(roles, [*counts.arm(), *counts.arm("control_")], strict=True))
         return tables, corrected_strata(counts, tables, counts.unsampled), checked
 
     @property
@@ -104,7 +104,7 @@ class OddsRatios(CountsModel):
 
     @property
     def _working_variance(self) -> Array:
-        n1, n0 = np.maximum(self.trials, 1), np.maximum(self.control_trials, 1)
+        n1, n0 = (np.where(n > 0, n, 1) for n in (self.trials, self.control_trials))
         p = (self.events + self.control_events + 0.5) / (n1 + n0 + 1)
         return (1 / n1 + 1 / n0) / (p * (1 - p))
 

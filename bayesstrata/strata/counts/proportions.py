@@ -24,7 +24,8 @@ class Proportions(CountsModel):
         events_i ~ Binomial(trials_i, theta_i),   logit(theta_i) ~ N(mu, tau^2)
 
     Give `events` with `trials` or `non_events`. `weight`, `label`, `covariates`, `factors`,
-    `formula` and `unsampled` are as in `Strata`.
+    `formula` and `unsampled` are as in `Strata`. Fractions are taken as a survey's effective
+    counts. Those that look like shares, percentages or weighted totals need `effective=True`.
 
     The priors are on the log odds scale: `tau` is half-normal(1) and `mu`
     normal(0, 4) unless given. `anchored` adds the term of `Anchored`, which allows the strata's
@@ -52,25 +53,26 @@ class Proportions(CountsModel):
     def in_pymc(self, mu: Any, tau: Any, w: Any, normal: Callable[..., Any]) -> None:
         import pymc as pm
 
-        y = pm.Data("events", self.events.astype(np.int64), dims="stratum")
-        n = pm.Data("trials", self.trials.astype(np.int64), dims="stratum")
+        from bayesstrata.strata.counts.distribution import binomial
+
+        y, n = self._count_in_pymc("events"), self._count_in_pymc("trials")
         log_odds = normal("log_odds", *self.population.anchored_in_pymc(mu, tau), dims="stratum")
-        pm.Binomial("y", n, logit_p=log_odds, observed=y, dims="stratum")
+        binomial("y", n, log_odds, observed=y, dims="stratum")  # pm.Binomial, for whole counts
         theta = pm.Deterministic("theta", pm.math.sigmoid(log_odds), dims="stratum")
         pm.Deterministic("theta_s", w @ theta)
 
     def _read(self, counts: Counts) -> tuple[CountLikelihood, Strata, dict[str, Any]]:
         y, n = counts.arm()
         smoothed = (y + 0.5) / (n + 1)  # keeps the se of a zero count above 0
-        se = np.sqrt(smoothed * (1 - smoothed) / np.maximum(n, 1))
-        arguments = counts.strata_arguments(y / np.maximum(n, 1), se, counts.unsampled)
-        strata = Strata(**arguments)
-        return Binomial(y, n), strata, {"events": y, "trials": n}
+        likelihood = Binomial(y, n)
+        se = np.sqrt(likelihood.estimates(smoothed * (1 - smoothed)))
+        strata = Strata(**counts.strata_arguments(likelihood.estimates(y), se, counts.unsampled))
+        return likelihood, strata, {"events": y, "trials": n}
 
     @property
     def _working_variance(self) -> Array:
         p = (self.events.sum() + 0.5) / (self.trials.sum() + 1)
-        return 1 / (np.maximum(self.trials, 1) * p * (1 - p))
+        return 1 / (np.where(self.trials > 0, self.trials, 1) * p * (1 - p))
 
     def direct(self, level: float = 0.95) -> list[float]:
         """The interval is Clopper and Pearson's at the effective sample size, so within 0 and 1."""

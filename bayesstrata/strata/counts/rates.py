@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import gammaincinv, gammaln, xlogy
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.core.errors import DataError
+from bayesstrata.core.errors import DataError, real_number
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs.columns import refuse
 from bayesstrata.strata.counts.arms import MOST_TRIALS, Counts
@@ -61,6 +62,10 @@ class Rates(CountsModel):
 
         events_i ~ Poisson(exposure_i theta_i),   log(theta_i) ~ N(mu, tau^2)
 
+    With a standard population as the weights, theta_s is the directly standardised rate, and
+    `per=100_000` gives every rate per 100,000 of exposure. With `expected` counts in place of
+    the exposure, theta_i is a standardised mortality or incidence ratio (SMR).
+
     The other arguments are those of `Proportions`. The priors are on the log scale. By default
     `mu` is normal about the log of the pooled rate, so that exposure may be in any unit.
 
@@ -69,40 +74,90 @@ class Rates(CountsModel):
     """
 
     events: Any
-    exposure: Any
+    exposure: Any = None
     weight: Any = None
+    _: KW_ONLY
+    expected: Any = None
+    per: float = 1.0
 
     name = "Rates"
     citation = "a Poisson likelihood with normally distributed log rates"
-    link, measure, scale = LOG, "rate", "log rate"
-    _roles = ("events", "exposure")
+    link = LOG
+    _roles = ("events", "exposure", "expected")
     _compared = "rates"
-    _data_equations = ("events_i ~ Poisson(exposure_i theta_i)", "log(theta_i)")
 
     def in_pymc(self, mu: Any, tau: Any, w: Any, normal: Callable[..., Any]) -> None:
         import pymc as pm
 
-        y = pm.Data("events", self.events.astype(np.int64), dims="stratum")
-        exposure = pm.Data("exposure", self.exposure, dims="stratum")
+        from bayesstrata.strata.counts.distribution import poisson
+
+        y = self._count_in_pymc("events")
+        exposure = pm.Data(self._base, getattr(self, self._base), dims="stratum") / self.per
         log_rate = normal("log_rate", *self.population.anchored_in_pymc(mu, tau), dims="stratum")
         theta = pm.Deterministic("theta", pm.math.exp(log_rate), dims="stratum")
-        pm.Poisson("y", exposure * theta, observed=y, dims="stratum")
+        poisson("y", exposure * theta, observed=y, dims="stratum")  # pm.Poisson, for whole counts
         pm.Deterministic("theta_s", w @ theta)
 
     def _read(self, counts: Counts) -> tuple[CountLikelihood, Strata, dict[str, Any]]:
-        if "exposure" not in counts.given:
-            raise DataError("Give exposure: each stratum's time at risk, in any unit.")
-        y, unsampled = counts.whole("events"), counts.unsampled
-        exposure = counts.positive("exposure", "declare the stratum unsampled.", unsampled)
-        likelihood = Poisson(y, np.nan_to_num(exposure))
+        if (self.exposure is None) == (self.expected is None):
+            raise DataError(
+                "Give exposure, each stratum's time at risk in any unit, or else its expected "
+                "count, but not both."
+            )
+        if not 0 < (per := real_number(self.per, "per")) < math.inf:
+            raise DataError(f"per must be a positive number, such as 100000, not {self.per}.")
+        y, unsampled = counts.counted("events"), counts.unsampled
+        exposure = counts.positive(self._base, "declare the stratum unsampled.", unsampled)
+        exposure = np.nan_to_num(exposure)
+        likelihood = Poisson(y, exposure / per)
         has_data = unsampled & (likelihood.informative | (y > 0))
         remedy = "Set its events and exposure to 0, or do not declare the stratum unsampled."
         refuse(has_data, counts.place, "An unsampled stratum has data", remedy)
         problem = f"There are over {MOST_TRIALS:,.0f} events"
         refuse(y > MOST_TRIALS, counts.place, problem, "Use a normal model on the estimates.")
+        counts.check_fractions("events", y)
         se = likelihood.estimates(np.sqrt(y + 0.5))  # keeps the se of a zero count above 0
         strata = Strata(**counts.strata_arguments(likelihood.estimates(y), se, unsampled))
-        return likelihood, strata, {"events": y, "exposure": likelihood.exposure}
+        return likelihood, strata, {"events": y, self._base: exposure, "per": per}
+
+    def to_state(self) -> dict[str, Any]:
+        return super().to_state() | {"per": self.per}
+
+    @property
+    def _base(self) -> str:
+        """The column that theta multiplies."""
+        return "exposure" if self.expected is None else "expected"
+
+    @property
+    def _exposure(self) -> Array:
+        """In units of `per`."""
+        return getattr(self, self._base) / self.per
+
+    @cached_property
+    def measure(self) -> str:
+        name, per = ("rate", "per") if self.expected is None else ("SMR", "times")
+        return name if self.per == 1 else f"{name} {per} {self.per:,.15g}"
+
+    @cached_property
+    def scale(self) -> str:
+        return f"log {self.measure}"
+
+    @cached_property
+    def _data_equations(self) -> tuple[str, str]:
+        per = "" if self.per == 1 else f" / {self.per:,.15g}"
+        return f"events_i ~ Poisson({self._base}_i theta_i{per})", "log(theta_i)"
+
+    def meaning(self, variable: str) -> str:
+        if variable == "tau":
+            return f"{super().meaning(variable)}, on the log scale"
+        if variable == "theta_new":
+            return super().meaning(variable).replace("true value", f"true {self.measure}")
+        if variable != "theta_s":
+            return super().meaning(variable)
+        if self.expected is None and self.strata.size is not None:
+            return f"the {self.measure}, directly standardised to the population in the weights"
+        average = "plain" if self.strata.size is None else "weighted"
+        return f"the {average} average of the true {self.measure} over these strata"
 
     @property
     def _intercept_prior(self) -> tuple[float, float]:
@@ -111,17 +166,17 @@ class Rates(CountsModel):
         These values keep the coverage of one Poisson mean above 0.9, and 0.95 on average.
         """
         events = self.events.sum()
-        return math.log((events + 3) / self.exposure.sum()), min(1.5 + events / 4, 4.0)
+        return math.log((events + 3) / self._exposure.sum()), min(1.5 + events / 4, 4.0)
 
     @property
     def _working_variance(self) -> Array:
-        pooled = (self.events.sum() + 0.5) / self.exposure.sum()
+        pooled = (self.events.sum() + 0.5) / self._exposure.sum()
         return self.likelihood.estimates(np.full(len(self.strata), 1 / pooled))
 
     def direct(self, level: float = 0.95) -> list[float]:
         """The directly standardised rate, with Fay and Feuer's (1997) gamma interval."""
         used, (below, _, above) = self.strata.sampled, tail_probabilities(level)
-        c, y = self.strata.sampled_weight[used] / self.exposure[used], self.events[used]
+        c, y = self.strata.sampled_weight[used] / self._exposure[used], self.events[used]
         value, variance = float(c @ y), float(c**2 @ y)
         lower = _gamma_quantile(value, variance, below) if value else 0.0
         # As if the stratum in which an event counts most had one more.
@@ -143,8 +198,16 @@ class Rates(CountsModel):
         return super().prior_reasons() | ({} if self.mu else {"mu": mu})
 
     def notes(self) -> list[str]:
-        scales = "Every theta is a rate per unit of exposure; mu and tau are on the log scale."
-        return [scales, *super().notes()]
+        if self.expected is None:
+            theta = (
+                f"a rate per {'unit' if self.per == 1 else f'{self.per:,.15g} units'} of exposure"
+            )
+        else:
+            theta = (
+                "a standardised mortality or incidence ratio (SMR), which is "
+                f"{self.per:,.15g} where events occur as often as expected"
+            )
+        return [f"Every theta is {theta}; mu and tau are on the log scale.", *super().notes()]
 
 
 def _gamma_quantile(mean: float, variance: float, p: float) -> float:

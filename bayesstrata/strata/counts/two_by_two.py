@@ -19,7 +19,10 @@ DOUBLE_ZERO_RULES = ["unsampled", "correct"]
 
 def read_tables(counts: Counts) -> Hypergeometric:
     """The checked tables."""
-    (y, n1), (control_events, n0) = counts.arm(), counts.arm("control_")
+    arms = np.array([*counts.arm(), *counts.arm("control_")])
+    # Fractions lose their last bit or two, so that margins add exactly and a zero cell stays 0.
+    step = np.spacing(arms[1] + arms[3] + 1) * 2
+    y, n1, control_events, n0 = np.round(arms / step) * step
     return Hypergeometric(y, n1, n0, y + control_events)
 
 
@@ -40,6 +43,7 @@ def log_odds_ratios(
     frame: pd.DataFrame | None = None,
     correction: float = 0.5,
     double_zero: str = "unsampled",
+    effective: bool = False,
 ) -> Strata:
     """Each table's log odds ratio, treated over control, with Woolf's standard error.
 
@@ -64,7 +68,7 @@ def log_odds_ratios(
     if frame is not None:
         given = from_columns(frame, given, covariates, factors, formula)
         covariates, factors, formula = map(given.pop, ["covariates", "factors", "formula"])
-    counts = Counts(given, unsampled, covariates, factors, formula)
+    counts = Counts(given, unsampled, covariates, factors, formula, effective)
     tables = read_tables(counts)
     blank = ~tables.informative & ~counts.unsampled
     left_out = counts.unsampled | (blank & (double_zero == "unsampled"))
@@ -100,4 +104,5 @@ def corrected_strata(
     cells = tables.cells
     estimate, se = log_odds_ratio(cells + correction * (cells == 0).any(0))
     arguments = counts.strata_arguments(estimate, se, unsampled)
-    return Strata(**arguments, remarks=remarks)
+    arguments["remarks"] += remarks
+    return Strata(**arguments)

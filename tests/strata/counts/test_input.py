@@ -17,7 +17,6 @@ TABLES = [4, 0, 0, 7], [20, 10, 12, 30], [8, 3, 0, 9], [20, 15, 40, 30]
         ([3, 21], [9, 20], r"events is above trials in stratum 'b' \(row 2\), with 21 of 20"),
         ([3, 0], [9, 0], "no trials in stratum 'b'.*unsampled"),
         ([0.25, 1], [9, 4], "events is not a whole number in stratum 'a'.*0.25"),
-        ([1, 1], [9, 4.5], "trials is not a whole number in stratum 'b'"),
         ([-1, 1], [9, 4], "events is negative in stratum 'a'"),
         ([1, None], [9, 4], "events is missing in stratum 'b'"),
         ([1, "x"], [9, 4], "events is not a number in stratum 'b'"),

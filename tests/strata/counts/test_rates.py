@@ -45,7 +45,7 @@ def test_the_direct_interval_covers_with_few_events_and_uneven_weights():
     [
         ([1, 2], [10, 0], {}, "not positive in row 2"),
         ([1, 2], [10, -3], {}, "not positive in row 2"),
-        ([1, 2.5], [10, 3], {}, "not a whole number in row 2"),
+        ([1, 0.25], [10, 3], {}, "not a whole number in row 2"),
         ([1, 2], [10, np.nan], {}, "row 2"),
         ([1, 2, 0], [10, 5, 4], {"unsampled": [3]}, "unsampled stratum has data in row 3"),
         ([1, 2], None, {}, "Give exposure"),
@@ -157,3 +157,30 @@ def test_a_column_named_exposure_beside_trials_is_not_taken_for_time(tmp_path, c
     assert main(["counts", str(path), "--seed", "1"]) == 0
     assert "Binomial" in capsys.readouterr().out
     assert main(["counts", str(path), "--trials", "trials", "--exposure", "events"]) == 2
+
+
+# Down syndrome in fifth or later births by the mother's age, and all births (Fleiss, 1981).
+DOWN = (
+    [0, 8, 63, 112, 262, 295],
+    np.array([327, 30666, 123419, 149919, 104088, 34392]),
+    [319933, 931318, 786511, 488235, 237863, 61313],
+)
+
+
+def test_a_rate_per_100000_is_one_of_exposure_in_those_units():
+    model, plain = bs.Rates(*DOWN, per=100_000), bs.Rates(DOWN[0], DOWN[1] / 1e5, DOWN[2])
+    assert (model.direct(), model.priors()) == (plain.direct(), plain.priors())
+    assert model.direct()[0] == pytest.approx(1e5 * np.average(DOWN[0] / DOWN[1], weights=DOWN[2]))
+    assert model.exposure.tolist() == DOWN[1].tolist()
+    assert "rate per 100,000, directly standardised" in model.meaning("theta_s")
+    assert bs.Rates.from_state(model.to_state()).direct() == model.direct()
+
+
+def test_expected_counts_give_standardised_ratios():
+    model = bs.Rates.from_frame(bs.datasets.lip_cancer(), "cases", expected="expected", per=100)
+    assert model.own_estimates()[0] == pytest.approx(100 * 9 / 1.4)
+    assert "(SMR), which is 100 where" in model.notes()[0]
+    with pytest.raises(bs.DataError, match="not both"):
+        bs.Rates([1, 2], [3, 4], expected=[1, 2])
+    with pytest.raises(bs.DataError, match="per must be"):
+        bs.Rates([1, 2], [3, 4], per=0)
