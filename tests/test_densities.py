@@ -90,7 +90,7 @@ def gaps(kind, model, form):
     outputs = [graph.logp(), *graph.replace_rvs_by_values([graph[name] for name in names])]
     function = graph.compile_fn(outputs, inputs=graph.value_vars, mode="FAST_COMPILE")
     shapes = {
-        each.name: (5,) if each.name in ("z", "theta", "log_odds", "log_rate") else (1,) * each.ndim
+        each.name: (5,) if each.name == "z" or each.name.endswith("_z__") else (1,) * each.ndim
         for each in graph.value_vars
     }
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])

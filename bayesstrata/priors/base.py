@@ -140,8 +140,14 @@ class ScalePrior(Prior):
 
         return self.log_formula(pt, tau, log_tau, *self._pymc_parameters(name))
 
-    def to_pymc(self, name: str, dims: str | tuple[str, ...] | None = None) -> Any:
-        """Add a variable with this prior to the PyMC model in context."""
+    def to_pymc(
+        self, name: str, dims: str | tuple[str, ...] | None = None, held: float | None = None
+    ) -> Any:
+        """Add a variable with this prior to the PyMC model in context.
+
+        An improper prior has no draws, so PyMC's stay at `held` above its lower limit.
+        """
+        import numba
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -154,13 +160,22 @@ class ScalePrior(Prior):
             inside = (tau >= lower) & (tau <= upper) if is_bounded else tau > 0
             return pt.switch(inside, self.log_formula(pt, tau, pt.log(tau), *parameters), -np.inf)
 
+        def quantile(p: Any) -> Any:
+            return self.quantile(p) if self.proper or held is None else lower + held + 0 * p
+
         def random(*_: Any, rng: np.random.Generator, size: tuple[int, ...] | None) -> Array:
-            return self.quantile(rng.random(size))
+            return quantile(rng.random(size))
+
+        def draw_one(rng: np.random.Generator, *_: Any) -> float:
+            p = rng.random()
+            with numba.objmode(tau="float64"):
+                tau = float(quantile(p))
+            return tau  # noqa: RET504  (Numba cannot return from the block)
 
         def support_point(variable: Any, *_: Any) -> Any:
             return pt.full_like(variable, self.quantile(0.5) if self.proper else lower + 1.0)
 
-        return pm.CustomDist(
+        variable = pm.CustomDist(
             name,
             *parameters,
             logp=logp,
@@ -173,6 +188,16 @@ class ScalePrior(Prior):
             else transforms.log,
             dims=dims,
         )
+        return with_compiled_draws(variable, draw_one)
+
+
+def with_compiled_draws(variable: Any, draw_one: Callable[..., Any]) -> Any:
+    """Let Numba draw a `pm.CustomDist` by `draw_one(rng, *parameters)`. PyTensor warns if not."""
+    from pytensor.link.numba.dispatch.basic import numba_njit
+    from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
+
+    numba_core_rv_funcify.register(type(variable.owner.op), lambda *_: (numba_njit(draw_one), None))
+    return variable
 
 
 def log_densities(priors: Sequence[ScalePrior], log_tau: Array) -> Array:

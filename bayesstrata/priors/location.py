@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
-from bayesstrata.priors.base import ALL_DIGITS, Prior
+from bayesstrata.priors.base import ALL_DIGITS, Prior, with_compiled_draws
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,25 @@ class Flat(Prior):
 
     family = "flat"
 
-    def to_pymc(self, name: str, dims: str | None = None) -> Any:
-        """Add a variable with this prior to the PyMC model in context."""
+    def to_pymc(self, name: str, dims: str | None = None, held: Array | None = None) -> Any:
+        """Add a variable with this prior to the PyMC model in context.
+
+        A flat prior has no draws, so PyMC's stay at `held`, a value for each coefficient.
+        """
         import pymc as pm
 
-        return pm.Flat(name, dims=dims)
+        if held is None:
+            return pm.Flat(name, dims=dims)
+        variable = pm.CustomDist(
+            name,
+            pm.Data(f"{name}_held", held if dims else held[0], dims=dims),
+            logp=lambda value, _: pm.math.zeros_like(value),
+            random=lambda at, rng, size: np.full(np.shape(at) if size is None else size, at),
+            support_point=lambda variable, size, at: at,
+            class_name="Flat",
+            dims=dims,
+        )
+        return with_compiled_draws(variable, lambda rng, at: at)
 
 
 @dataclass(frozen=True)
@@ -67,7 +81,7 @@ class Normal(Prior):
             )
         return np.full(size, self.mean, float), np.full(size, self.sd, float)
 
-    def to_pymc(self, name: str, dims: str | None = None) -> Any:
+    def to_pymc(self, name: str, dims: str | None = None, held: Array | None = None) -> Any:
         """Add a variable with this prior to the PyMC model in context."""
         import pymc as pm
 

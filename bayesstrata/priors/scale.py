@@ -348,7 +348,9 @@ class Fixed(ScalePrior):
     def _quantile(self, p: Array) -> Array:
         return np.full_like(p, self.value)
 
-    def to_pymc(self, name: str, dims: str | tuple[str, ...] | None = None) -> Any:
+    def to_pymc(
+        self, name: str, dims: str | tuple[str, ...] | None = None, held: float | None = None
+    ) -> Any:
         import pymc as pm
         import pytensor.tensor as pt
 

@@ -61,6 +61,9 @@ class Likelihood(Protocol):
     def draw(self, eta: Array, rng: np.random.Generator) -> Array:
         """New data."""
 
+    def rough_estimate(self) -> Array:
+        """An estimate of each informative stratum's eta from its own data."""
+
     def estimates(self, y: Array) -> Array:
         """Data or their replicates, on the scale of theta."""
 
@@ -106,6 +109,9 @@ class NormalErrors:
             noise[..., strata.sampled] *= np.sqrt(self.reduction.kernel.v)
             errors = transform(self.reduction.back, noise * strata.sampled) * ~strata.census
         return np.where(strata.sampled, eta + errors, np.nan)
+
+    def rough_estimate(self) -> Array:
+        return self.y
 
     def estimates(self, y: Array) -> Array:
         return y

@@ -1,12 +1,15 @@
 """Run a strata model's own PyMC lines, centred or non-centred."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
 
+from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, unknown
 from bayesstrata.inputs.matrices import first_dependent
 from bayesstrata.priors import Fixed
@@ -32,11 +35,9 @@ def coords(model: StrataModel) -> dict[str, Any]:
 
 
 def is_possible(model: StrataModel) -> bool:
-    """A full matrix with an error-free stratum or contrast has no textbook density."""
-    strata = model.strata
-    if strata.covariance is not None:
-        return first_dependent(strata.covariance[np.ix_(strata.sampled, strata.sampled)]) is None
-    return model.population.T.ndim == 1 or not strata.census.any()
+    """Estimates with an error-free contrast have no textbook density."""
+    Sigma, noisy = model.strata.covariance, model.strata.sampled & ~model.strata.census
+    return Sigma is None or first_dependent(Sigma[np.ix_(noisy, noisy)]) is None
 
 
 def build(model: StrataModel, centred: bool) -> pm.Model:
@@ -46,54 +47,117 @@ def build(model: StrataModel, centred: bool) -> pm.Model:
     if centred and model.tau_prior == Fixed(0):
         raise DataError('With tau = 0 there is no centred form. Use "noncentred".')
     with pm.Model(coords=coords(model)) as graph:
-        tau = model.tau_prior.to_pymc("tau")
-        mu = model.mu_prior.to_pymc("mu", None if model.has_one_mean else "coefficient")
+        dims = None if model.has_one_mean else "coefficient"
+        tau = model.tau_prior.to_pymc("tau", held=model.typical_variance**0.5)
+        mu = model.mu_prior.to_pymc("mu", dims, held=_least_squares(model))
         if not (model.has_one_mean and (model.design == 1).all()):
             Z = pm.Data("Z", model.design, dims=("stratum", "coefficient"))
             mu = Z[:, 0] * mu if model.has_one_mean else Z @ mu
         w = pm.Data("w", model.strata.weight, dims="stratum")
-        model.in_pymc(mu, tau, w, _Normal(model.strata, centred))
+        model.in_pymc(mu, tau, w, _Normal(model, centred))
     return graph
+
+
+def _least_squares(model: StrataModel) -> Array:
+    """The mu that fits the strata's own estimates best, all counting alike."""
+    used, eta = model.likelihood.informative, model.likelihood.rough_estimate()
+    return np.linalg.lstsq(model.design[used], (eta - model.population.h)[used])[0]
 
 
 @dataclass
 class _Normal:
     """`pm.Normal`, non-centred if asked, and ready for census, unsampled or correlated strata."""
 
-    strata: Strata
+    model: StrataModel
     centred: bool
-    population: tuple[Any, Any] = field(init=False)  # the mean and sd of the thetas
 
     def __call__(self, name: str, mean: Any, sd: Any, dims: str, observed: Any = None) -> Any:
+        """An `sd` that is a matrix is a root of the covariance."""
         if observed is not None:
             return self._observed(name, mean, sd, observed, dims)
-        self.population = mean, sd
-        if not self.strata.census.any():
-            return self._latent(name, mean, sd, dims)
-        free = self._latent(f"{name}_free", mean, sd, dims)
-        known = pm.Data("known", np.nan_to_num(self.strata.estimate), dims=dims)
-        return pm.Deterministic(name, pt.where(self.strata.census, known, free), dims=dims)
-
-    def _latent(self, name: str, mean: Any, sd: Any, dims: str) -> Any:
-        """An `sd` that is a matrix is a root of the covariance."""
-        if self.centred and sd.ndim == 2:
-            return pm.MvNormal(name, mean, chol=sd, dims=dims)
-        if self.centred:
-            return pm.Normal(name, mean, sd, dims=dims)
-        z = pm.Normal("z", dims=dims)
-        return pm.Deterministic(name, mean + (sd @ z if sd.ndim == 2 else sd * z), dims=dims)
+        if self.model.tau_prior == Fixed(0):
+            return pm.Deterministic(name, mean + pt.zeros(len(self.model.strata)), dims=dims)
+        options = {"dims": dims, "default_transform": Scores(self.model.strata, self.centred)}
+        if sd.ndim == 2:
+            return pm.MvNormal(name, mean, chol=sd, **options)
+        return pm.Normal(name, mean, sd, **options)
 
     def _observed(self, name: str, theta: Any, se: Any, Y: Any, dims: str) -> Any:
-        strata, sampled = self.strata, self.strata.sampled
-        if strata.census.any():
-            # A census stratum's theta is its estimate, which is then a draw from the population.
-            mean, sd = self.population
-            theta, se = pt.where(strata.census, mean, theta), pt.where(strata.census, sd, se)
+        strata, sampled = self.model.strata, self.model.strata.sampled
         if not sampled.all():
             dims = "sampled"
             index = pm.Data("sampled_index", np.flatnonzero(sampled), dims=dims)
             theta, se = theta[index], se[index]
+        # A census's estimate is its theta. With this sd, its density there is 1.
+        census, unit = strata.census[sampled], math.tau**-0.5
         if strata.covariance is None:
-            return pm.Normal(name, theta, se, observed=Y, dims=dims)
-        root = np.linalg.cholesky(strata.covariance[np.ix_(sampled, sampled)])
-        return pm.MvNormal(name, theta, chol=pm.Data("root_Sigma", root), observed=Y, dims=dims)
+            family, key, scale = (
+                pm.Normal,
+                "sigma",
+                pt.where(census, unit, se) if census.any() else se,
+            )
+        else:
+            Sigma = strata.covariance[np.ix_(sampled, sampled)] + np.diag(census * unit**2)
+            family, key, scale = (
+                pm.MvNormal,
+                "chol",
+                pm.Data("root_Sigma", np.linalg.cholesky(Sigma)),
+            )
+        if not census.any():
+            return family(name, theta, **{key: scale}, observed=Y, dims=dims)
+
+        def draw(theta: Any, scale: Any, size: Any) -> Any:
+            return pt.where(census, theta, family.dist(theta, **{key: scale}, size=size))
+
+        def logp(y: Any, theta: Any, scale: Any) -> Any:
+            return pm.logp(family.dist(theta, **{key: scale}), y)
+
+        signature = "(),()->()" if scale.ndim == 1 else "(n),(n,n)->(n)"
+        options = {"signature": signature, "class_name": family.__name__, "dims": dims}
+        return pm.CustomDist(name, theta, scale, dist=draw, logp=logp, observed=Y, **options)
+
+
+class Scores(Transform):
+    """The coordinates z in which a sampler moves: theta = mean + sd z, or theta = z if centred.
+
+    As a transform, and not a variable of its own, z leaves theta free in both forms, so that either
+    graph reads anyone's draws of theta. It serves any family whose last two parameters are a
+    location and a scale. A census's theta stays at its estimate, and its z is a standard normal.
+    """
+
+    name = "z"
+
+    def __init__(self, strata: Strata, centred: bool) -> None:
+        self.census, self.known = strata.census, np.where(strata.census, strata.estimate, 0)
+        self.centred = centred
+
+    def forward(self, theta: Any, *inputs: Any) -> Any:
+        mean, sd = self._line(inputs)
+        gap = self._unless_census(theta - mean, 0)
+        return (
+            pt.linalg.solve_triangular(sd, gap, lower=True) if self._is_joint(inputs) else gap / sd
+        )
+
+    def backward(self, z: Any, *inputs: Any) -> Any:
+        (mean, sd), z = self._line(inputs), self._unless_census(z, 0)
+        return self._unless_census(
+            mean + (sd @ z if self._is_joint(inputs) else sd * z), self.known
+        )
+
+    def log_jac_det(self, z: Any, *inputs: Any) -> Any:
+        _, sd = self._line(inputs)
+        log_sd = pt.log(pt.diagonal(sd) if self._is_joint(inputs) else sd) + pt.zeros_like(z)
+        terms = self._unless_census(log_sd, -0.5 * z**2)
+        return terms.sum() if inputs[-1].ndim == 2 else terms
+
+    def _is_joint(self, inputs: Any) -> bool:
+        return inputs[-1].ndim == 2 and not self.centred
+
+    def _line(self, inputs: Any) -> tuple[Any, Any]:
+        if self.centred:
+            return 0.0, 1.0
+        mean, scale = inputs[-2:]
+        return mean, pt.linalg.cholesky(scale) if self._is_joint(inputs) else scale
+
+    def _unless_census(self, usual: Any, census: Any) -> Any:
+        return pt.where(self.census, census, usual) if self.census.any() else usual
