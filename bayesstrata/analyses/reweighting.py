@@ -166,7 +166,7 @@ def _tempering(log_density: Array, alpha: float) -> Array:
 
 
 def _log_prior(fit: SampledFit) -> Array:
-    return sum(fit.log_prior().values(), np.zeros(fit.idata["sample_stats"]["diverging"].shape))
+    return sum(fit.log_prior().values(), np.zeros(fit.values(fit.names[0]).shape[1:]))
 
 
 def _covers(old: Any, new: Any) -> bool:

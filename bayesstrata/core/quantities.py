@@ -1,4 +1,4 @@
-"""The posterior of quantities derived from a fit: an average, a contrast, a prediction."""
+"""The posterior of quantities derived from a fit: averages, contrasts, predictions."""
 
 import math
 from collections.abc import Callable
@@ -13,6 +13,8 @@ from bayesstrata.core.display import Section
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import COLUMNS, check_range, describe_draws, tail_probabilities
 
+_MOST_PRINTED = 60  # enough for the states or provinces of most countries
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Quantities(Result):
@@ -26,6 +28,8 @@ class Quantities(Result):
     describe: Callable[[Array], Array]
     between: Callable[[float, float], Array]
     note: str = ""
+
+    drawn_by = "fit_plots:quantities"
 
     @classmethod
     def from_draws(cls, title: str, labels: pd.Index, draws: Array, note: str = "") -> "Quantities":
@@ -51,7 +55,7 @@ class Quantities(Result):
 
     def section(self) -> Section:
         """The summary under its title."""
-        return Section(self.title, self.summary(), self.note)
+        return Section(self.title, self.summary(), self.note, most_rows=_MOST_PRINTED)
 
     def sections(self) -> list[Section]:
         return [self.section()]

@@ -38,7 +38,7 @@ class Diagnostics(Result):
     """Whether the chains can be trusted. `table` has a row for each quantity diagnosed."""
 
     table: pd.DataFrame
-    divergences: int = 0
+    divergences: int | None = 0  # None if the sampler left no record of them
     chains: int = 0
     draws: int = 0
     at_max_depth: int = 0  # draws whose trajectory NUTS had to cut short
@@ -48,11 +48,17 @@ class Diagnostics(Result):
     @classmethod
     def of_chains(cls, table: pd.DataFrame, sample_stats: Any) -> "Diagnostics":
         """With the counts in a run's `sample_stats`, under nutpie's names or PyMC's."""
-        diverging = sample_stats["diverging"].to_numpy()
         names = [name for name in _MAX_DEPTH_NAMES if name in sample_stats]
         at_max_depth = int(sample_stats[names[0]].sum()) if names else 0
-        chains, draws = diverging.shape
-        return cls(table, int(diverging.sum()), chains, draws, at_max_depth)
+        divergences = int(sample_stats["diverging"].sum()) if "diverging" in sample_stats else None
+        chains, draws = sample_stats.sizes["chain"], sample_stats.sizes["draw"]
+        return cls(table, divergences, chains, draws, at_max_depth)
+
+    @property
+    def diverged(self) -> str:
+        """The number of divergences, in words."""
+        count = "no record of" if self.divergences is None else f"{self.divergences:,}"
+        return f"{count} divergences"
 
     @property
     def r_hat(self) -> float:
@@ -117,7 +123,7 @@ class Diagnostics(Result):
     def sections(self) -> list[Section]:
         if not self.chains:
             return [Section("Diagnostics", text="None needed: there is no Markov chain.")]
-        counts = f"{self.divergences:,} divergences"
+        counts = self.diverged
         if self.at_max_depth:
             counts += f", {self.at_max_depth:,} at the maximum tree depth"
         figures = (

@@ -8,10 +8,19 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from bayesstrata.core.errors import DataError, check_keywords, unknown
+from bayesstrata.core.quantities import Quantities
 from bayesstrata.fits import Shareable
-from bayesstrata.plots.style import SERIES, new_figure, shortened, styled
+from bayesstrata.plots.style import (
+    POSTERIOR,
+    SERIES,
+    interval_rows,
+    label_ticks,
+    new_figure,
+    shortened,
+    styled,
+)
 
-_MOST_CHAIN_ROWS = 6
+_MOST_CHAIN_ROWS, _MOST_LABELS = 6, 80
 
 
 def drawer(fit: Shareable, kind: str | None) -> Callable[..., Figure]:
@@ -28,6 +37,21 @@ def plot(fit: Shareable, kind: str | None = None, **options: Any) -> Figure:
     draw = drawer(fit, kind)
     check_keywords(options, list(signature(draw).parameters)[1:])
     return draw(fit, **options)
+
+
+@styled()
+def quantities(found: Quantities, level: float = 0.95) -> Figure:
+    """The median and interval of each area's average, or of any other quantities, in rank order."""
+    table = found.summary(level).sort_values("median", kind="stable")
+    labels = [", ".join(each) if isinstance(each, tuple) else each for each in table.index]
+    figure = new_figure(7.0, 1.2 + 0.17 * min(len(table), _MOST_LABELS))
+    axes = figure.subplots()
+    interval_rows(axes, table[["lower", "median", "upper"]], POSTERIOR)
+    label_ticks(axes.yaxis, labels, _MOST_LABELS, fontsize=9)
+    axes.set(title=shortened(found.title, 70), ylim=(-0.7, len(table) - 0.3))
+    axes.set_xlabel(f"posterior median and {100 * level:g}% interval")
+    axes.grid(axis="x")
+    return figure
 
 
 @styled()

@@ -14,10 +14,12 @@ import xarray as xr
 
 from bayesstrata import __version__
 from bayesstrata.core import limits
+from bayesstrata.core.arrays import set_frozen
 from bayesstrata.core.errors import DataError, as_path
 from bayesstrata.files.atomic import PathLike, atomic_write, check_output
 from bayesstrata.kinds import KINDS, model_class
 from bayesstrata.saving import migration
+from bayesstrata.strata.data.areas import table_from_state, table_state
 
 FORMAT = 2
 _GROUP = "bayesstrata"
@@ -34,6 +36,8 @@ def save(fit: Any, path: PathLike) -> None:
     if kind not in KINDS or model_class(kind) is not type(fit.model):
         raise DataError(f"A {kind} cannot be saved. Save its draws with fit.idata.to_netcdf(path).")
     state = {"kind": kind, "model": fit.model.to_state(), "method": fit.method}
+    if fit.model.strata is not None and (columns := table_state(fit.model.strata.table)):
+        state["columns"] = columns
     if fit.method == "ml":
         tree, state["estimates"] = xr.DataTree(), fit.to_state()
     elif fit.method == "exact":
@@ -120,6 +124,8 @@ def _rebuild(tree: xr.DataTree) -> Any:
         state = migration.from_format_1(state, tree)
     model, idata = model_class(state["kind"]).from_state(state["model"]), tree.drop_nodes(_GROUP)
     idata.attrs = {}
+    if "columns" in state:
+        set_frozen(model.strata, table=table_from_state(state["columns"]))
     if state["method"] == "ml":
         from bayesstrata.regression.ml.ml_fit import MLFit
 

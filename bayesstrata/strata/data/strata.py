@@ -72,6 +72,7 @@ class Strata(Printable):
     predictors: Covariates
     covariance: Array | None  # None if the sampling errors are independent
     remarks: tuple[str, ...]  # how the estimates were made, printed with every result
+    table: pd.DataFrame | None = None  # that they came from, whose columns `average(by=)` names
 
     def __init__(
         self,
@@ -189,6 +190,7 @@ class Strata(Printable):
         design = [keywords.pop(key, None) for key in ("covariates", "factors", "formula")]
         frame = as_frame(frame)
         strata = cls(**from_columns(frame, names, *design), **keywords)
+        set_frozen(strata, table=frame.copy(deep=False))
         if names.get("lower") is None:
             others = frame.loc[:, ~frame.columns.isin(names.values())]
             check_scale(others, strata, bool(keywords.get("log")))
