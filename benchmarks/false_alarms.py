@@ -19,22 +19,33 @@ def random_model(seed):
     return [bs.Model1, bs.Model2, bs.Anchored][seed % 3](bs.Strata(rng.normal(theta, se), se, w))
 
 
-def outcomes(runs):
-    for seed in range(1000, 1000 + runs):
-        fit = random_model(seed).sample(seed=seed, progress=False)
+def random_regression(seed):
+    """2 to 100 groups of 1 to 40 rows, with up to 4 coefficients, under every option."""
+    rng = np.random.default_rng(seed)
+    G, p = rng.choice([2, 4, 8, 20, 40, 100], p=[0.1, 0.2, 0.3, 0.2, 0.1, 0.1]), rng.integers(4)
+    sizes = rng.integers(1, rng.choice([4, 12, 41]), G) + (np.arange(G) < 2) * (p + 2)
+    codes = np.repeat(np.arange(G), sizes)
+    X = rng.normal(rng.choice([0, 0, 3]), 1, (len(codes), p))
+    beta = rng.normal(1, rng.choice([0, 0.3, 2], p + 1), (G, p + 1))[codes]
+    se = rng.lognormal(0, rng.choice([0, 0.3, 1]), G)[codes]
+    y = rng.normal(beta[:, 0] + (X * beta[:, 1:]).sum(1), se)
+    residual = ["by_group", "common", "by_group", "known"][seed % 4]
+    groups = bs.Groups.from_arrays(X, y, codes, se=se if residual == "known" else None)
+    fixed = groups.coefficients[1:][rng.random(p) < 0.3]
+    return bs.RandomCoefficients(groups, residual, ["full", "full", "diagonal"][seed % 3], fixed)
+
+
+def outcomes(make, runs, first=1000):
+    for seed in range(first, first + runs):
+        fit = make(seed).sample(seed=seed, progress=False)
         checks = fit.diagnostics
         if not fit.passed:
-            print(
-                seed,
-                len(fit.model.strata),
-                *checks.problems,
-                fit.validation.verdict,
-                file=sys.stderr,
-            )
+            print(seed, fit.model.name, *checks.problems, fit.validation.verdict, file=sys.stderr)
         yield {
             "model": fit.model.name,
             "runs": 1,
             "failed validation": not fit.validation.passed,
+            "variances not checked": "could not be checked" in fit.validation.verdict,
             "had a divergence": checks.divergences > 0,
             "failed diagnostics": not checks.passed,
         }
@@ -42,5 +53,6 @@ def outcomes(runs):
 
 def table(runs=600):
     warnings.simplefilter("ignore", bs.FitWarning)
-    counts = pd.DataFrame(outcomes(runs)).groupby("model").sum().reset_index()
+    rows = [*outcomes(random_model, runs), *outcomes(random_regression, runs)]
+    counts = pd.DataFrame(rows).groupby("model").sum().reset_index()
     return [[name.capitalize() for name in counts], *counts.to_numpy().tolist()]

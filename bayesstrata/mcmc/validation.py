@@ -27,6 +27,7 @@ class Reference(NamedTuple):
     sd: Array
     kurtosis: Array
     quantiles: Array  # (quantity, 3), at PROBABILITIES
+    size: Array | None = None  # (5, quantity): if not exact, the independent draws that it is worth
 
     @classmethod
     def normal(cls, mean: Array, sd: Array) -> "Reference":
@@ -45,7 +46,7 @@ def compare(
     """
     from bayesstrata.mcmc.chain_statistics import effective_size  # an exact fit loads no Numba
 
-    mean, sd, kurtosis, quantiles = reference
+    mean, sd, kurtosis, quantiles, size = reference
     has_mean, has_sd = np.isfinite(sd), np.isfinite(sd) & np.isfinite(kurtosis)
     centre, unit = np.where(has_mean, mean, 0), np.where(has_mean, sd, 1)
     x = (draws - centre[:, None, None]) / unit[:, None, None]
@@ -58,9 +59,13 @@ def compare(
     spread_of_square = np.maximum(np.sqrt(kurtosis - 1), series[1].std(axis=(1, 2)))
     # The signed root of the binomial deviance is near normal even for a share of 0.025.
     share, p = average[2:], PROBABILITIES[:, None]
-    deviance = np.maximum(2 * (rel_entr(share, p) + rel_entr(1 - share, 1 - p)), 0)
-    per_draw = [average[0] / spread_of_x, (average[1] - 1) / spread_of_square]
-    z = np.vstack([*per_draw, np.sign(p - share) * np.sqrt(deviance)]) * np.sqrt(ess)
+    deviance, both = ess[2:] * _deviance(share, p), ess
+    if size is not None:  # then these are two samples, each with its own error
+        pooled = (ess[2:] * share + size[2:] * p) / (ess + size)[2:]
+        deviance = ess[2:] * _deviance(share, pooled) + size[2:] * _deviance(p, pooled)
+        both = 1 / (1 / ess + 1 / size)
+    per_draw = np.array([average[0] / spread_of_x, (average[1] - 1) / spread_of_square])
+    z = np.vstack([per_draw * np.sqrt(both[:2]), np.sign(p - share) * np.sqrt(deviance)])
 
     flat = draws.reshape(len(draws), -1)
     observed = np.vstack([flat.mean(1), flat.std(1, ddof=1), np.quantile(flat, p[:, 0], axis=1)])
@@ -73,6 +78,10 @@ def compare(
         "independent": np.full(len(judged), independent),
     }
     return pd.DataFrame({name: values[judged] for name, values in rows.items()})
+
+
+def _deviance(share: Array, p: Array) -> Array:
+    return np.maximum(2 * (rel_entr(share, p) + rel_entr(1 - share, 1 - p)), 0)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -68,10 +68,10 @@ class RegressionFit(SampledFit):
         return regression_prose.describe(self)
 
     def labels(self, name: str) -> list[str]:
-        return np.array(super().labels(name), object)[self._rows(name)].tolist()
+        return np.array(super().labels(name), object)[self.rows_of(name)].tolist()
 
     def values(self, name: str) -> Array:
-        return super().values(name)[self._rows(name)]
+        return super().values(name)[self.rows_of(name)]
 
     @cached_property
     def roots(self) -> Array:
@@ -94,14 +94,20 @@ class RegressionFit(SampledFit):
         return np.broadcast_to(sigma.reshape(*shape[:2], -1), shape)
 
     def validate(self) -> Validation:
-        """Compare the draws of mu and beta with their closed form given the variances.
+        """Compare mu and beta with their closed form, and the variances with their own posterior.
 
         >>> import bayesstrata as bs
         >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
         >>> bs.RandomCoefficients(groups).sample(seed=1).validate().table["quantity"].nunique()
-        38
+        64
         """
         return regression_checks.validate(self)
+
+    @cached_property
+    def validation(self) -> Validation:
+        """The outcome when the model was fitted. Fits saved in format 1 left out the variances."""
+        unchecked = self.idata["posterior"].attrs.get("variances") == "unchecked"
+        return regression_checks.validate(self, variances=not unchecked)
 
     def log_prior(self) -> dict[str, Array]:
         """Each top-level prior's log density at the draws, up to a constant."""
@@ -189,7 +195,7 @@ class RegressionFit(SampledFit):
         )
         return Section("Posterior, with 95% intervals", shown, rest)
 
-    def _rows(self, name: str) -> Any:
+    def rows_of(self, name: str) -> Any:
         """A correlation matrix is listed by its entries above the diagonal."""
         q = int(self.model.varying.sum())
         return np.flatnonzero(np.tri(q, k=-1).T) if name.startswith("corr") else slice(None)

@@ -16,6 +16,8 @@ def from_format_1(state: dict[str, Any], idata: xr.DataTree) -> dict[str, Any]:
     """The state as format 2 would hold it. `idata` has the fit's draws, if there are any."""
     if state["kind"] == "RandomCoefficients":
         _regression(state["model"])
+        if "posterior" in idata:
+            idata["posterior"].attrs.setdefault("variances", "unchecked")
     elif state["kind"] in _INTERCEPT_SD:
         _counts(state["model"], _INTERCEPT_SD[state["kind"]], "beta" in idata["posterior"])
     else:

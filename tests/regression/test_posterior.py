@@ -44,7 +44,7 @@ def test_sleepstudy_converges_and_says_what_was_checked(fit):
     assert {"mu", "sd", "corr", "beta", "sigma"} <= set(fit.idata["posterior"].data_vars)
     assert fit.summary("beta").index[1] == "beta[308, Days]"
     assert fit.validation.table["independent"].all()
-    assert "The variances have no closed form" in str(fit)
+    assert "The variances were checked against the marginal likelihood" in str(fit)
 
 
 def test_the_seed_repeats_a_run(fit):

@@ -1,4 +1,4 @@
-"""Validate a regression's draws against the closed form given the variances."""
+"""Validate a regression's draws against the closed forms."""
 
 from itertools import product
 from typing import TYPE_CHECKING
@@ -8,6 +8,7 @@ import numpy as np
 from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.mcmc.validation import Reference, Validation, compare, judge
 from bayesstrata.regression.closed_form import conditional
+from bayesstrata.regression.sampler.variance_checks import compare_variances
 
 if TYPE_CHECKING:
     from bayesstrata.regression.regression_fit import RegressionFit
@@ -18,7 +19,7 @@ _EVERY_DRAW_UP_TO = 2**24
 _FEWEST_DRAWS = 1000
 
 
-def validate(fit: "RegressionFit") -> Validation:
+def validate(fit: "RegressionFit", variances: bool = True) -> Validation:
     """At each draw of the variances, (draw - conditional mean) / conditional sd is N(0, 1)."""
     roots, sigmas, posterior = fit.roots, fit.sigmas, fit.idata["posterior"]
     (chains, length, G), (p, q) = sigmas.shape, roots.shape[2:]
@@ -44,14 +45,19 @@ def validate(fit: "RegressionFit") -> Validation:
         scope = (
             "mu and every beta were checked independently, standardised by their closed-form mean "
             f"and sd at {'each draw' if step == 1 else f'one draw in {step}'} of the variances. "
-            "The variances have no closed form: only the diagnostics speak for them."
         )
 
     draws, rows = np.moveaxis(draws, -1, 0), []
     for block in blocks(len(labels), draws[0].size, _BLOCK):
         reference = Reference.normal(mean[block], sd[block])
         rows.append(compare(labels[block].tolist(), np.ascontiguousarray(draws[block]), reference))
-    return judge(rows, scope)
+    if fit.variances_fixed:
+        return judge(rows, scope)
+    if not variances:
+        scope += "The variances have no closed form: only the diagnostics speak for them."
+        return judge(rows, scope)
+    more, how = compare_variances(fit)
+    return judge(rows + more, scope + how)
 
 
 def _moments(fit: "RegressionFit", roots: Array, sigmas: Array) -> tuple[Array, Array]:
