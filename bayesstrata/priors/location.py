@@ -21,6 +21,10 @@ class Flat(Prior):
 
     family = "flat"
 
+    def log_density(self, mu: Array) -> Array:
+        """0 for each coefficient: the density counts as 1."""
+        return np.zeros(mu.shape)
+
     def to_pymc(self, name: str, dims: str | None = None, held: Array | None = None) -> Any:
         """Add a variable with this prior to the PyMC model in context.
 
@@ -80,6 +84,12 @@ class Normal(Prior):
                 "Give one mean and sd for all, or one for each, the intercept first."
             )
         return np.full(size, self.mean, float), np.full(size, self.sd, float)
+
+    def log_density(self, mu: Array) -> Array:
+        """That of each coefficient, along the last axis."""
+        return -0.5 * ((mu - self.mean) / self.sd) ** 2 - np.log(
+            np.sqrt(2 * np.pi) * np.array(self.sd)
+        )
 
     def to_pymc(self, name: str, dims: str | None = None, held: Array | None = None) -> Any:
         """Add a variable with this prior to the PyMC model in context."""

@@ -13,6 +13,7 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.exact.reduction import Reduction, transform
+from bayesstrata.strata.integrated import densities
 
 
 class Link(NamedTuple):
@@ -55,6 +56,14 @@ class Likelihood(Protocol):
     def informative(self) -> Mask:
         """The strata whose data say something about eta."""
 
+    @property
+    def two_sided(self) -> Mask:
+        """The strata whose data bound eta from above and from below."""
+
+    @property
+    def density(self) -> densities.Density:
+        """The likelihood of independent strata, for integrals over eta."""
+
     def log_density(self, eta: Array) -> Array:
         """log p(y_i | eta_i)."""
 
@@ -85,6 +94,15 @@ class NormalErrors:
     @property
     def informative(self) -> Mask:
         return self.strata.sampled
+
+    two_sided = informative
+
+    @property
+    def density(self) -> densities.Density:
+        y, se, sampled = self.y, self.strata.working_se, self.informative
+        own = densities.normal(y, se)
+        own.rows[~sampled] = densities.flat(np.median(y[sampled]), se[sampled].max()).rows
+        return own
 
     def in_pymc(self) -> tuple[Any, Any]:
         """The estimates of the sampled strata, and every stratum's se, as `pm.Data`."""

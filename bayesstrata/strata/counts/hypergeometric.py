@@ -102,6 +102,11 @@ def _whole_table(
     return log_term - math.log(total), y - mode - offset, variance
 
 
+def log_density(eta: float, y: float, n1: float, n0: float, m: float) -> tuple[float, float, float]:
+    """The same as a plain function, which a `Density` compiles in its own way."""
+    return one_table(eta, y, n1, n0, m)
+
+
 @jit.cached
 def evaluate(eta: Array, y: Array, n1: Array, n0: Array, m: Array) -> Array:
     """The same three, as rows, for vectors of one length."""

@@ -1,12 +1,14 @@
 """Likelihoods of counts, as functions of each stratum's eta."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, expit, log_expit
+from scipy.special import betaln, expit
 
 from bayesstrata.core.arrays import Array, Mask
+from bayesstrata.strata.integrated.densities import SCALE, Density, log_odds_kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +26,8 @@ class CountLikelihood:
         """New counts of events."""
         raise NotImplementedError
 
-    def evaluate(self, eta: Array) -> Array:
-        """The log likelihood, the score and the information, stacked on a new first axis."""
+    def _density(self, **hints: Any) -> Density:
+        """The log likelihood, with its score and information. The hints go to `Density.of`."""
         raise NotImplementedError
 
     def rough_estimate(self) -> Array:
@@ -39,6 +41,17 @@ class CountLikelihood:
     def potential(self, eta: Any, mean: Array, sd: Array) -> Any:
         """The log likelihoods in PyTensor, up to constants. eta has about this posterior."""
         raise NotImplementedError
+
+    @cached_property
+    def density(self) -> Density:
+        """The likelihood as a function of eta. It bends within one unit, or one standard error."""
+        density = self._density(centre=self.rough_estimate(), scale=1.0)
+        density.rows[:, SCALE] = np.maximum(density(self.rough_estimate())[2], 1) ** -0.5
+        return density
+
+    def evaluate(self, eta: Array) -> Array:
+        """The log likelihood, the score and the information, stacked on a new first axis."""
+        return self.density(eta)
 
     def log_density(self, eta: Array) -> Array:
         """log p(y_i | eta_i)."""
@@ -91,12 +104,10 @@ class Binomial(CountLikelihood):
     def bounds(self) -> tuple[Array, Array]:
         return np.zeros_like(self.n), self.n
 
-    def evaluate(self, eta: Array) -> Array:
+    def _density(self, **hints: Any) -> Density:
         y, n = self.y, self.n
         log_ways = -np.log1p(n) - betaln(y + 1, n - y + 1)
-        log_p = log_ways + y * log_expit(eta) + (n - y) * log_expit(-eta)
-        p, q = expit(eta), expit(-eta)
-        return np.stack([log_p, y * q - (n - y) * p, n * p * q])
+        return Density.of(log_odds_kernel, y, n - y, constant=log_ways, **hints)
 
     def draw(self, eta: Array, rng: np.random.Generator) -> Array:
         """The last of an effective number of trials counts for its fraction."""
@@ -137,12 +148,10 @@ class Hypergeometric(CountLikelihood):
         """Four rows: the events and non-events of the treated, then of the controls."""
         return np.array([self.y, self.n1 - self.y, self.m - self.y, self.n0 - self.m + self.y])
 
-    def evaluate(self, eta: Array) -> Array:
-        from bayesstrata.strata.counts import hypergeometric
+    def _density(self, **hints: Any) -> Density:
+        from bayesstrata.strata.counts.hypergeometric import log_density
 
-        arrays = np.broadcast_arrays(eta, self.y, self.n1, self.n0, self.m)
-        flat = [each.flatten() for each in arrays]
-        return hypergeometric.evaluate(*flat).reshape(3, *arrays[0].shape)
+        return Density.of(log_density, self.y, self.n1, self.n0, self.m, **hints)
 
     def draw(self, eta: Array, rng: np.random.Generator) -> Array:
         """New counts of events among the treated."""

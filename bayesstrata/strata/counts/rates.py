@@ -17,9 +17,15 @@ from bayesstrata.strata.counts.arms import MOST_TRIALS, Counts
 from bayesstrata.strata.counts.counts_model import CountsModel
 from bayesstrata.strata.counts.likelihoods import CountLikelihood
 from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.integrated.densities import Density, LogDensity
 from bayesstrata.strata.likelihood import LOG
 
 _LARGEST_MEAN = 1e18  # that NumPy can draw from; only the far tails of a prior reach it
+
+
+def _poisson(eta: float, y: float, exposure: float, _: float, __: float) -> LogDensity:
+    expected = exposure * math.exp(min(eta, 300.0))
+    return y * eta - expected, y - expected, expected
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +38,9 @@ class Poisson(CountLikelihood):
     def bounds(self) -> tuple[Array, Array]:
         return np.zeros_like(self.exposure), np.where(self.exposure > 0, np.inf, 0)
 
-    def evaluate(self, eta: Array) -> Array:
-        y, expected = self.y, self.exposure * np.exp(eta)
-        return np.stack([xlogy(y, expected) - expected - gammaln(y + 1), y - expected, expected])
+    def _density(self, **hints: Any) -> Density:
+        constant = xlogy(self.y, self.exposure) - gammaln(self.y + 1)
+        return Density.of(_poisson, self.y, self.exposure, constant=constant, **hints)
 
     def draw(self, eta: Array, rng: np.random.Generator) -> Array:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

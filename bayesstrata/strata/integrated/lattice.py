@@ -1,0 +1,323 @@
+"""The posterior given any value of tau, for independent strata with any likelihood and layer.
+
+Everything given tau is a smooth, even function of tau. So it is worked out at a few knots, evenly
+spaced in arcsinh(tau / floor), and interpolated between them. Knots are added as they are needed.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesstrata.core.arrays import Array, Indices, blocks
+from bayesstrata.core.errors import DataError
+from bayesstrata.priors import Fixed
+from bayesstrata.priors.base import ScalePrior, log_densities
+from bayesstrata.strata.exact.posterior import highest_moment
+from bayesstrata.strata.exact.quadrature import Panels, adapt
+from bayesstrata.strata.integrated import coefficients, densities, one_stratum, tables
+from bayesstrata.strata.integrated.coefficients import Knot
+from bayesstrata.strata.integrated.curves import LINKS, CurveMixture, smoothed, to_theta, unsmoothed
+from bayesstrata.strata.integrated.densities import LayerDensity
+from bayesstrata.strata.integrated.integrands import Integrands
+from bayesstrata.strata.integrated.quantities_given_tau import Asked, Linear, Sums, Thetas
+from bayesstrata.strata.likelihood import Likelihood, Link
+from bayesstrata.strata.population import Population
+
+_STEP, _ORDER = 0.25, 8  # between knots, and the knots in each polynomial
+_CEILING = 300.0  # times the data's widest scale; above it the likelihood is a power of tau
+_FADED = 25.0  # a fall in the log posterior of tau, past which no more knots are made
+_LOG_REACH = 90  # how far log tau may go from that of a typical standard error
+_HEAVY_TAILS = 3  # the fineness that two modes need
+_KEPT_ANSWERS = 6
+
+
+class Lattice:
+    """An `Engine`. The coefficients gamma are beta, if the population has one, and then mu."""
+
+    tolerance = 1e-3
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        layer: LayerDensity,
+        link: Link,
+        population: Population,
+        mu_prior: Any,
+    ) -> None:
+        Z, x = population.Z, population.x
+        X = Z if x is None else np.column_stack([x, Z])
+        fineness = 1 if layer.is_log_concave else _HEAVY_TAILS
+        spread = np.sqrt(population.T)
+        self.integrands = Integrands(likelihood.density, layer, X, population.h, spread, fineness)
+        self.link = next(code for code, each in LINKS.items() if each is link)
+        self.mu_prior, self.betas = mu_prior, X.shape[1] - Z.shape[1]
+        informed = self.integrands[likelihood.informative]
+        errors = informed.scales / informed.spread
+        self._start = np.linalg.lstsq(informed.X, informed.centres - informed.h)[0]
+        misses = np.abs(informed.centres - informed.h - informed.X @ self._start) / informed.spread
+        self.unit, self._finest = float(np.median(errors)), float(errors.min())
+        self._widest = float(max(errors.max(), misses.max()))
+        self._informed = informed
+        # At a large tau, only a stratum whose data bound eta on both sides loses likelihood.
+        freed = Z.shape[1] if mu_prior.family == "flat" and layer.power == 1 else 0
+        self._decay = layer.power * int(likelihood.two_sided.sum()) - freed
+        self._knots: list[Knot] = []
+        self._answers: dict[tuple[object, ...], dict[int, Array]] = {}
+
+    def finer(self) -> "Lattice":
+        """The same, with every rule and table finer."""
+        other = copy.copy(self)
+        fineness = self.integrands.fineness + 1
+        other.integrands = replace(self.integrands, fineness=fineness)
+        other._informed = replace(self._informed, fineness=fineness)
+        other._knots, other._answers = [], {}
+        return other
+
+    @property
+    def log_tau_range(self) -> tuple[float, float]:
+        """Here the limits at 0 and infinity have been reached, and nothing overflows yet."""
+        return math.log(self.unit) - _LOG_REACH, math.log(self.unit) + _LOG_REACH
+
+    def active_range(self) -> tuple[float, float]:
+        """The range of log tau between the data's finest and coarsest scales."""
+        return math.log(self._finest), math.log(self._widest)
+
+    @property
+    def error(self) -> float:
+        """The Monte Carlo error of a mean in posterior sds, where tau is likeliest; 0 if none."""
+        self._reach(0)
+        return max(self._knots, key=lambda knot: knot.log_evidence).error
+
+    def at(self, log_tau: Array) -> "Interpolated":
+        """The posterior given each of some values of tau."""
+        return Interpolated(self, np.clip(log_tau, *self.log_tau_range))
+
+    def resolve(self, priors: Sequence[ScalePrior]) -> tuple[Panels, "Interpolated"]:
+        """Panels that resolve each prior's posterior and its variance, and their nodes."""
+        for prior in priors:
+            self.check_proper(prior)
+        powers = np.array([highest_moment(self.moment_limit(prior)) for prior in priors])
+
+        def log_integrands(log_tau: Array) -> Array:
+            f = self.log_likelihood(log_tau)[:, None] + log_densities(priors, log_tau).T
+            return np.hstack([f, f + powers * log_tau[:, None]])
+
+        bounds = [math.log(end) if end else -math.inf for prior in priors for end in prior.support]
+        medians = [math.log(prior.quantile(0.5)) for prior in priors if prior.proper]
+        knots, top = self._knots_that_matter(log_integrands, max(medians, default=-math.inf))
+        scales = np.clip([knots[0], knots[-1], *medians], self.log_tau_range[0], top)
+        support = min(bounds), min(max(bounds), top)
+        panels = adapt(
+            log_integrands, (scales.min() - 1, scales.max()), support, [*bounds, *knots]
+        )[0]
+        return panels, self.at(panels.nodes)
+
+    def _knots_that_matter(
+        self, log_integrands: Callable[[Array], Array], least: float
+    ) -> tuple[Array, float]:
+        """Their log taus, up to where every integrand has faded, and the end of the integral."""
+        if not self.integrands.layer.is_log_concave:  # a second mode may lie as far as the data do
+            least = max(least, math.log(self._widest))
+        last = math.floor(self._position(np.inf))
+        for count in range(2, last + 2):
+            log_tau = np.log(self._tau(np.arange(count)))
+            if log_tau[-1] > least:
+                values = log_integrands(log_tau)
+                if (values[-1] < values.max(0) - _FADED).all():
+                    return log_tau, log_tau[-1]
+        return np.append(log_tau, math.log(_CEILING * self._widest)), self.log_tau_range[1]
+
+    def moment_limit(self, prior: ScalePrior) -> float:
+        """Under this prior, E(tau^k | y) is finite for k below this."""
+        return prior.tail_power + self._decay - 1
+
+    def check_proper(self, prior: ScalePrior) -> None:
+        """Refuse a prior under which there is no posterior."""
+        if prior == Fixed(math.inf):
+            raise DataError("Only a normal model has a limit at an infinite tau. Give tau a prior.")
+        if not isinstance(prior, Fixed) and self.moment_limit(prior) <= 0:
+            raise DataError(
+                f"The posterior is improper: the {prior} prior on tau needs more strata, not "
+                "counting any with a zero count. Use a prior with a lighter tail."
+            )
+
+    def combinations(self, c: Array) -> Asked:
+        """The sums c @ theta, for c shaped (target, stratum)."""
+        return Sums(self.integrands, self.link, c)
+
+    def strata(self, index: Indices) -> Asked:
+        """Single thetas."""
+        return Thetas(self.integrands[index], self.link)
+
+    def coefficients(self, Z: Array) -> Asked:
+        """Z mu."""
+        return Linear(np.pad(Z, [(0, 0), (self.betas, 0)]))
+
+    def extra(self, name: str) -> Asked:
+        """Anchored's coefficient, beta."""
+        return Linear(np.eye(1, self.integrands.X.shape[1]))
+
+    def new_strata(self, Z: Array, spread: float, h: float = 0.0) -> Asked:
+        """The thetas of strata without data, whose T is `spread`. With 0, they are at Z mu."""
+        X, ones = np.pad(Z, [(0, 0), (self.betas, 0)]), np.ones(len(Z))
+        if not spread:
+            return Linear(X, self.link, h)
+        data = densities.flat(
+            np.median(self.integrands.centres) * ones, self.integrands.scales.max()
+        )
+        new = replace(self.integrands, data=data, X=X, h=h * ones, spread=math.sqrt(spread) * ones)
+        return Thetas(new, self.link)
+
+    def log_predictive(self, mu: Array, tau: Array, beta: Array | None = None) -> Array:
+        """log p(y_i | mu, tau, beta) at each draw of those, shaped (draw, stratum)."""
+        gamma = np.column_stack([mu] if beta is None or not self.betas else [beta, mu])
+        tau = np.maximum(tau, 1e-4 * self._finest)
+        parts = [
+            part.log_likelihood(part.X @ gamma.T + part.h[:, None], tau)
+            for part in self.integrands.in_blocks(8 * len(tau))
+        ]
+        return np.concatenate(parts).T
+
+    def draw(self, tau: Array, rng: np.random.Generator) -> dict[str, Array]:
+        """A draw of mu, beta and theta for each tau.
+
+        The same normal scores are turned into a draw at each knot nearby, and those interpolated.
+        """
+        position, (n, p) = self._position(tau), self.integrands.X.shape
+        count = self._reach(position.max())
+        weights = tables.lagrange(np.arange(float(count)), position, 4)
+        nearest, V = (
+            position.round().clip(0).astype(int),
+            rng.standard_normal((len(tau), min(p, 2))),
+        )
+        order = nearest.argsort(kind="stable")
+        placed = [self._knots[k].place(V[nearest == k]) for k in np.unique(nearest)]
+        places = np.concatenate(placed)[order.argsort()]
+        z, gamma, eta = (
+            rng.standard_normal((n, len(tau))),
+            np.zeros((len(tau), p)),
+            np.zeros((n, len(tau))),
+        )
+        for knot, shares in zip(self._knots, weights.T, strict=False):
+            if not (near := np.flatnonzero(shares)).size:
+                continue
+            s = knot.drawn(places[near])
+            gamma[near] += shares[near, None] * knot.gamma(s)
+            for at in blocks(n, len(near) + len(knot.axis) * len(self.integrands.scores), 2**18):
+                part = self.integrands[at]
+                table, t = part.curves(knot.predictors(part), knot.tau), knot.frame(part)[2] @ s.T
+                eta[at, near] += shares[near] * tables.values_between(
+                    knot.axis, table, t, z[at].take(near, 1)
+                )
+        drawn = {"mu": gamma[:, self.betas :], "theta": to_theta(eta.T, self.link)}
+        return drawn | {"beta": gamma[:, 0]} if self.betas else drawn
+
+    def _log_prior(self, gamma: Array) -> Array:
+        beta, mu = gamma[..., : self.betas], gamma[..., self.betas :]
+        return np.concatenate([-np.log(np.pi * (1 + beta**2)), self.mu_prior.log_density(mu)], -1)
+
+    @property
+    def _step(self) -> float:
+        """The log likelihood grows with the strata, and so would the error of interpolating it."""
+        return (
+            _STEP * min(1, (100 / len(self.integrands)) ** (1 / 16)) / self.integrands.fineness**0.5
+        )
+
+    @property
+    def _floor(self) -> float:
+        return self._finest / self.integrands.fineness
+
+    def _position(self, tau: Any) -> Any:
+        """Where values of tau stand among the knots. The first knot is half a step from 0."""
+        return np.arcsinh(np.minimum(tau, _CEILING * self._widest) / self._floor) / self._step - 0.5
+
+    def _tau(self, position: Any) -> Any:
+        return self._floor * np.sinh((position + 0.5) * self._step)
+
+    def _reach(self, position: float) -> int:
+        """Make the knots that interpolation needs up to a position, and count them."""
+        count = math.floor(position) + _ORDER // 2 + 1
+        while len(self._knots) < count:
+            start = self._knots[-1].mode if self._knots else self._start
+            tau = float(self._tau(len(self._knots)))
+            self._knots.append(coefficients.given_tau(self._informed, self._log_prior, tau, start))
+        return count
+
+    def weights(self, log_tau: Array) -> tuple[Indices, Array]:
+        """The knots that some values of tau need, and the matrix that interpolates from them."""
+        position, mirrored = self._position(np.exp(log_tau)), _ORDER // 2
+        grid = np.arange(-float(mirrored), max(self._reach(position.max()), mirrored))
+        matrix = tables.lagrange(grid, position, _ORDER)
+        matrix[:, mirrored : 2 * mirrored] += matrix[:, mirrored - 1 :: -1]
+        used = np.flatnonzero(matrix[:, mirrored:].any(0))
+        return used, matrix[:, mirrored + used]
+
+    def log_likelihood(self, log_tau: Array) -> Array:
+        """log p(y | tau)."""
+        used, matrix = self.weights(log_tau)
+        values = np.array([self._knots[k].log_evidence for k in used])
+        beyond = np.maximum(log_tau - math.log(_CEILING * self._widest), 0)
+        return matrix @ (values - values.max()) + values.max() - self._decay * beyond
+
+    def answers(self, asked: Asked, job: Callable[[Knot], Array], knots: Indices) -> Array:
+        """`asked.moments` or `asked.curves` at some knots. The latest few questions' are kept."""
+        key = type(asked), job.__name__, asked.key
+        found = self._answers[key] = self._answers.pop(key, {})
+        if len(self._answers) > _KEPT_ANSWERS:
+            del self._answers[next(iter(self._answers))]
+        for k in set(knots.tolist()) - found.keys():
+            found[k] = job(self._knots[k])
+        return np.array([found[k] for k in knots])
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolated:
+    """The posterior given each of some values of tau, which run along the first axis."""
+
+    lattice: Lattice
+    log_tau: Array
+
+    @cached_property
+    def log_likelihood(self) -> Array:
+        """log p(y | tau) at each node, with everything else integrated out."""
+        return self.lattice.log_likelihood(self.log_tau)
+
+    @property
+    def components(self) -> int:
+        """The cost of one target, against that of a mixture of one normal."""
+        return len(self.log_tau)
+
+    def given_tau(self, asked: Asked, moments_only: bool = False) -> CurveMixture:
+        """Each target's posterior at each node."""
+        knots, matrix = self.lattice.weights(self.log_tau)
+
+        def between(values: Array) -> Array:
+            return np.tensordot(matrix, values, 1)
+
+        moments = self.lattice.answers(asked, asked.moments, knots)
+        if (
+            asked.link == one_stratum.IDENTITY
+        ):  # a contrast's variance, unlike its log, is smooth at 0
+            moments = between(moments)
+            moments[..., 1] = moments[..., 1].clip(0)
+        else:
+            unit = asked.total[:, None] ** [1, 2, 0, 0]
+            moments = unit * unsmoothed(between(smoothed(moments / unit, asked.link)), asked.link)
+        curves = None
+        if not moments_only:
+            at_knots = self.lattice.answers(asked, asked.curves, knots)
+            middle = at_knots.shape[-1] // 2
+            median = at_knots[..., middle, None]
+            width = (
+                at_knots[..., middle * 5 // 4, None] - at_knots[..., middle * 3 // 4, None] + 1e-150
+            )
+            shape = between((at_knots - median) / width)
+            shape[..., middle:] = np.maximum.accumulate(shape[..., middle:], -1)
+            shape[..., middle::-1] = np.minimum.accumulate(shape[..., middle::-1], -1)
+            curves = (between(median) + np.sqrt(between(width**2).clip(0)) * shape)[..., None, :]
+        return CurveMixture(np.ones(1), moments[..., None, :], curves, asked.link, asked.total)
