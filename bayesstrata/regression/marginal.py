@@ -15,8 +15,21 @@ from bayesstrata.core.arrays import Array
 
 if TYPE_CHECKING:
     from bayesstrata.regression.random_coefficients import RandomCoefficients
+    from bayesstrata.regression.regression_fit import RegressionFit
 
 _LOG_2_PI = np.log(2 * np.pi)
+
+
+def own_scatter(fit: "RegressionFit") -> Array:
+    """Rows: each group's effective degrees of freedom, and its residual sum of squares."""
+    groups, sigma = fit.model.groups, fit.sigmas
+    thinned = np.s_[:, :: max(1, sigma[..., 0].size // 200)]
+    beta = groups.scaling.to_scaled(fit.idata["posterior"]["beta"].to_numpy()[thinned])
+    residuals = (np.matvec(groups.R[..., :-1], beta) - groups.R[..., -1]) * groups.scaling.y_scale
+    mean = residuals.mean((0, 1))
+    used = (((residuals - mean) ** 2).sum(-1) / sigma[thinned] ** 2).mean((0, 1))
+    rss = (mean**2).sum(1) + fit.model.hierarchy.scatter.added
+    return np.array([np.maximum(groups.n - used, 0), rss])
 
 
 class GroupLikelihood:
@@ -29,7 +42,7 @@ class GroupLikelihood:
         columns = X @ scaling.inverse[:, model.varying], X @ rotation, y - X @ groups.pooled_fit
         R = np.linalg.qr(np.dstack(columns), mode="r")
         self.F, self.D, self.noise = R[:, :q, :q], R[:, :q, q:], R[:, q:, q:]
-        self.model, self.scatter = model, model.hierarchy.scatter
+        self.model, self.added = model, model.hierarchy.scatter.added
         self.origin, self.axes = scaling.to_user(groups.pooled_fit), scaling.matrix @ rotation
 
     def given_mu(self, mu: Array, root: Array, sigma: Array) -> Array:
@@ -40,8 +53,8 @@ class GroupLikelihood:
         noise = ((self.noise @ column) ** 2).sum(1).T
         return constant - (sum(row**2 for row in rows) + noise / sigma**2) / 2
 
-    def over_mu(self, root: Array, sigma: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """log p(y | Sigma, sigma) up to a constant, and a draw of mu from its posterior."""
+    def over_mu(self, root: Array, sigma: Array, z: Array) -> tuple[Array, Array]:
+        """log p(y | Sigma, sigma) up to a constant, and the mu with standard scores `z` given those."""
         rows, constant = self._whiten(root, sigma, self.D.transpose(1, 2, 0)[:, :, None])
         A, b = self.model.mu_equations
         belief = np.column_stack([A @ self.axes, b - A @ self.origin])
@@ -55,7 +68,7 @@ class GroupLikelihood:
             products[:, j, j:] /= np.sqrt(products[:, j, j, None])
             rest = products[:, j, j + 1 :]
             products[:, j + 1 :, j + 1 :] -= rest[:, :, None] * rest[:, None]
-        pivots, step = products.diagonal(0, 1, 2), rng.standard_normal((len(root), p))
+        pivots, step = products.diagonal(0, 1, 2), z.copy()
         for j in reversed(range(p)):
             later = np.vecdot(products[:, j, j + 1 : p], step[:, j + 1 :])
             step[:, j] = (step[:, j] + products[:, j, p] - later) / pivots[:, j]
@@ -63,17 +76,18 @@ class GroupLikelihood:
         return log_likelihood, self.origin + step @ self.axes.T
 
     def sigma_nodes(
-        self, typical: Array, spread: Array, size: int, shift: Array | float = 0.5
+        self, typical: Array, spread: Array, own: Array, size: int, shift: Array | float = 0.5
     ) -> tuple[Array, Array, Array]:
         """A rule for integrating over log sigma_i ~ N(log typical, spread^2), for each group.
 
         Returns a likely sigma_i, and `size` nodes about it with their log weights. The nodes are
         evenly spaced quantiles of a logistic, so that a uniform `shift` makes the rule unbiased.
+        `own` is from `own_scatter`, and only says where to put them.
         """
-        df, rss = self.scatter.df, self.scatter.rss / typical[:, None] ** 2
+        df, rss = own[0], own[1] / typical[:, None] ** 2
         # z = log(sigma_i / typical) / spread. Newton's steps rise to its mode given the scatter.
         spread = spread[:, None]
-        z = spread * df * np.log((rss + 1) / (df + 1)) / (1 + 2 * df * spread**2)
+        z = spread * df * np.log((rss + 0.01) / (df + 0.01)) / (1 + 2 * df * spread**2)
         for _ in range(2):
             pull = rss * np.exp(-2 * spread * z)
             curvature = 1 + 2 * pull * spread**2
@@ -94,7 +108,7 @@ class GroupLikelihood:
         spread = np.tensordot(root[:, self.model.varying], self.F, (1, 2)).transpose(3, 1, 0, 2)
         spread = np.ascontiguousarray(spread)
         V = [[(spread[a] * spread[b]).sum(0) for b in range(a + 1)] for a in range(q)]
-        deviance = (groups.n - q) * np.log(variance) + self.scatter.added / variance
+        deviance = (groups.n - q) * np.log(variance) + self.added / variance
         rows = list(D)
         for j in range(q):
             pivot = V[j][j] + variance

@@ -38,7 +38,7 @@ def test_the_marginal_likelihood_is_that_of_dense_matrices(se, fixed):
     np.testing.assert_allclose(likelihood.given_mu(mu, root, sigma)[0], expected)
     of_mu = rows.X * sd**2 @ rows.X.T
     expected = [stats.multivariate_normal(rows.X @ mean, v + of_mu).logpdf(rows.y) for v in V]
-    np.testing.assert_allclose(np.diff(likelihood.over_mu(root, sigma, rng)[0]), np.diff(expected))
+    np.testing.assert_allclose(np.diff(likelihood.over_mu(root, sigma, mu)[0]), np.diff(expected))
 
 
 @pytest.mark.parametrize("spread", [0.01, 0.4, 2])
@@ -47,7 +47,9 @@ def test_each_sigma_is_integrated_out(spread):
     mu, root = np.array([[-6, 1, 0.14]]), np.array([[[1, 0], [0.3, 1], [0, 0]]])
     z = np.linspace(-12, 12, 4001)[:, None, None] + np.zeros(4)
     density = np.exp(likelihood.given_mu(mu, root, 1.5 * np.exp(spread * z))) * stats.norm.pdf(z)
-    _, nodes, log_weights = likelihood.sigma_nodes(np.array([1.5]), np.array([spread]), 32)
+    scatter = likelihood.model.hierarchy.scatter
+    own = np.array([scatter.df, scatter.rss])
+    _, nodes, log_weights = likelihood.sigma_nodes(np.array([1.5]), np.array([spread]), own, 32)
     found = np.exp(likelihood.given_mu(mu, root, nodes) + log_weights).sum(0)
     np.testing.assert_allclose(found, integrate.simpson(density, x=z, axis=0), rtol=1e-3)
 

@@ -15,10 +15,9 @@ from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.mcmc.validation import FEWEST_DRAWS, PROBABILITIES, Reference, compare
 from bayesstrata.priors import Fixed
 from bayesstrata.regression.draws_layout import between_groups
-from bayesstrata.regression.marginal import GroupLikelihood
+from bayesstrata.regression.marginal import GroupLikelihood, own_scatter
 
 if TYPE_CHECKING:
-    from bayesstrata.regression.random_coefficients import RandomCoefficients
     from bayesstrata.regression.regression_fit import RegressionFit
 
 MOST_FOR_QUADRATURE = 2  # free parameters
@@ -32,7 +31,8 @@ _BLOCK = 2**15  # numbers in an array, to stay in the processor's cache
 class Variances:
     """A model's variances as a vector: the logs of its scales, then atanh(partial correlations)."""
 
-    def __init__(self, model: "RandomCoefficients") -> None:
+    def __init__(self, fit: "RegressionFit") -> None:
+        model, self.scatter = fit.model, own_scatter(fit)
         self.model, self.likelihood, priors = model, GroupLikelihood(model), model.hierarchy
         self.scales = [*priors.sd, *filter(None, [priors.sigma, priors.sigma_spread])]
         self.q = len(priors.sd)
@@ -94,15 +94,20 @@ class Variances:
     ) -> tuple[Array, Array]:
         """With mu and every beta_i integrated out, and every sigma_i, of which there is a draw."""
         likelihood, shape = self.likelihood, (len(root), len(self.model.groups.n))
+        z = rng.standard_normal(root.shape[:2])
         if not self.by_group:
             sigma = np.broadcast_to(scales[:, :1] if scales.size else 1.0, shape)
-            return likelihood.over_mu(root, sigma, rng)[0], sigma[:, :0]
+            return likelihood.over_mu(root, sigma, z)[0], sigma[:, :0]
         # Given mu the groups are independent, so each sigma_i is one integral. The closed form at
         # likely values supplies a mu, and each group's integral then replaces its term there.
         likely, nodes, log_weights = likelihood.sigma_nodes(
-            scales[:, 0], scales[:, 1], _SIGMA_NODES, rng.random(shape)
+            scales[:, 0], scales[:, 1], self.scatter, _SIGMA_NODES, rng.random(shape)
         )
-        log_likelihood, mu = likelihood.over_mu(root, likely, rng)
+        # Uncertain sigmas give mu longer tails than a normal's, so it is drawn from a Student-t.
+        p, df = z.shape[1], 2 + z.shape[1]
+        z *= np.sqrt(df / rng.chisquare(df, (len(z), 1)))
+        log_likelihood, mu = likelihood.over_mu(root, likely, z)
+        log_likelihood += (df + p) / 2 * np.log1p(np.vecdot(z, z) / df) - np.vecdot(z, z) / 2
         terms = likelihood.given_mu(mu, root, np.concatenate([likely[None], nodes]))
         sums = np.nan_to_num(np.exp(terms[1:] - terms[0] + log_weights)).cumsum(0)
         chosen = (sums < rng.random(shape) * sums[-1]).sum(0, keepdims=True)
@@ -111,7 +116,7 @@ class Variances:
 
 def compare_variances(fit: "RegressionFit") -> tuple[list[pd.DataFrame], str]:
     """Rows for `judge`, and a sentence on how they were made, or on why there are none."""
-    variances, posterior = Variances(fit.model), fit.idata["posterior"]
+    variances, posterior = Variances(fit), fit.idata["posterior"]
     dimension, G = int(variances.free.sum()), len(fit.model.groups.n)
     cannot = "The variances could not be checked, so only the diagnostics speak for them:"
     if dimension == 0 and not variances.by_group:
