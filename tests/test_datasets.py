@@ -29,3 +29,11 @@ def test_periodontal_covariance_is_block_diagonal():
     assert np.diag(covariance) == pytest.approx(trials["se"] ** 2)
     np.testing.assert_array_equal(covariance, covariance.T)
     np.testing.assert_array_equal(covariance != 0, np.kron(np.eye(5), np.ones((2, 2))))
+
+
+def test_california_counties_hold_the_same_sample_and_the_whole_population():
+    (sample, cells), schools = bs.datasets.california_counties(), bs.datasets.california_schools()
+    assert sorted(sample["api"]) == sorted(schools["api"])
+    sizes = schools.groupby("type")["population_size"].first()
+    assert cells.groupby("type")["schools"].sum().to_dict() == sizes.to_dict()
+    assert len(sample.merge(cells, on=["county", "type", "meals"])) == len(sample)

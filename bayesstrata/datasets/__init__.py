@@ -7,6 +7,7 @@ import pandas as pd
 
 __all__ = [
     "bcg",
+    "california_counties",
     "california_schools",
     "eight_schools",
     "lip_cancer",
@@ -109,6 +110,21 @@ def california_schools() -> pd.DataFrame:
     schools = _read("california_schools", "school")
     true_means = {"E": 672.0626555078, "H": 633.7947019868, "M": 655.7229862475}
     return schools.assign(population_mean=schools["type"].map(true_means))
+
+
+def california_counties() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The sample of `california_schools`, and a poststratification table of all 6,194 schools.
+
+    Both frames have `county`, `type` and `meals`, the percentage of pupils eligible for subsidised
+    meals, in four bands. The sample has each school's `api`, and whether it `reached` 700. The 458
+    cells have their number of `schools`, and how many of those truly `reached` 700. The bands and
+    the threshold are ours; the data and their source are those of `california_schools`.
+
+    >>> sample, cells = california_counties()
+    >>> sample["county"].nunique(), cells["county"].nunique(), int(cells["schools"].sum())
+    (40, 57, 6194)
+    """
+    return _read("california_sample", "county"), _read("california_cells", "county")
 
 
 def sleepstudy() -> pd.DataFrame:
