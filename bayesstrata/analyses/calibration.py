@@ -169,16 +169,29 @@ def _simulate(
         for number in numbers:
             rng = np.random.default_rng([seed, number])
             run = {"seed": int(rng.integers(2**31)), "progress": False}
-            drawn = truth.simulator.draw_prior(1, rng)
-            true = as_fit(truth, drawn)
             try:
-                refitted: Any = model.simulator.with_data_from(truth, drawn, rng)
+                true, refitted = _simulated(model, truth, rng)
                 fit = refitted.exact() if settings is None else refitted.sample(**settings | run)
                 ranks = model.simulator.ranks(fit, true, rng)
             except DataError as error:
                 raise DataError(f"Simulation {number + 1} could not be fitted. {error}") from None
             outcomes.append((ranks, settings is None or fit.passed))
     return outcomes
+
+
+def _simulated(model: Model, truth: Model, rng: np.random.Generator, tries: int = 20) -> Any:
+    """Parameters from the prior, as a fit, and the model with data drawn from them.
+
+    Data that the model refuses, such as a trillion events, are drawn again. A choice that depends
+    on the data alone leaves the ranks uniform.
+    """
+    drawn = truth.simulator.draw_prior(1, rng)
+    try:
+        return as_fit(truth, drawn), model.simulator.with_data_from(truth, drawn, rng)
+    except DataError:
+        if tries == 1:
+            raise
+        return _simulated(model, truth, rng, tries - 1)
 
 
 def rank(draws: Array, value: float, rng: np.random.Generator) -> float:

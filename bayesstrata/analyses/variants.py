@@ -20,7 +20,7 @@ def changes(model: Model, variant: Model) -> dict[str, tuple[Any, Any]]:
 def read_variants(model: Model, priors: Mapping[str, Any] | None) -> dict[str, Any]:
     """The model under each named prior. Whatever a prior does not mention stays as it was."""
     own, variants = model.prior_keywords(), {}
-    for name, given in (_default_set(own) if priors is None else priors).items():
+    for name, given in (variations(own) if priors is None else priors).items():
         with in_the_prior(name):
             given = by_parameter(given, own)
             if isinstance(given.get("sd"), Mapping):
@@ -29,7 +29,7 @@ def read_variants(model: Model, priors: Mapping[str, Any] | None) -> dict[str, A
     return variants
 
 
-def _default_set(own: dict[str, Any]) -> dict[str, Any]:
+def variations(own: dict[str, Any]) -> dict[str, Any]:
     """The chosen priors made narrower, wider and heavier in the tail, one at a time."""
     if "tau" in own:
         tau = own["tau"] if own["tau"].proper and own["tau"] != Fixed(0) else HalfNormal(1)

@@ -70,6 +70,9 @@ def _run(argv: list[str]) -> int:
         command = commands.add_parser(name, help=purpose, description=purpose)
         if name == chosen:
             module = import_module(f"{__name__}.commands.{name}_command")
+            # Counts and estimates have different options, so this is settled before parsing.
+            flags = {each.partition("=")[0] for each in argv}
+            command.set_defaults(has_counts=bool(flags & {"--counts", "--events"}))
             module.add_arguments(command)
     try:
         args = parser.parse_args(argv or ["--help"])

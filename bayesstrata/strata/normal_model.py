@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -157,6 +157,10 @@ class NormalModel(StrataModel):
     def _siblings(self) -> Mapping[str, StrataModel]:
         kinds = map(model_class, ["Model1", "Model2", "Anchored"])
         return {kind.name: kind(self.strata, mu=self.mu) for kind in kinds}
+
+    def with_data(self, y: Array) -> Self:
+        """The same design with other estimates. Default priors follow them."""
+        return replace(self, strata=self.strata.with_estimates(y))
 
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from bayesstrata.core.errors import DataError
 from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
@@ -27,6 +29,16 @@ def checkable_model(subject: Any, job: str) -> StrataModel:
     model = exact_model(subject, job)
     require_finite_tau(model, job)
     return model
+
+
+def has_same_data(one: StrataModel, other: StrataModel) -> bool:
+    """Whether two models describe the same observations, with the same weights."""
+    pairs = (one.likelihood.y, other.likelihood.y), (one.strata.estimate, other.strata.estimate)
+    return (
+        one.measure == other.measure
+        and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+        and np.allclose(one.strata.weight, other.strata.weight, rtol=1e-12, atol=0)
+    )
 
 
 def allows(model: StrataModel, prior: ScalePrior) -> bool:

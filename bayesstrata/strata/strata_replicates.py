@@ -1,7 +1,7 @@
 """Simulate from a model of strata: parameters from the prior, and data from parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from bayesstrata.priors import Flat, Normal
 from bayesstrata.protocol import Replicates, Simulated
 from bayesstrata.strata.exact.draws import posterior_group
 from bayesstrata.strata.exact.reduction import transform
-from bayesstrata.strata.requirements import checkable_model, require_density, require_finite_tau
+from bayesstrata.strata.requirements import require_density, require_finite_tau
 from bayesstrata.strata.strata_fit import StrataFit
 
 _LENIENT = "Each replicate uses a theta fitted to the same stratum, so these checks are lenient."
@@ -78,7 +78,13 @@ class StrataSimulator:
         return Simulated(prior, data, before, after, statistics, shown, held, "", [_LENIENT])
 
     def calibrated_design(self) -> list[np.ndarray]:
-        model = checkable_model(self.model, "Calibration, other than of a regression,")
+        model = self.model
+        require_finite_tau(model, "Calibration")
+        if model.measure != "estimate":
+            if isinstance(model.mu_prior, Flat):
+                raise DataError("With counts, calibration draws mu too. Give it a proper prior.")
+            if model.effective:
+                raise DataError("No model can draw effective counts. Round them to calibrate.")
         if not model.tau_prior.proper:
             raise DataError(
                 f"Calibration draws tau from its prior, and {model.tau_prior} is improper. "
@@ -90,8 +96,10 @@ class StrataSimulator:
         return [model.strata.weight, model.strata.sampled, model.strata.census]
 
     def with_data_from(self, truth: Any, drawn: xr.Dataset, rng: np.random.Generator) -> Any:
-        model, estimates = self.model, truth.simulator.new_data(drawn, rng).to_numpy().ravel()
-        return replace(model, strata=model.strata.with_estimates(estimates), tau=model.tau_prior)
+        model, y = self.model, truth.simulator.new_data(drawn, rng).to_numpy().ravel()
+        refitted = model.with_priors(**model.prior_keywords()).with_data(y)
+        vars(refitted)["population"] = model.population  # Anchored's x is part of the prior
+        return refitted
 
     def ranks(self, fit: StrataFit, true: StrataFit, rng: np.random.Generator) -> dict[str, float]:
         """Of theta_s, mu, tau, and the thetas with the most and the least weight."""

@@ -123,7 +123,8 @@ def test_a_wrong_regression_fails_alike_on_any_executor():
         (bs.Model1(MEDICAID), {"truth": regression()}, "same strata"),
         (bs.Model1(AWKWARD, 0), {}, "tau = 0 and a census"),
         (regression(), {"method": "exact"}, "no exact method"),
-        (bs.Proportions([1, 2], [5, 5]), {}, "normal strata model"),
+        (bs.Proportions([1, 2], [5, 5], mu="flat"), {}, "draws mu too"),
+        (bs.Proportions([1.5, 2], [5.5, 5]), {}, "effective counts"),
     ],
 )
 def test_refusals(model, options, message):

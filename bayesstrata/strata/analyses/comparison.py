@@ -22,7 +22,7 @@ from bayesstrata.strata.exact.engine import Mixture
 from bayesstrata.strata.exact.mixture import Blend
 from bayesstrata.strata.exact.posterior import normalise
 from bayesstrata.strata.models import Anchored, Model1
-from bayesstrata.strata.requirements import allows, checkable_model
+from bayesstrata.strata.requirements import allows, checkable_model, has_same_data
 from bayesstrata.strata.strata_model import StrataModel
 
 NO_SPREAD = "tau = 0"
@@ -145,9 +145,10 @@ def compare_models(
     """Bayes factors, posterior probabilities of the models, and the headline averaged over them.
 
     Given strata or one model, it compares Model 1, Model 2 and tau = 0 (and that model), with the
-    priors on tau on one scale. With equal weights Model 2 is Model 1, and counts once. Or give
-    several models or fits, or a dict of them by name. `prior` holds the models' relative prior
-    probabilities, which are otherwise equal.
+    priors on tau on one scale. With equal weights Model 2 is Model 1, and counts once. A model
+    of counts is compared with itself unanchored and with tau = 0. Or give several models or fits,
+    or a dict of them by name. `prior` holds the models' relative prior probabilities, which are
+    otherwise equal.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata(estimate=[16.5, 17.3, 15.5], se=[0.8, 1.0, 0.8], weight=[1, 9, 10])
@@ -189,7 +190,7 @@ def _usual(model: StrataModel) -> dict[str, StrataModel]:
     usual = {name: on_its_scale(sibling) for name, sibling in siblings.items()}
     is_usual = any(np.array_equal(each.population.T, model.population.T) for each in usual.values())
     is_new = model.anchor is not None or not is_usual
-    usual[NO_SPREAD] = next(iter(siblings.values())).with_priors(tau=0)
+    usual[NO_SPREAD] = next(iter(siblings.values()), model).with_priors(tau=0)
     return {model.name: model, **usual} if is_new and has_spread else usual
 
 
@@ -208,9 +209,7 @@ def _check_comparable(models: dict[str, StrataModel]) -> None:
                 f"The Bayes factor of {name!r} is infinite: the census strata agree exactly, which "
                 "only tau = 0 can produce. If they are rounded, give them a small standard error."
             )
-        ours, theirs = first.strata, model.strata
-        is_same = np.array_equal(ours.estimate, theirs.estimate, equal_nan=True)
-        if not (is_same and np.allclose(ours.weight, theirs.weight, rtol=1e-12, atol=0)):
+        if not has_same_data(first, model):
             raise DataError(
                 f"{pair} have different estimates or weights. Compare models of the same strata."
             )

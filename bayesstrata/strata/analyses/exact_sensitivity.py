@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesstrata.analyses.sensitivity_results import Sensitivity
+from bayesstrata.analyses.variants import variations
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, FitWarning, listed
 from bayesstrata.priors import (
@@ -37,9 +38,11 @@ class Choice(NamedTuple):
 
 
 def sensitivity(
-    model: StrataModel, priors: Mapping[str, Any] | None, all_models: bool, level: float
+    model: StrataModel, priors: Mapping[str, Any] | None, all_models: bool | None, level: float
 ) -> Sensitivity:
     """Sort the rows by model and prior on mu, and integrate each such group once."""
+    if all_models and not model.has_closed_form:
+        raise DataError("Only the normal strata models can be compared. Leave all_models out.")
     choices = read_choices(model, priors)
     kinds = {model.name: model}
     with _quietly():
@@ -113,6 +116,8 @@ def read_choices(model: StrataModel, priors: Mapping[str, Any] | None) -> dict[s
 
 def _default_set(model: StrataModel) -> dict[str, Any]:
     """Heavy tails are scaled to the standard errors, and a light one to the estimates."""
+    if model.measure != "estimate":  # a log or log odds has a scale of its own
+        return variations(model.prior_keywords())
     # A census whose values all agree has a default of tau = 0, and no scale to offer.
     default = model.default_tau_prior
     default = default if default.tau_scale else UniformShrinkage(model.tau_unit)

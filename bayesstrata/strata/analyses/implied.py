@@ -79,7 +79,9 @@ def _row(model: StrataModel, prior: ScalePrior, level: float) -> list[float]:
     if not prior.proper:
         return [math.nan] * 7
     strata, T, tau = model.strata, model.population.T, prior.quantile(p)
-    ratios = (strata.variance / (T if T.ndim == 1 else T.diagonal()))[strata.sampled]
+    used = model.likelihood.informative
+    v = strata.variance[used] if model.measure == "estimate" else model.sampling_variances
+    ratios = v / (T if T.ndim == 1 else T.diagonal())[used]
     tau2 = tau[::-1, None].clip(1e-150, 1e150) ** 2
     shrinkage = (ratios / (ratios + tau2)).mean(1)
     return [*tau, _spread(prior, level) / model.tau_unit, *shrinkage]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from inspect import signature
 from typing import Any, ClassVar, Self
@@ -206,6 +206,13 @@ class CountsModel(StrataModel):
         from bayesstrata.strata.counts import counts_forms
 
         return counts_forms.build(self, form)
+
+    def with_data(self, y: Array) -> Self:
+        """The same design with other counts of events. Default priors follow them."""
+        return replace(self, events=y, effective=True)  # type: ignore[call-arg]
+
+    def siblings(self) -> dict[str, StrataModel]:
+        return {} if self.anchor is None else {"Not anchored": replace(self, anchored=False)}
 
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""

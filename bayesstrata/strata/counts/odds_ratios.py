@@ -1,8 +1,8 @@
 """A 2 x 2 table in each stratum."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -80,6 +80,11 @@ class OddsRatios(CountsModel):
         roles = "events", "trials", "control_events", "control_trials"
         checked = dict(zip(roles, [*counts.arm(), *counts.arm("control_")], strict=True))
         return tables, corrected_strata(counts, tables, counts.unsampled), checked
+
+    def with_data(self, y: Array) -> Self:
+        """Each table keeps its margins."""
+        others = self.events + self.control_events - y
+        return replace(self, events=y, control_events=others, effective=True)
 
     @property
     def open_ended(self) -> Mask:

@@ -23,6 +23,7 @@ from bayesstrata.strata.exact.kernel import KNOWN, Kernel, Targets, condition, m
 from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.models import Anchored, GeneralModel, Model1, Model2
 from bayesstrata.strata.normal_model import NormalModel
+from bayesstrata.strata.requirements import exact_model, has_same_data
 
 STANDARD = ("direct", "inverse_variance", "test_then_estimate")
 FITTED = ("adaptive", "dl", "pm", "ml", "reml")  # these estimate tau^2
@@ -168,7 +169,73 @@ class PosteriorMean:
         return np.array([value, covered, np.full(len(Y), math.nan), np.zeros(len(Y))])
 
 
-type Estimator = Classical | PosteriorMean
+@dataclass(frozen=True)
+class Refitted:
+    """The "posterior" or "direct" interval of any model of strata, one data set at a time."""
+
+    model: Any
+    method: str = "posterior"
+    quantity = "theta_s"
+
+    def check(self, Y: Array) -> None:
+        """Refuse a model that would need a sampler for each data set."""
+        if self.method == "posterior":
+            exact_model(self.model, "A simulation")
+
+    def outcomes(self, Y: Array, theta_s: float, level: float, rounding: float) -> Array:
+        """As those of `Classical`."""
+        value, covered = np.array([self._outcome(y, theta_s, level) for y in Y]).T
+        return np.array([value, covered, np.full(len(Y), math.nan), np.zeros(len(Y))])
+
+    def _outcome(self, y: Array, theta_s: float, level: float) -> tuple[float, bool]:
+        try:
+            model = self.model.with_data(y)
+            if self.method == "direct":
+                value, _, lower, _, upper = model.direct(level)
+            else:
+                p = tail_probabilities(level)
+                mean, _, lower, median, upper = model.marginals.summary("theta_s", p)[0]
+                value = mean if math.isfinite(mean) else median
+        except DataError as error:
+            raise DataError(f"A replicate could not be fitted. {error}") from None
+        return value, lower <= theta_s <= upper
+
+
+type Estimator = Classical | PosteriorMean | Refitted
+
+
+def estimators_of(model: Any, chosen: Any) -> dict[str, Estimator]:
+    """A model's "direct" and "posterior", or other models of its data, by name."""
+    own = {"direct": Refitted(model, "direct"), "posterior": Refitted(model)}
+
+    def find(each: Any) -> Estimator:
+        if isinstance(each, str):
+            if each not in own:
+                raise unknown("estimator of this model", each, own)
+            return own[each]
+        other = exact_model(each, "A simulation")
+        if not has_same_data(model, other):
+            raise DataError(f"{other.name} was made from other data. Give the same counts.")
+        return Refitted(other)
+
+    return {name: find(each) for name, each in _by_name([*own] if chosen is None else chosen)}
+
+
+def _by_name(chosen: Any) -> list[tuple[str, Any]]:
+    """Names and models, with the name of each one's row."""
+    if isinstance(chosen, Mapping):
+        named = [(str(name), model_of(each)) for name, each in chosen.items()]
+    else:
+        named = [(getattr(each, "name", each), each) for each in map(model_of, as_list(chosen))]
+    names = pd.Index([name for name, _ in named])
+    if names.empty:
+        raise DataError(f"Name at least one estimator, from {listed(NAMES, most=20)}.")
+    if names.has_duplicates:
+        raise DataError(
+            f"{listed(names[names.duplicated()].unique())} is given twice. Give each estimator "
+            "once, or name the models with a dict."
+        )
+    return named
 
 
 def require_strata(strata: object) -> None:
@@ -230,24 +297,13 @@ class Catalogue:
 
     def choose(self, chosen: Any) -> dict[str, Estimator]:
         """Estimators by the names of their rows. A model stands for its posterior."""
-        if isinstance(chosen, Mapping):
-            named = [(str(name), model_of(each)) for name, each in chosen.items()]
-        else:
-            items = map(model_of, as_list(chosen))
-            named = [(each.name if isinstance(each, NormalModel) else each, each) for each in items]
-        names = pd.Index([name for name, _ in named])
-        if names.empty:
-            raise DataError(f"Name at least one estimator, from {listed(NAMES, most=20)}.")
-        if names.has_duplicates:
-            raise DataError(
-                f"{listed(names[names.duplicated()].unique())} is given twice. Give each estimator "
-                "once, or name the models with a dict."
-            )
-        return {name: self._find(each) for name, each in named}
+        return {name: self._find(each) for name, each in _by_name(chosen)}
 
     def _find(self, name: str | NormalModel) -> Estimator:
         if not isinstance(name, NormalModel) and name not in NAMES:
             raise unknown("estimator", name, NAMES)
         if isinstance(name, NormalModel) or name in POSTERIORS:
-            return PosteriorMean(self.model(name))
+            model = self.model(name)
+            is_batched = model.has_closed_form or not self.simulated
+            return PosteriorMean(model) if is_batched else Refitted(model)
         return self.classical(name) if name in METHODS else self.classical(*name.split("_"))

@@ -1,8 +1,10 @@
 """Design-based simulation: hold the true stratum values fixed, and redraw the estimates."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +19,21 @@ from bayesstrata.core.parallel import run_jobs
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs import matrices
+from bayesstrata.inputs.columns import refuse
 from bayesstrata.mcmc.sampling import choose_seed
+from bayesstrata.protocol import model_of
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import procedures
 from bayesstrata.strata.estimators.estimator_results import scope_notes
-from bayesstrata.strata.estimators.procedures import Catalogue, Chosen
+from bayesstrata.strata.estimators.procedures import Catalogue, Chosen, Refitted, estimators_of
 from bayesstrata.strata.exact.reduction import transform
+from bayesstrata.strata.requirements import exact_model
 
 DEFAULT = (*procedures.STANDARD, "adaptive_1", "adaptive_2", "reml_1", *procedures.POSTERIORS)
 _JOB_VALUES, _JOB_REPLICATES = 2**20, 10_000  # changing either changes what a seed draws
+_USUAL_REPLICATES, _USUAL_REFITS, _JOB_REFITS = 10_000, 400, 20
+
+type Draw = Callable[[np.random.Generator, int], Array]  # so many data sets
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,18 +90,18 @@ def _with_error(value: float, error: float) -> str:
 class _Job(NamedTuple):
     estimator: procedures.Estimator
     truth: Array
-    root: Array  # of Sigma; a vector if it is diagonal
+    draw: Draw
     seed: list[int]
     replicates: int
     level: float
 
 
 def simulate(
-    strata: Strata,
+    strata: Any,
     truth: ArrayLike | pd.Series,
     estimators: Chosen | None = None,
     *,
-    replicates: int = 10_000,
+    replicates: int | None = None,
     level: float = 0.95,
     alpha: float = 0.05,
     seed: int | None = None,
@@ -107,6 +115,10 @@ def simulate(
     replicates. An `executor` from `concurrent.futures` spreads the work and changes no result.
     An estimator that is undefined for the design is left out, and a note says why.
 
+    Given a model in place of `strata`, the data come from its likelihood, such as the binomial.
+    The estimators are then its "direct" and "posterior", or other models of the same data.
+    There are 10,000 replicates by default, or 400 if any posterior is not a normal model's.
+
     >>> import bayesstrata as bs
     >>> plans = bs.datasets.medicaid()
     >>> strata = bs.Strata.from_frame(plans, "mean", "se", "size")
@@ -114,17 +126,28 @@ def simulate(
     >>> study.table["mse"].round(1).tolist()
     [0.3, 18.8]
     """
-    catalogue = Catalogue(strata, alpha, simulated=True)
-    chosen = catalogue.choose(DEFAULT if estimators is None else estimators)
+    direct: procedures.Estimator
+    if hasattr(model := model_of(strata), "has_exact"):
+        strata, direct = exact_model(model, "A simulation").strata, Refitted(model, "direct")
+        chosen = estimators_of(model, estimators)
+        theta = matrices.aligned_vector(truth, strata.keys, "truth")
+        draw = partial(_from_likelihood, model.likelihood, _checked_eta(model, theta))
+        remarks = strata.notes()
+    else:
+        catalogue = Catalogue(strata, alpha, simulated=True)
+        chosen = catalogue.choose(DEFAULT if estimators is None else estimators)
+        direct, remarks = catalogue.classical("direct"), catalogue.strata.notes()
+        theta = matrices.aligned_vector(truth, strata.keys, "truth")
+        draw = partial(_normal, theta, _root_of_covariance(strata))
     tail_probabilities(level)
+    is_slow = any(isinstance(each, Refitted) for each in chosen.values())
+    if replicates is None:
+        replicates = _USUAL_REFITS if is_slow else _USUAL_REPLICATES
     replicates = whole_number(replicates, "replicates", 2)
     stored = 4 * replicates * (len(chosen) + 1)
     limits.check(stored, limits.STORED_VALUES, "stored values", "Ask for fewer replicates.")
-    theta, seed = matrices.aligned_vector(truth, strata.keys, "truth"), choose_seed(seed)
-    root = _root_of_covariance(strata)
-
-    notes = []
-    example = _draw(theta, root, [seed, 0], 1)
+    seed, notes = choose_seed(seed), []
+    example = draw(np.random.default_rng([seed, 0]), 1)
     for name, estimator in list(chosen.items()):
         try:
             estimator.check(example)  # this also factorises each model, once for all its jobs
@@ -135,11 +158,11 @@ def simulate(
             del chosen[name]
 
     # The jobs depend on the data alone, never on the workers, and each draws its own replicates.
-    size = min(max(_JOB_VALUES // len(strata), 1), _JOB_REPLICATES)
+    size = min(max(_JOB_VALUES // len(strata), 1), _JOB_REFITS if is_slow else _JOB_REPLICATES)
     sizes = [min(size, replicates - first) for first in range(0, replicates, size)]
-    everything = [catalogue.classical("direct"), *chosen.values()]
+    everything = [direct, *chosen.values()]
     jobs = [
-        _Job(estimator, theta, root, [seed, part], count, level)
+        _Job(estimator, theta, draw, [seed, part], count, level)
         for estimator in everything
         for part, count in enumerate(sizes)
     ]
@@ -163,7 +186,7 @@ def simulate(
         notes.append("The true values are held fixed, so the target is their plain average.")
     if np.isfinite(strata.df).any():
         notes.append("The simulation takes the standard errors as known.")
-    notes += scope_notes(strata) + catalogue.strata.notes()
+    notes += scope_notes(strata) + remarks
     return Simulation(table, pd.DataFrame(values[1:].T, columns=names), theta_s, level, seed, notes)
 
 
@@ -178,13 +201,27 @@ def _root_of_covariance(strata: Strata) -> Array:
     return se[:, None] * axes * np.sqrt(variances)
 
 
-def _draw(truth: Array, root: Array, seed: list[int], replicates: int) -> Array:
-    noise = np.random.default_rng(seed).standard_normal((replicates, len(truth)))
-    return truth + transform(root, noise)
+def _normal(truth: Array, root: Array, rng: np.random.Generator, replicates: int) -> Array:
+    return truth + transform(root, rng.standard_normal((replicates, len(truth))))
+
+
+def _from_likelihood(likelihood: Any, eta: Array, rng: np.random.Generator, count: int) -> Array:
+    return likelihood.draw(np.tile(eta, (count, 1)), rng)
+
+
+def _checked_eta(model: Any, theta: Array) -> Array:
+    least, most = model.link.to_theta(np.array([-np.inf, np.inf]))
+    refuse(
+        (theta < least) | (theta > most),
+        matrices.stratum_at(model.strata.labels),
+        f"The true value is not a possible {model.measure}",
+        f"Give values from {least:g} to {most:g}.",
+    )
+    return model.link.to_eta(theta)
 
 
 def _run(job: _Job) -> Array:
-    Y = _draw(job.truth, job.root, job.seed, job.replicates)
+    Y = job.draw(np.random.default_rng(job.seed), job.replicates)
     theta_s = float(job.estimator.model.strata.weight @ job.truth)
     rounding = 1e-14 * np.abs(job.truth).max()  # a census's interval is a point, and covers
     return job.estimator.outcomes(Y, theta_s, job.level, rounding)
