@@ -54,7 +54,7 @@ class GroupLikelihood:
         return constant - (sum(row**2 for row in rows) + noise / sigma**2) / 2
 
     def over_mu(self, root: Array, sigma: Array, z: Array) -> tuple[Array, Array]:
-        """log p(y | Sigma, sigma) up to a constant, and the mu with standard scores `z` given those."""
+        """log p(y | Sigma, sigma) up to a constant, and the mu whose standard scores are `z`."""
         rows, constant = self._whiten(root, sigma, self.D.transpose(1, 2, 0)[:, :, None])
         A, b = self.model.mu_equations
         belief = np.column_stack([A @ self.axes, b - A @ self.origin])
