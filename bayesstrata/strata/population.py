@@ -41,15 +41,21 @@ class Population(NamedTuple):
             T[used] += (x[used] - x[used].mean()) ** 2 / np.mean(x[used] ** 2)
         return cls.of(Z, T, x=centred)
 
-    def anchored_in_pymc(self, mu: Any, tau: Any, beta: Any = None) -> tuple[Any, Any]:
-        """Each stratum's prior mean and sd. beta is added to the PyMC model unless it is given."""
+    def beta_in_pymc(self) -> Any:
+        """beta, which is added to the PyMC model unless it is there. None if there is no x."""
+        import pymc as pm
+
+        beta = pm.modelcontext(None).named_vars.get("beta")
+        return pm.Cauchy("beta", 0, 1) if beta is None and self.x is not None else beta
+
+    def anchored_in_pymc(self, mu: Any, tau: Any) -> tuple[Any, Any]:
+        """Each stratum's prior mean and sd."""
         import pymc as pm
 
         if self.x is None:
             return mu, tau
-        beta = pm.Cauchy("beta", 0, 1) if beta is None else beta
         x, spread = pm.Data("x", self.x), pm.Data("spread", np.sqrt(self.T))
-        return mu + beta * x, tau * spread
+        return mu + self.beta_in_pymc() * x, tau * spread
 
     def anchored_equations(self) -> list[str]:
         """The lines that define x and delta."""

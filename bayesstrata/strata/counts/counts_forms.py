@@ -34,9 +34,9 @@ def _conditional(model: "CountsModel") -> None:
     its shrunken working estimate, in units of its approximate sd given mu and tau.
     """
     normal, eta_mean, eta_sd = approximate(model)
-    tau, beta, mu = reparameterised.population(normal)
+    tau, _, _, mu = reparameterised.population(normal)
     mu = mu[0] if model.has_one_mean else pm.Data("Z", model.design) @ mu
-    mean, sd = model.population.anchored_in_pymc(mu, tau, beta)
+    mean, sd = model.population.anchored_in_pymc(mu, tau)
 
     residual = pm.Data("working_estimate", normal.strata.estimate) - mean
     v = pm.Data("working_variance", normal.strata.se**2)

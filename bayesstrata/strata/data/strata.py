@@ -18,13 +18,16 @@ from bayesstrata.core.summaries import tail_probabilities
 from bayesstrata.inputs.columns import Saved, as_frame, as_list, refuse
 from bayesstrata.inputs.matrices import Keys, check_columns, chosen
 from bayesstrata.strata.data import units, variances
+from bayesstrata.strata.data.clustering import Clusters
 from bayesstrata.strata.data.covariates import Covariates, coded, named_columns
 from bayesstrata.strata.data.ratios import check_scale
 from bayesstrata.strata.data.uncertainty import Uncertainty
 from bayesstrata.strata.data.vectors import Inputs, from_columns, is_equal
 
 type Chosen = Sequence[Any] | Mask
+VECTORS: tuple[str, ...]
 VECTORS = "variance", "sd", "n", "lower", "upper", "margin", "sampling_fraction", "label"
+VECTORS += ("cluster",)
 """The keywords of `Strata` that hold a value for each stratum."""
 _PASSED_ON = "factors", "known_se", "pool"  # by `from_units`
 
@@ -51,6 +54,9 @@ class Strata(Printable):
     factors, as are those named in `factors`. A `formula` such as "~ design * log(dose)" says how
     they enter.
 
+    `cluster` names each stratum's cluster, such as the study that an effect comes from. The models
+    then give each cluster its own mean, and labels may be repeated.
+
     An empty cell or a zero is usually a mistake, so two kinds of stratum must be declared, by
     label: `unsampled` ones have a weight but no estimate, and `census` ones have no sampling error.
 
@@ -70,6 +76,7 @@ class Strata(Printable):
     size: Array | None  # the weights as given; None if there were none, or they are "equal"
     has_average: bool  # whether the user defined one, by giving weights
     predictors: Covariates
+    clusters: Clusters | None
     covariance: Array | None  # None if the sampling errors are independent
     remarks: tuple[str, ...]  # how the estimates were made, printed with every result
     table: pd.DataFrame | None = None  # that they came from, whose columns `average(by=)` names
@@ -93,6 +100,7 @@ class Strata(Printable):
         pool: bool = False,
         covariance: ArrayLike | pd.DataFrame | None = None,
         label: Sequence[Any] | pd.Series | pd.Index | None = None,
+        cluster: Sequence[Any] | pd.Series | pd.Index | None = None,
         covariates: ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | Covariates | None = None,
         factors: Sequence[Any] = (),
         formula: str | None = None,
@@ -100,7 +108,7 @@ class Strata(Printable):
         census: Chosen = (),
         remarks: Sequence[str] = (),
     ) -> None:
-        vectors = variance, sd, n, lower, upper, margin, sampling_fraction, label
+        vectors = variance, sd, n, lower, upper, margin, sampling_fraction, label, cluster
         given = {"estimate": estimate, "se": se, "weight": None if is_equal(weight) else weight}
         given |= dict(zip(VECTORS, vectors, strict=True))
         inputs = Inputs({k: v for k, v in given.items() if v is not None or k == "estimate"})
@@ -125,12 +133,14 @@ class Strata(Printable):
         set_frozen(self, keys=inputs.keys, estimate=y, predictors=predictors, remarks=remarks)
         set_frozen(self, weight=shares / shares.sum(), size=size, has_average=weight is not None)
         se = errors * np.sqrt(stated.unobserved_share)
-        set_frozen(self, se=se, n=stated.n, covariance=matrix)
+        set_frozen(self, se=se, n=stated.n, covariance=matrix, clusters=inputs.clusters)
         self._take_as_known()
         if stated.n is not None:
             self._allow_for_estimation(stated.n, stated.unobserved_share, ~stated.excused, pool)
         if known_se:
             self._take_as_known()
+        if self.clusters:
+            self.clusters.check(self.sampled, self.census, matrix, place)
 
     def _take_as_known(self) -> None:
         set_frozen(self, df=np.full(len(self), np.inf), direct_df=np.inf, working_se=self.se)
@@ -245,8 +255,11 @@ class Strata(Printable):
 
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same strata."""
+        errors: dict[str, Any]
         errors = {"se": self.se} if self.covariance is None else {"covariance": self.covariance}
         estimated = {name: getattr(self, name) for name in ("n", "df", "direct_df", "working_se")}
+        if self.clusters:
+            errors |= {"cluster": self.clusters.of_strata.tolist()}
         return errors | {
             "estimate": self.estimate,
             "estimated_se": {} if self.n is None else estimated,
@@ -259,7 +272,10 @@ class Strata(Printable):
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The strata that `to_state` described."""
-        given = {**state, "label": Saved(state["label"])}
+        given = {
+            **state,
+            **{key: Saved(state[key]) for key in ("label", "cluster") if key in state},
+        }
         given["covariates"] = Covariates.from_state(given["covariates"])
         unsampled, saved = np.isnan(given["estimate"]), dict(given.pop("estimated_se"))
         if "se" in given:  # kept as saved, however small
@@ -345,7 +361,7 @@ class Strata(Printable):
         if self.n is not None:
             n = np.nan_to_num(self.n)
             frame.insert(1, "n", n if (n % 1).any() else n.astype(int))
-        return frame
+        return frame if self.clusters is None else self.clusters.beside(frame)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each stratum: estimate, se, weight, n if it is known, and covariates."""
@@ -365,6 +381,8 @@ class Strata(Printable):
             )
         if self.census.any():
             notes.append(f"Known without error: {listed(self.labels[self.census])}.")
+        if self.clusters:
+            notes += self.clusters.notes(self.sampled)
         if self.covariance is not None:
             notes.append("The sampling errors are correlated.")
         if np.isfinite(self.df).any():

@@ -13,12 +13,12 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.inputs import columns
 from bayesstrata.inputs.columns import Place, refuse
 from bayesstrata.inputs.matrices import Keys
+from bayesstrata.strata.data.clustering import Clusters
 from bayesstrata.strata.data.covariates import named_columns
 
 _IF_REPEATED = (
-    "Several effects from one study are not independent: combine them into one row, or label them "
-    "apart and give their covariance (--covariance). If the rows are unrelated, give each its own "
-    "label."
+    "Several effects from one study are not independent: give the study as cluster (--cluster). "
+    "If the rows are unrelated, give each its own label."
 )
 
 
@@ -51,13 +51,20 @@ class Inputs:
                 ]
             self.labels = columns.labels(label, self.title("label"), row)
             self.place = lambda at: f"stratum {self.labels[at]!r} ({row(at)})"
-            repeated = self.labels.duplicated(keep=False)
-            refuse(repeated, self.place, "A label is repeated", _IF_REPEATED)
         elif index is not None and _names_strata(index):
             self.labels = columns.labels(index, "The index", row)
         else:
             self.labels = _numbered(self.count).view()
-        self.keys = Keys(self.labels, index)
+        self.keys, self.clusters = Keys(self.labels, index), None
+        if "cluster" in given:
+            title = self.title("cluster")
+            named = columns.labels(self.aligned(title, given["cluster"]), title, row)
+            self.clusters = Clusters.of(named)
+            self.labels = self.clusters.told_apart(self.labels)
+            self.keys = Keys(self.labels, index)
+        if "label" in given:
+            repeated = self.labels.duplicated(keep=False)
+            refuse(repeated, self.place, "A label is repeated", _IF_REPEATED)
         self.given = {role: self.aligned(self.title(role), given[role]) for role in given}
 
     def check_length(self, title: str, values: Any) -> None:

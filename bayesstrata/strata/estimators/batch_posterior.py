@@ -14,25 +14,13 @@ from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.exact.kernel import BATCH_BLOCK, Targets
 from bayesstrata.strata.exact.nodes import KernelNodes
 from bayesstrata.strata.exact.posterior import Posterior, integrate, log_prior
-from bayesstrata.strata.exact.quadrature import Panels
+from bayesstrata.strata.exact.quadrature import Midpoints
 from bayesstrata.strata.exact.reduction import Reduction
 
 _END_MASS = 1e-6  # the most that the first or last node may carry
 _HALVING_ERROR = 5e-3  # of the rule with every other node; the full rule's is about its square
 _MOST_NODES = 250  # past this, the panels are cheaper
 _NODES_COST = 1000  # working values for a data set's nodes, beside those for its strata
-
-
-class _Midpoints(Panels):
-    """One node a panel. On a smooth integrand that dies away, the error falls exponentially."""
-
-    @property
-    def nodes(self) -> Array:
-        return (self.left + self.right) / 2
-
-    @property
-    def weights(self) -> Array:
-        return self.right - self.left
 
 
 def mean_and_cdf(
@@ -63,7 +51,7 @@ def _integrate(
 ) -> tuple[Posterior[KernelNodes], Array | None]:
     """Widen and refine the steps until they serve, and hand them on for the next block."""
     while edges is not None and len(edges) <= _MOST_NODES:
-        posterior = integrate(batch, prior, _Midpoints(edges[:-1], edges[1:]))
+        posterior = integrate(batch, prior, Midpoints(edges[:-1], edges[1:]))
         mass, step = posterior.mass, edges[1] - edges[0]
         below, above = np.where(mass[[0, -1]].max(1) > _END_MASS, 3, 0)  # steps to add
         if below or above:

@@ -17,6 +17,7 @@ ORDER = 16  # nodes in a panel
 _X, _W = legendre.leggauss(ORDER)
 # Values at the nodes -> Legendre coefficients of the polynomial through them.
 _COEFFICIENTS = legendre.legvander(_X, ORDER - 1).T * _W * (np.arange(ORDER)[:, None] + 0.5)
+_INTEGRALS = legendre.legint(_COEFFICIENTS / _W, lbnd=-1)  # the nodes' masses -> those of its CDF
 _WIDTH = 0.8  # of the first panels; the likelihood has no feature much sharper, bar its peak
 _TAIL = [1.5, 3.5, 7.0, 14.0, 28.0]  # how far beyond the features the first outer panels end
 _RESOLVED = 1e-7  # the last coefficients over the whole integral; the error is far smaller
@@ -60,6 +61,15 @@ class Panels:
         integral = legendre.legint(coefficients[:, panel], lbnd=-1)
         return np.clip(before[panel] + legendre.legval(x, integral, tensor=False), 0, 1)
 
+    def shares_below(self, log_tau: Array) -> Array:
+        """`cdf` as a matrix, shaped (value, node), to multiply any `mass` by."""
+        panel = np.maximum(np.searchsorted(self.left, log_tau, "right") - 1, 0)
+        x = np.clip(2 * (log_tau - self.left[panel]) / (self.right - self.left)[panel] - 1, -1, 1)
+        shares = np.repeat(np.arange(len(self.left)) < panel[:, None], ORDER, 1).astype(float)
+        inside = ORDER * panel[:, None] + np.arange(ORDER)
+        np.put_along_axis(shares, inside, legendre.legvander(x, ORDER) @ _INTEGRALS, 1)
+        return shares
+
     def quantile(self, mass: Array, p: Array) -> Array:
         """The log tau with probability `p` below it: Newton's method inside the right panel."""
         before, coefficients = _polynomials(mass)
@@ -75,6 +85,18 @@ class Panels:
 
         x = bracketed_newton(equations, start, -np.ones(len(p)), np.ones(len(p)))
         return self.left[panel] + (self.right - self.left)[panel] * (x + 1) / 2
+
+
+class Midpoints(Panels):
+    """One node a panel. On a smooth integrand that dies away, the error falls exponentially."""
+
+    @property
+    def nodes(self) -> Array:
+        return (self.left + self.right) / 2
+
+    @property
+    def weights(self) -> Array:
+        return self.right - self.left
 
 
 def roughness(mass: Array) -> Array:

@@ -18,18 +18,26 @@ from bayesstrata.strata.exact.reduction import Reduction
 
 _KNOTS = 21  # odd, so that one stands in the middle
 _SCORES = np.linspace(-4, 4, 81)  # any finer, and a leap between modes would be a cliff
+SHARES = special.ndtr(_SCORES)
 SHARPNESS = 3.0  # a ramp's length, over that of each rounded corner
 # Each ramp bends at its two knots, except that the first and last run on outwards.
 LOWER_BEND, UPPER_BEND = np.zeros(_KNOTS - 1), np.full(_KNOTS - 1, SHARPNESS)
 LOWER_BEND[0], UPPER_BEND[-1] = -200, 200
 
 
-class Curves(NamedTuple):
-    """Coefficients on a basis of 1 and a smooth ramp from each knot to the next."""
+class Ramps(NamedTuple):
+    """An increasing curve, as coefficients on 1 and a smooth ramp from each knot to the next."""
 
     starts: Array  # of the ramps, in z
     widths: Array
-    tau: Array  # of log tau, or of its logit between two bounds; increasing
+    curve: Array
+    basis: Array  # at the knots
+
+
+class Curves(NamedTuple):
+    """Coefficients on the basis of tau's ramps."""
+
+    tau: Ramps
     mu: Array  # rows: its score, its score per score of beta, its log sd; for each coefficient
     beta: Array  # rows: the log sd that the data alone give it, and the mean of its t
     # These four are constants: mu = start + (beta - beta_start) start_per_beta + root (sd score).
@@ -46,11 +54,23 @@ def ramps(
     return (softplus(across - lower) + lower - softplus(across - upper)) / SHARPNESS
 
 
-def _knots(t: Array) -> tuple[Array, Array]:
-    """Knots evenly along the curve of t against z, so they crowd where it leaps between modes."""
+def unbounded(prior: ScalePrior, log_tau: Array) -> Array:
+    """log tau, or the log of its excess over a lower bound, or its logit between two bounds."""
+    lower, upper = prior.support
+    if upper < np.inf:
+        share = (np.exp(log_tau) - lower) / (upper - lower)
+        return special.logit(np.clip(share, 1e-300, 1 - 1e-15))
+    return np.log(np.maximum(np.exp(log_tau) - lower, 1e-300)) if lower > 0 else log_tau
+
+
+def fit_ramps(t: Array) -> Ramps:
+    """Through the quantiles at SHARES. Knots go evenly along the curve, so they crowd at a leap."""
     length = (_SCORES - _SCORES[0]) / np.ptp(_SCORES) + (t - t[0]) / (np.ptp(t) or 1)
     even = np.linspace(0, length[-1], _KNOTS)
-    return np.interp(even, length, _SCORES), np.interp(even, length, t)
+    z, t = np.interp(even, length, _SCORES), np.interp(even, length, t)
+    starts, widths = z[:-1], np.diff(z)
+    basis = np.column_stack([np.ones(_KNOTS), ramps(SHARPNESS * (z[:, None] - starts) / widths)])
+    return Ramps(starts, widths, np.append(t[0], np.maximum(np.diff(t), 1e-12)), basis)
 
 
 def stretch(t: Any, log_sd: Any, softplus: Any = special.softplus) -> tuple[Any, Any]:
@@ -71,21 +91,13 @@ def fit_curves(
     reduction: Reduction, posterior: Posterior[KernelNodes], prior: ScalePrior
 ) -> Curves:
     """Pass each curve through the closed form at the knots."""
-    p, (lower, upper) = special.ndtr(_SCORES), prior.support
+    lower, upper = prior.support
     if posterior.panels is None:
-        t = np.full(len(p), np.log(posterior.tau[0]))
-    elif upper < np.inf:
-        share = (posterior.tau_quantile(p) - lower) / (upper - lower)
-        t = special.logit(np.clip(share, 1e-300, 1 - 1e-15))
-    elif lower > 0:
-        t = np.log(np.maximum(posterior.tau_quantile(p) - lower, 1e-300))
+        t = np.full(len(SHARES), np.log(posterior.tau[0]))
     else:
-        t = posterior.panels.quantile(posterior.mass, p)
-    z, t = _knots(t)
-    starts, widths = z[:-1], np.diff(z)
-    basis = np.column_stack([np.ones(_KNOTS), ramps(SHARPNESS * (z[:, None] - starts) / widths)])
-    tau_curve = np.append(t[0], np.maximum(np.diff(t), 1e-12))
-    log_tau = basis @ tau_curve
+        t = unbounded(prior, posterior.panels.quantile(posterior.mass, SHARES))
+    tau = fit_ramps(t)
+    basis, log_tau = tau.basis, tau.basis @ tau.curve
     if upper < np.inf:
         log_tau = np.log(lower + (upper - lower) * special.expit(log_tau))
     elif lower > 0:
@@ -109,6 +121,4 @@ def fit_curves(
     mu, beta = (np.linalg.solve(basis, each).T for each in (np.hstack([*scores, log_sd]), beta))
     start, per_beta = (reduction.basis @ mean[0] for mean in means)
     start += reduction.origin
-    return Curves(
-        starts, widths, tau_curve, mu, beta, beta_start, start, per_beta, reduction.basis @ root
-    )
+    return Curves(tau, mu, beta, beta_start, start, per_beta, reduction.basis @ root)

@@ -4,7 +4,6 @@ The free variables are flat. Every density of the model enters as a potential, w
 model's own equations, beside the Jacobian of the change of variables.
 """
 
-import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,11 +11,12 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.priors import Fixed, Normal
+from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
+from bayesstrata.strata.clusters import cluster_forms
 from bayesstrata.strata.exact.reduction import transform
-from bayesstrata.strata.sampler import coordinates, textbook
-from bayesstrata.strata.sampler.coordinates import LOWER_BEND, SHARPNESS, UPPER_BEND, Curves
+from bayesstrata.strata.sampler import by_scores, coordinates, textbook
+from bayesstrata.strata.sampler.coordinates import Curves
 
 if TYPE_CHECKING:
     from bayesstrata.strata.normal_model import NormalModel
@@ -26,14 +26,20 @@ def build(model: "NormalModel", marginal: bool) -> pm.Model:
     """The conditional form samples theta; the marginal form integrates it out."""
     data = _independent_strata(model)
     with pm.Model(coords=textbook.coords(model), check_bounds=False) as graph:
-        tau, beta, mu = population(model)
-        rows = model.strata.sampled if marginal else slice(None)
+        tau, tau_cluster, beta, mu = population(model)
+        rows = model.strata.sampled if marginal and tau_cluster is None else slice(None)
         y, se, spread, Z, x = (values[rows] for values in data)
         mean = pm.Data("Z", Z[:, 0]) * mu[0] if model.has_one_mean else pm.Data("Z", Z) @ mu
         mean = mean if beta is None else mean + beta * pm.Data("x", x)
-        residual = pm.Data("estimate", y) - mean
-        if marginal:
+        y = pm.Data("estimate", y)
+        if marginal or tau_cluster is not None:
             variance = pm.Data("variance", se**2) + tau**2 * pm.Data("T", spread**2)
+        if tau_cluster is not None:
+            seen = pm.Data("seen", model.strata.sampled.astype(float))
+            variance, given = pt.where(seen > 0, variance, 1), (tau_cluster, beta, mu)
+            mean += cluster_forms.alpha(model, given, y - mean, seen / variance, marginal)
+        residual = y - mean if tau_cluster is None else seen * (y - mean)
+        if marginal:
             pm.Potential("likelihood", -0.5 * (pt.log(variance) + residual**2 / variance).sum())
             return graph
 
@@ -46,12 +52,14 @@ def build(model: "NormalModel", marginal: bool) -> pm.Model:
     return graph
 
 
-def population(model: "NormalModel") -> tuple[Any, Any, Any]:
-    """Add tau, beta (None if the model has none) and the vector mu, with their priors."""
+def population(model: "NormalModel") -> tuple[Any, Any, Any, Any]:
+    """Add tau, tau_cluster, beta and the vector mu, with their priors. One it lacks is None."""
+    if model.strata.clusters:
+        return cluster_forms.population(model)
     curves = coordinates.fit_curves(model.reduction, model.posterior, model.tau_prior)
     tau, basis = tau_by_score(model.tau_prior, curves)
     beta = None if model.anchor is None else _beta(curves, basis)
-    return tau, beta and beta.value, _mu(model, curves, basis, beta)
+    return tau, None, beta and beta.value, _mu(model, curves, basis, beta)
 
 
 def _independent_strata(model: "NormalModel") -> tuple[Array, Array, Array, Array, Array]:
@@ -66,10 +74,6 @@ def _independent_strata(model: "NormalModel") -> tuple[Array, Array, Array, Arra
     return y * strata.sampled, se, np.ones(len(y)), reduction.forward @ model.design, x
 
 
-def _log_normal(x: Any, sd: Any = 1.0) -> Any:
-    return (-0.5 * (x / sd) ** 2 - pt.log(sd) - 0.5 * math.log(2 * math.pi)).sum()
-
-
 def _times(name: str, matrix: Array, vector: Any) -> Any:
     """A small matrix times a vector, which compiles and runs faster without BLAS."""
     return (pm.Data(name, matrix) * vector).sum(-1)
@@ -78,29 +82,9 @@ def _times(name: str, matrix: Array, vector: Any) -> Any:
 def tau_by_score(prior: ScalePrior, curves: Curves, z: Any = None) -> tuple[Any, Any]:
     """tau, and the basis of the curves at its score."""
     if isinstance(prior, Fixed):
-        return prior.to_pymc("tau"), np.eye(len(curves.tau))[0]
-    steepness = pm.Data("ramp_steepness", SHARPNESS / curves.widths)
-    z = pm.Flat("z_tau") if z is None else z
-    across = steepness * (z - pm.Data("ramp_starts", curves.starts))
-    # Constant vectors, and joining vectors, would add shape checks that take seconds to compile.
-    bends = pm.Data("ramp_lower_bends", LOWER_BEND), pm.Data("ramp_upper_bends", UPPER_BEND)
-    curve = pm.Data("tau_curve", curves.tau)
-    basis = pt.ones_like(curve)[1:].set(coordinates.ramps(across, *bends, pt.softplus))
-    slopes = steepness * (pt.sigmoid(across - bends[0]) - pt.sigmoid(across - bends[1]))
-    t = (curve * basis).sum()
-    lower, upper = prior.support
-    if upper < math.inf:
-        width = pm.Data("support_width", upper - lower)
-        tau = pm.Data("support_start", float(lower)) + width * pt.sigmoid(t)
-        log_tau, log_jacobian = pt.log(tau), -pt.softplus(t) - pt.softplus(-t)
-    elif lower > 0:
-        tau = pm.Data("support_start", float(lower)) + pt.exp(t)
-        log_tau, log_jacobian = pt.log(tau), t
-    else:
-        tau, log_tau, log_jacobian = pt.exp(t), t, t
-    pm.Potential("tau_prior", prior.pymc_logpdf("tau", tau, log_tau))
-    pm.Potential("tau_jacobian", log_jacobian + pt.log((curve[1:] * slopes).sum() / SHARPNESS))
-    return pm.Deterministic("tau", tau), basis
+        return prior.to_pymc("tau"), np.eye(len(curves.tau.curve))[0]
+    t, basis = by_scores.along_ramps("tau", curves.tau, z)
+    return by_scores.within_support("tau", prior, t), basis
 
 
 class _Beta(NamedTuple):
@@ -116,11 +100,7 @@ def _beta(curves: Curves, basis: Any) -> _Beta:
         pm.Data("beta_start", curves.beta_start),
     )
     log_sd, sd = values[0], pt.exp(values[0])
-    t = start / sd + values[1] + pm.Flat("z_beta")
-    score, bend = coordinates.stretch(t, log_sd, pt.softplus)
-    beta = pm.Deterministic("beta", sd * score)
-    pm.Potential("beta_prior", -pt.log1p(beta**2) - math.log(math.pi))
-    pm.Potential("beta_jacobian", log_sd + pt.log(pt.sigmoid(t - bend) + pt.sigmoid(-t - bend)))
+    beta, score = by_scores.cauchy_beta(start / sd + values[1], log_sd)
     return _Beta(beta, beta - start, score - start / sd)
 
 
@@ -136,13 +116,7 @@ def _mu(model: "NormalModel", curves: Curves, basis: Any, beta: _Beta | None) ->
     score += pm.Flat("z_mu", dims="coefficient")
     mu += _times("mu_root", curves.root, pt.exp(log_sd) * score)
     pm.Potential("mu_jacobian", log_sd.sum())
-    if isinstance(model.mu, Normal):
-        mean, sd = model.mu.arrays(len(model.coefficients))
-        pm.Potential("mu_prior", _log_normal(mu - pm.Data("mu_mean", mean), pm.Data("mu_sd", sd)))
-    if model.has_one_mean:
-        pm.Deterministic("mu", mu[0])
-    else:
-        pm.Deterministic("mu", mu, dims="coefficient")
+    by_scores.record_mu(model, mu)
     return mu
 
 
@@ -168,6 +142,6 @@ def _delta(residual: Any, se: Array, sd: Any, sampled: np.ndarray) -> Any:
     delta = by_kind(mean + spread * z, census=residual, unsampled=sd * z)
     error = by_kind((residual - delta) / error_sd, census=z, unsampled=0)
     pm.Potential("delta_jacobian", pt.log(by_kind(spread, census=1, unsampled=sd)).sum())
-    pm.Potential("delta_prior", _log_normal(delta, sd))
-    pm.Potential("likelihood", _log_normal(error))
+    pm.Potential("delta_prior", by_scores.log_normal(delta, sd))
+    pm.Potential("likelihood", by_scores.log_normal(error))
     return delta

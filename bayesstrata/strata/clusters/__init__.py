@@ -1,0 +1,1 @@
+"""Strata in clusters: several effects in a study, or cells in an area."""
