@@ -79,7 +79,40 @@ class Fit(Shareable):
     theta_s  5.26  0.81   3.71    5.26   6.86
     """
 
-    idata: "xr.DataTree"  # the draws, for ArviZ
+    stored: "xr.DataTree"  # the draws alone, which every summary reads
+
+    @property
+    def idata(self) -> "xr.DataTree":
+        """The draws, with all that PyMC and ArviZ need of them. Groups that you add to it stay.
+
+        PyMC's `compute_log_likelihood` and `compute_log_prior` overwrite two groups with densities
+        that do not suit `az.loo` and `az.psense`. They keep that tree, and the fit takes a copy.
+        """
+        ours = self._completed
+        tree = vars(self).setdefault("_idata", ours.copy())
+        for name in {"log_likelihood", "log_prior"} & set(ours.children) & set(tree.children):
+            theirs, own = (each[name].attrs.get("inference_library") for each in (tree, ours))
+            if theirs == "pymc" != own:
+                tree = vars(self)["_idata"] = tree.copy()
+                tree[name] = ours[name].to_dataset()
+        return tree
+
+    def for_arviz(self, draws: "xr.DataTree") -> "xr.DataTree":
+        """A copy of some draws of this posterior, completed as `idata` is."""
+        tree = draws.copy()
+        if "sample_stats" in tree.children and "maxdepth_reached" in tree["sample_stats"]:
+            # nutpie's name is not the one that az.diagnose looks for.
+            tree["sample_stats/reached_max_treedepth"] = tree["sample_stats/maxdepth_reached"]
+        return tree
+
+    def added_groups(self) -> dict[str, "xr.DataTree"]:
+        """The groups that the user has added to `idata`."""
+        groups = vars(self)["_idata"].children if "_idata" in vars(self) else {}
+        return {name: groups[name] for name in groups if name not in self._completed.children}
+
+    @cached_property
+    def _completed(self) -> "xr.DataTree":
+        return self.for_arviz(self.stored)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
@@ -94,7 +127,7 @@ class Fit(Shareable):
     @property
     def draw_seed(self) -> int:
         """The seed of the draws in `idata`."""
-        return int(self.idata["posterior"].attrs["seed"])
+        return int(self.stored["posterior"].attrs["seed"])
 
     @property
     def variances_fixed(self) -> bool:
@@ -102,13 +135,13 @@ class Fit(Shareable):
         return False
 
     def draws_for(self, size: int, seed: int) -> "xr.DataTree":
-        """A copy of `idata` for a job that needs about `size` draws. The arrays are shared."""
-        return self.idata.copy()
+        """A copy of `stored` for a job that needs about `size` draws. The arrays are shared."""
+        return self.stored.copy()
 
     @property
     def names(self) -> list[str]:
         """The variables that `summary` lists, in order."""
-        return [str(name) for name in self.idata["posterior"].data_vars]
+        return [str(name) for name in self.stored["posterior"].data_vars]
 
     @property
     def headline(self) -> str:
@@ -117,12 +150,12 @@ class Fit(Shareable):
 
     def labels(self, name: str) -> list[str]:
         """The rows of one variable in `summary`."""
-        variable = self.idata["posterior"].dataset[name]
+        variable = self.stored["posterior"].dataset[name]
         return row_labels(name, [variable[dim].to_numpy() for dim in variable.dims[2:]])
 
     def values(self, name: str) -> Array:
         """One variable's draws, shaped (row of the summary, chain, draw)."""
-        draws = self.idata["posterior"].variables[name].to_numpy()
+        draws = self.stored["posterior"].variables[name].to_numpy()
         return np.moveaxis(draws.reshape(*draws.shape[:2], -1), -1, 0)
 
     def summary(
@@ -204,7 +237,7 @@ class Fit(Shareable):
 
     def _unlisted(self) -> list[str]:
         """Variables that `summary` gives only when asked by name."""
-        return [str(name) for name in self.idata["posterior"].data_vars]
+        return [str(name) for name in self.stored["posterior"].data_vars]
 
     def _find(self, wanted: str) -> tuple[str, Rows]:
         """The variable and rows that a name stands for."""
@@ -222,7 +255,7 @@ class SampledFit(Fit):
     """A posterior that is a sampler's draws."""
 
     model: Any
-    idata: "xr.DataTree"
+    stored: "xr.DataTree"
 
     method = "mcmc"
 
@@ -237,7 +270,7 @@ class SampledFit(Fit):
     @cached_property
     def diagnostics(self) -> Diagnostics:
         table = self.summary(self._diagnosed())[DIAGNOSTICS]
-        return Diagnostics.of_chains(table, self.idata["sample_stats"])
+        return Diagnostics.of_chains(table, self.stored["sample_stats"])
 
     @property
     def problems(self) -> list[str]:
@@ -253,7 +286,7 @@ class SampledFit(Fit):
         return self
 
     def log_prior(self) -> dict[str, Array]:
-        """Each top-level prior's log density at the draws, up to a constant."""
+        """Each top-level prior's log density at the draws."""
         raise NotImplementedError
 
     def log_likelihood(self) -> Array:

@@ -80,10 +80,10 @@ def test_the_report_owns_up_to_divergences_and_a_failed_validation():
     assert "There were 0 divergences" in text
     assert "The draws agreed" in text
 
-    draws = good.idata.copy(deep=True)
+    draws = good.stored.copy(deep=True)
     draws["sample_stats"]["diverging"].data[1, :7] = True
     draws["posterior"]["mu"].data += 1
-    page = replace(good, idata=draws).report()
+    page = replace(good, stored=draws).report()
     text = chapter(page, "Methods paragraph")
     assert "There were 7 divergences" in text
     assert "FAILED validation" in text

@@ -1,6 +1,7 @@
 """Prior and posterior predictive draws for any fit, and checks of the data against them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ class Predictive(Result):
     `p_value` is the share of replicates in which it is above the observed one, counting ties half.
     """
 
-    idata: xr.DataTree
+    fit: Fit
+    stored: xr.DataTree
     table: pd.DataFrame
     replicates: Replicates
     notes: tuple[str, ...]
@@ -37,6 +39,13 @@ class Predictive(Result):
 
     table_names = {"predictive": "table"}
     drawn_by = "checking_plots:predictive"
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The fit's groups, and those of the replicates."""
+        tree = self.fit.for_arviz(self.stored)
+        tree["observed_data"] = self.stored["observed_data"].to_dataset()  # as they are laid out
+        return tree
 
     @property
     def unusual(self) -> list[str]:
@@ -53,7 +62,7 @@ class Predictive(Result):
             else "No statistic is unusual among the replicates."
         )
         # Replicates that borrow values from the posterior do not show what the prior expects.
-        if self.idata["prior"].attrs["conditioned_on"] != "nothing":
+        if self.stored["prior"].attrs["conditioned_on"] != "nothing":
             return found
         values = self.replicates
         prior = np.quantile(values.prior, [0.025, 0.975])
@@ -114,7 +123,7 @@ def predictive(fit: Fit, seed: int | None = None, *, draws: int | None = None) -
     idata["posterior_predictive"] = made.posterior_predictive.to_dataset().assign_attrs(attrs)
     idata["observed_data"] = made.observed.to_dataset()
     notes = tuple(filter(None, [condition, *made.notes]))
-    return Predictive(idata, _table(made.statistics), made.replicates, notes, seed)
+    return Predictive(fit, idata, _table(made.statistics), made.replicates, notes, seed)
 
 
 def _draws(size: int, draws: int | None) -> int:

@@ -59,7 +59,7 @@ def sensitivity(
 ) -> Sensitivity:
     """The posterior under each prior: by reweighting where Pareto k allows, or else by a refit."""
     variants = read_variants(fit.model, priors)
-    attrs = fit.idata["posterior"].attrs
+    attrs = fit.stored["posterior"].attrs
     settings = {name: np.asarray(attrs[name]).item() for name in _SETTINGS} | {"progress": False}
     seeds = np.random.default_rng(fit.seed).integers(2**31, size=len(variants)).tolist()
 
@@ -107,7 +107,7 @@ def importance_weights(fit: SampledFit, variant: Model) -> Weights:
     # Weighted draws cannot reach into a tail so heavy that the variance is infinite.
     if not reaches or variant.moment_limit <= 2:
         return Weights(None)
-    log_ratio = (_log_prior(variant.fit_of(fit.idata)) - _log_prior(fit)).ravel()
+    log_ratio = (_log_prior(variant.fit_of(fit.stored)) - _log_prior(fit)).ravel()
     possible = np.isfinite(log_ratio)
     if possible.sum() < SMALLEST_ESS:
         return Weights(None)
@@ -222,7 +222,7 @@ class _Rows:
         def row(model: Model, source: Weights | Refit | None) -> Array:
             if isinstance(source, Weights) and (weights := source.values) is not None:
                 parts = (describe_weighted(draws[at], weights, p) for at in blocks(*draws.shape))
-                return model.fit_of(self.fit.idata).true_moments(variable, np.vstack(list(parts)))
+                return model.fit_of(self.fit.stored).true_moments(variable, np.vstack(list(parts)))
             summary = source.summaries[variable] if isinstance(source, Refit) else own
             return summary[:, : 2 + len(p)]
 

@@ -1,6 +1,8 @@
 """What every prior on a standard deviation provides, to the quadrature and to PyMC alike."""
 
 import math
+import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from types import SimpleNamespace
@@ -147,7 +149,6 @@ class ScalePrior(Prior):
 
         An improper prior has no draws, so PyMC's stay at `held` above its lower limit.
         """
-        import numba
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -160,22 +161,15 @@ class ScalePrior(Prior):
             inside = (tau >= lower) & (tau <= upper) if is_bounded else tau > 0
             return pt.switch(inside, self.log_formula(pt, tau, pt.log(tau), *parameters), -np.inf)
 
-        def quantile(p: Any) -> Any:
-            return self.quantile(p) if self.proper or held is None else lower + held + 0 * p
-
         def random(*_: Any, rng: np.random.Generator, size: tuple[int, ...] | None) -> Array:
-            return quantile(rng.random(size))
-
-        def draw_one(rng: np.random.Generator, *_: Any) -> float:
-            p = rng.random()
-            with numba.objmode(tau="float64"):
-                tau = float(quantile(p))
-            return tau  # noqa: RET504  (Numba cannot return from the block)
+            if self.proper or held is None:
+                return self.quantile(rng.random(size))
+            return np.full(size or (), lower + held)
 
         def support_point(variable: Any, *_: Any) -> Any:
             return pt.full_like(variable, self.quantile(0.5) if self.proper else lower + 1.0)
 
-        variable = pm.CustomDist(
+        return custom_dist(
             name,
             *parameters,
             logp=logp,
@@ -188,15 +182,19 @@ class ScalePrior(Prior):
             else transforms.log,
             dims=dims,
         )
-        return with_compiled_draws(variable, draw_one)
 
 
-def with_compiled_draws(variable: Any, draw_one: Callable[..., Any]) -> Any:
-    """Let Numba draw a `pm.CustomDist` by `draw_one(rng, *parameters)`. PyTensor warns if not."""
-    from pytensor.link.numba.dispatch.basic import numba_njit
+def custom_dist(name: str, *parameters: Any, **options: Any) -> Any:
+    """`pm.CustomDist`, without PyTensor's warning that Numba leaves its `random` to Python."""
+    import pymc as pm
     from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 
-    numba_core_rv_funcify.register(type(variable.owner.op), lambda *_: (numba_njit(draw_one), None))
+    def left_to_python(op: Any, _: Any) -> None:
+        warnings.filterwarnings("ignore", re.escape(f"Numba will use object mode to run {op}"))
+        raise NotImplementedError
+
+    variable = pm.CustomDist(name, *parameters, **options)
+    numba_core_rv_funcify.register(type(variable.owner.op), left_to_python)
     return variable
 
 

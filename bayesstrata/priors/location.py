@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
-from bayesstrata.priors.base import ALL_DIGITS, Prior, with_compiled_draws
+from bayesstrata.priors.base import ALL_DIGITS, Prior, custom_dist
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Flat(Prior):
 
         if held is None:
             return pm.Flat(name, dims=dims)
-        variable = pm.CustomDist(
+        return custom_dist(
             name,
             pm.Data(f"{name}_held", held if dims else held[0], dims=dims),
             logp=lambda value, _: pm.math.zeros_like(value),
@@ -43,7 +43,6 @@ class Flat(Prior):
             class_name="Flat",
             dims=dims,
         )
-        return with_compiled_draws(variable, lambda rng, at: at)
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ def _computation(fit: Fit) -> Parts:
 def _how_computed(fit: Fit) -> str:
     if fit.method == "exact":
         return f"The posterior was computed by numerical integration in bayesstrata {__version__}."
-    run, checks = fit.idata["posterior"].attrs, fit.diagnostics
+    run, checks = fit.stored["posterior"].attrs, fit.diagnostics
     verdict = {
         True: "The draws agreed with the closed form within Monte Carlo error.",
         False: "The draws FAILED validation against the closed form.",

@@ -42,10 +42,13 @@ def save(fit: Any, path: PathLike) -> None:
         tree, state["estimates"] = xr.DataTree(), fit.to_state()
     elif fit.method == "exact":
         draws = min(_EXACT_DRAWS, max(10, _MOST_EXACT_VALUES // (4 * len(fit.model.strata))))
-        tree = fit.idata.copy() if draws == _EXACT_DRAWS else fit.draw(draws, seed=fit.draw_seed)
+        is_whole = draws == _EXACT_DRAWS
+        tree = fit.stored.copy() if is_whole else fit.bare_draws(draws, seed=fit.draw_seed)
         state["seed"] = fit.draw_seed
     else:
-        tree = fit.idata.copy()
+        tree = fit.stored.copy()
+    if fit.method != "ml":  # the rest of `idata` is worked out again after loading
+        tree.update(fit.added_groups())
 
     arrays: dict[str, xr.Variable] = {}
     described = json.dumps(_extract(state, "", arrays))
@@ -134,7 +137,7 @@ def _rebuild(tree: xr.DataTree) -> Any:
         fit = model.exact(seed=state["seed"])
         # Another version may make other draws from that seed, so a full set is kept as saved.
         if idata["posterior"].sizes["draw"] == _EXACT_DRAWS:
-            object.__setattr__(fit, "idata", idata)
+            object.__setattr__(fit, "stored", idata)
         return fit
     fit = model.fit_of(idata)
     for name in fit.names:

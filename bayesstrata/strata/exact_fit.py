@@ -38,13 +38,13 @@ class ExactFit(StrataFit):
     method = "exact"
 
     @cached_property
-    def idata(self) -> "xr.DataTree":  # type: ignore[override]
-        """Independent draws, for ArviZ."""
-        return self.draw(seed=self.draw_seed)
+    def stored(self) -> "xr.DataTree":  # type: ignore[override]
+        """Independent draws."""
+        return self.bare_draws(seed=self.draw_seed)
 
     def draws_for(self, size: int, seed: int) -> "xr.DataTree":
         if len(self.model.strata) > _MOST_STRATA_DRAWN_IN_FULL:
-            return self.draw(size, chains=1, seed=seed)
+            return self.bare_draws(size, chains=1, seed=seed)
         return super().draws_for(size, seed)
 
     def validate(self, against: Any = None) -> Validation:

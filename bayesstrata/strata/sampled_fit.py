@@ -1,5 +1,6 @@
 """The posterior of any strata model from a sampler's draws."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -28,11 +29,11 @@ class SampledStrataFit(StrataFit, SampledFit):
         if isinstance(model.mu_prior, Normal):
             mean, sd = model.mu_prior.arrays(len(model.coefficients))
             scores = (np.moveaxis(self.values("mu"), 0, -1) - mean) / sd
-            found["mu"] = -0.5 * np.vecdot(scores, scores)
+            found["mu"] = -(0.5 * scores**2 + np.log(sd * math.tau**0.5)).sum(-1)
         if not isinstance(model.tau_prior, Fixed):
             found["tau"] = model.tau_prior.logpdf(self.values("tau")[0])
         if model.anchor is not None:
-            found["beta"] = -np.log1p(self.values("beta")[0] ** 2)
+            found["beta"] = -np.log1p(self.values("beta")[0] ** 2) - math.log(math.pi)
         return found
 
     def log_likelihood(self) -> Array:
@@ -40,7 +41,7 @@ class SampledStrataFit(StrataFit, SampledFit):
         values = np.empty(theta.shape)
         for at in blocks(*theta.shape):
             values[at] = model.likelihood.log_density(model.link.to_eta(theta[at]))
-        return values.reshape(self.idata["posterior"]["theta"].shape)
+        return values.reshape(self.stored["posterior"]["theta"].shape)
 
     def true_moments(self, name: str, table: Array, rows: Rows = slice(None)) -> Array:
         model = self.model
@@ -49,7 +50,7 @@ class SampledStrataFit(StrataFit, SampledFit):
 
     def _diagnosed(self) -> list[str]:
         """Thetas that were drawn from the closed form mix as well as mu and tau do, or better."""
-        is_drawn = self.idata["posterior"].attrs["form"] in ("marginal", "collapsed")
+        is_drawn = self.stored["posterior"].attrs["form"] in ("marginal", "collapsed")
         return [
             "theta_s",
             "mu",

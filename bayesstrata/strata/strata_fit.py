@@ -152,7 +152,19 @@ class StrataFit(Fit):
         return pd.DataFrame(table, self.model.strata.labels.rename("stratum"))
 
     def draw(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> "xr.DataTree":
-        """Fresh, independent draws from the exact posterior."""
+        """Fresh, independent draws from the exact posterior, with the groups of `idata`."""
+        return self.for_arviz(self.bare_draws(draws, chains, seed))
+
+    def for_arviz(self, draws: "xr.DataTree") -> "xr.DataTree":
+        from bayesstrata.strata.sampler.strata_idata import complete
+
+        complete(self.model, tree := super().for_arviz(draws))
+        return tree
+
+    def bare_draws(
+        self, draws: int = 1000, chains: int = 4, seed: int | None = None
+    ) -> "xr.DataTree":
+        """What `draw` gives, with only the groups of `stored`."""
         from bayesstrata.strata.exact.draws import independent_draws
 
         run = Settings(draws, chains, seed=seed)
@@ -288,7 +300,7 @@ class StrataFit(Fit):
         return self.model
 
     def _theta_draws(self) -> Array:
-        theta = self.idata["posterior"]["theta"].to_numpy()
+        theta = self.stored["posterior"]["theta"].to_numpy()
         return theta.reshape(-1, theta.shape[-1])
 
     def _shown(self) -> list[str]:

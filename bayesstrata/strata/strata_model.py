@@ -130,6 +130,10 @@ class StrataModel(Printable):
         """
         raise NotImplementedError
 
+    def to_pymc(self, form: Any = ...) -> Any:
+        """The model as an ordinary `pm.Model`."""
+        raise NotImplementedError
+
     def _theta_equations(self) -> list[str]:
         """The lines of `equations` that tie the thetas to the data and to mu."""
         raise NotImplementedError
@@ -234,7 +238,7 @@ class StrataModel(Printable):
 
         if self.has_closed_form:
             return power_scaling(self, names)
-        return reweighting.power_scaling(self.fit_of(self.exact().idata), names)
+        return reweighting.power_scaling(self.fit_of(self.exact().stored), names)
 
     def notes(self) -> list[str]:
         """What a reader of any result should know about the model and its data."""

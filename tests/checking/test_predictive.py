@@ -104,7 +104,7 @@ def test_a_large_exact_fit_makes_only_the_draws_needed():
     rng = np.random.default_rng(1)
     fit = bs.Model1(bs.Strata(rng.normal(0, 2, 6000), np.ones(6000))).exact()
     assert bs.predictive(fit, draws=50).idata["posterior"]["theta"].shape == (1, 50, 6000)
-    assert "idata" not in vars(fit)
+    assert "stored" not in vars(fit)
 
 
 @pytest.mark.parametrize(("draws", "message"), [(0, "10 or more"), (10**9, "past the limit")])

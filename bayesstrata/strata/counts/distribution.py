@@ -11,6 +11,7 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from bayesstrata.core.arrays import Array
+from bayesstrata.priors.base import custom_dist
 from bayesstrata.strata.counts import hypergeometric, interpolation
 from bayesstrata.strata.counts.likelihoods import Binomial, Hypergeometric
 
@@ -76,7 +77,7 @@ def _random(eta: Array, n1: Array, n0: Array, m: Array, *, rng: Any, size: Any) 
 
 def noncentral_hypergeometric(name: str, eta: Any, n1: Any, n0: Any, m: Any, **options: Any) -> Any:
     """Add the events among n1 treated, given m events in all, to the PyMC model in context."""
-    return pm.CustomDist(
+    return custom_dist(
         name,
         *(eta, n1, n0, m),
         logp=_logp,
@@ -101,7 +102,7 @@ def binomial(name: str, n: Any, log_odds: Any, **options: Any) -> Any:
     if n.dtype != "float64":
         return pm.Binomial(name, n, logit_p=log_odds, **options)
     formula = {"logp": _binomial_logp, "random": _binomial_random}
-    return pm.CustomDist(name, n, log_odds, **formula, class_name="EffectiveBinomial", **options)
+    return custom_dist(name, n, log_odds, **formula, class_name="EffectiveBinomial", **options)
 
 
 def _poisson_logp(y: Any, mean: Any) -> Any:
@@ -117,4 +118,4 @@ def poisson(name: str, mean: Any, **options: Any) -> Any:
     if options["observed"].dtype != "float64":
         return pm.Poisson(name, mean, **options)
     formula = {"logp": _poisson_logp, "random": _poisson_random}
-    return pm.CustomDist(name, mean, **formula, class_name="EffectivePoisson", **options)
+    return custom_dist(name, mean, **formula, class_name="EffectivePoisson", **options)

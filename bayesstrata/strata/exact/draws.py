@@ -49,7 +49,9 @@ def independent_draws(model: "StrataModel", draws: int, chains: int, seed: int) 
     size, rng = draws * chains, np.random.default_rng(seed)
     remedy = "Ask for fewer with fit.draw(draws=...)."
     limits.check(size * len(model.strata), limits.STORED_VALUES, "stored values", remedy)
-    posterior = posterior_group(model, model.posterior.draw(size, rng), chains)
+    values, census = model.posterior.draw(size, rng), model.strata.census
+    values["theta"][:, census] = model.strata.estimate[census]  # without any rounding
+    posterior = posterior_group(model, values, chains)
     return xr.DataTree.from_dict(
         {"posterior": posterior.assign_attrs(seed=seed), **data_groups(model)}
     )

@@ -117,5 +117,8 @@ class Engine[N: Nodes](Protocol):
     def extra(self, name: str) -> Wanted:
         """One of the model's `extra_variables`, such as "beta"."""
 
+    def log_predictive(self, mu: Array, tau: Array, *extra: Any, **named: Any) -> Array:
+        """log p(y_i | the other y, mu, tau and the extra variables), shaped (draw, stratum)."""
+
     def draw(self, tau: Array, rng: np.random.Generator) -> dict[str, Array]:
         """For each tau, a draw of "mu", "theta" and each extra variable, along the first axis."""

@@ -66,6 +66,21 @@ class Reduction:
     def finer(self) -> Self:
         return self
 
+    def log_predictive(self, mu: Array, tau: Array, beta: Array | None = None) -> Array:
+        """Given the rest, Y_i is off by (P r)_i / P_ii, where Y has precision P and residual r.
+
+        That has variance 1 / P_ii, and P = forward' diag(1 / (v + tau^2)) forward.
+        """
+        kernel, sampled, forward = self.kernel, self.sampled, self.forward
+        forward = forward[sampled] if forward.ndim == 1 else forward[np.ix_(sampled, sampled)].T
+        r = kernel.y - fitted(kernel.Z, np.linalg.solve(self.basis, (mu - self.origin).T).T)
+        r = r if beta is None else r - beta[:, None] * kernel.x
+        g = 1 / (kernel.v + tau[:, None] ** 2)
+        P_r, P_ii = transform(forward, g * r), transform(forward**2, g)
+        values = np.zeros((len(tau), len(sampled)))
+        values[:, sampled] = 0.5 * (np.log(P_ii / math.tau) - P_r**2 / P_ii)
+        return values
+
     def with_estimates(self, estimates: Array) -> Self:
         """The same design with other estimates, shaped (..., stratum)."""
         y = transform(self.forward, np.where(self.sampled, estimates - self.base, 0))

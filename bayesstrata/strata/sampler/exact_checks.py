@@ -24,7 +24,7 @@ def against_exact(fit: "SampledStrataFit", model: "StrataModel") -> Validation:
     same_strata = model.strata.labels.equals(fit.model.strata.labels)
     if not same_strata or model.coefficients != fit.model.coefficients:
         raise DataError("Validate against a model with the same strata and covariates as the fit.")
-    form = fit.idata["posterior"].attrs["form"]
+    form = fit.stored["posterior"].attrs["form"]
     drawn, names = _DRAWN.get(form, []), ["theta_s", "mu"]
     if model.posterior.panels is not None:
         names.append("tau")

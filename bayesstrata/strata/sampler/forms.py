@@ -51,7 +51,7 @@ def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.D
     graph = build(model, form)
     keep = [name for name in ("mu", "tau", "theta", "beta") if name in graph.named_vars]
     thin = collapsed.THIN if form == "collapsed" else 1
-    idata = sampling.sample(graph, keep, settings, lambda rng: _start(model, rng), thin)
+    idata = sampling.sample(graph, keep, settings, lambda rng: _start(model, form, rng), thin)
 
     began = time.perf_counter()
     sampled = idata["posterior"]
@@ -72,16 +72,14 @@ def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.D
     return xr.DataTree.from_dict(groups | draws.data_groups(model))
 
 
-def _start(model: "NormalModel", rng: np.random.Generator) -> dict[str, Array]:
+def _start(model: "NormalModel", form: str, rng: np.random.Generator) -> dict[str, Array]:
     """Dispersed starting values. The textbook forms' variables need them in the data's units."""
     reduction, prior = model.reduction, model.tau_prior
     mu = reduction.origin + reduction.basis @ rng.uniform(-2, 2, len(reduction.origin))
     theta = np.where(model.strata.sampled, model.strata.estimate, model.design @ mu)
-    start = {
-        "mu": mu.reshape(()) if model.has_one_mean else mu,
-        "theta": theta,
-        "theta_free": theta,
-    }
+    start = {"mu": mu.reshape(()) if model.has_one_mean else mu}
+    if form == "centred":
+        start["theta"] = theta * ~model.strata.census
     if prior.support[1] == math.inf:
         start["tau"] = np.log(reduction.kernel.unit) + rng.uniform(-1, 1, ())
     return start | {"z_tau": rng.uniform(-2, 2, ())}

@@ -1,0 +1,58 @@
+"""Complete the draws of any model of strata, so that they belong with its `to_pymc()`."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.errors import DataError
+from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS, add_data, group, lazy
+
+if TYPE_CHECKING:
+    from bayesstrata.strata.strata_model import StrataModel
+
+_BLOCK = 2**18  # values worked out at a time
+
+
+def complete(model: "StrataModel", tree: xr.DataTree) -> None:
+    """Add the graph's data and variables, the top-level priors, and the pointwise likelihood."""
+    try:
+        graph = model.to_pymc()
+    except DataError:  # a tau of infinity, or of 0 beside a census, leaves no density
+        return
+    posterior, strata = tree["posterior"].to_dataset(), model.strata
+    if graph.observed_RVs:
+        add_data(tree, graph)
+        # A graph that draws link(theta), and not theta, needs that too.
+        linked = [rv.name for rv in graph.free_RVs if rv.name not in posterior]
+        for node in (tree[name] for name in ("posterior", "prior") if name in tree.children):
+            for name in linked:
+                theta = node["theta"].to_numpy()
+                node[name] = lazy(partial(_linked, model, theta), theta.shape, "stratum")
+
+    priors = model.fit_of(tree).log_prior()
+    tree["log_prior"] = group({name: (SAMPLE_DIMS, priors[name]) for name in priors}, posterior)
+    if model.has_exact:
+        (dim,), used = tree["observed_data"]["y"].dims, model.likelihood.informative
+        shape = (*posterior["tau"].shape, int(used.sum()))
+        y = lazy(partial(_log_predictive, model, posterior), shape, dim)
+        labels = {str(dim): strata.labels[used].to_numpy(object)}
+        tree["log_likelihood"] = group({"y": y}, posterior, **labels)
+
+
+def _linked(model: "StrataModel", theta: Array) -> Array:
+    return model.link.to_eta(theta)
+
+
+def _log_predictive(model: "StrataModel", posterior: xr.Dataset) -> Array:
+    """With theta integrated out, one stratum has too little sway to spoil importance sampling."""
+    tau, used = posterior["tau"].to_numpy().ravel(), model.likelihood.informative
+    mu = posterior["mu"].to_numpy().reshape(len(tau), -1)
+    extra = {name: posterior[name].to_numpy().ravel() for name in model.extra_variables}
+    values = np.empty((len(tau), used.sum()))
+    for at in blocks(len(tau), len(used), _BLOCK):
+        others = {name: each[at] for name, each in extra.items()}
+        values[at] = model.engine.log_predictive(mu[at], tau[at], **others)[:, used]
+    return values
