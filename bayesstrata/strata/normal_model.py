@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -16,6 +16,9 @@ from bayesstrata.mcmc import sampling
 from bayesstrata.priors import Fixed, Flat, HalfCauchy, Normal, UniformShrinkage
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
+from bayesstrata.strata.clusters.cluster_engine import ClusterEngine
+from bayesstrata.strata.clusters.cluster_layer import checked_prior
+from bayesstrata.strata.clusters.nested import Nested
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.estimators import heterogeneity
 from bayesstrata.strata.exact.engine import Engine
@@ -29,6 +32,10 @@ from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.strata_model import CHOSEN, StrataModel
 
 _UNINFORMATIVE = 20  # a standard error this many times the median has no say in the default prior
+_CLUSTER_REASON = (
+    "The default. Its median is twice a typical standard error, and its tail is heavy, so that "
+    "intervals allow for a wide spread even with few clusters."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,12 +44,14 @@ class NormalModel(StrataModel):
 
     `tau` is a prior from `bs.priors`, its text, or a number to hold it fixed. Left out, it is
     scaled to the standard errors: uniform-shrinkage with weights, and half-Cauchy without.
-    `mu` is flat or `bs.priors.Normal`.
+    `mu` is flat or `bs.priors.Normal`. If the strata have clusters, tau is the spread within a
+    cluster, and `tau_cluster` is the prior on the spread between them: by default a half-Cauchy.
     """
 
     strata: Strata
     tau: ScalePrior | float | str | None = None
     mu: Flat | Normal | str = "flat"
+    tau_cluster: ScalePrior | float | str | None = field(default=None, kw_only=True)
 
     _default_mark: ClassVar[str] = "(default, scaled to the standard errors)"
 
@@ -50,7 +59,9 @@ class NormalModel(StrataModel):
         self._checked_strata()
         tau = None if is_default(self.tau) else as_scale_prior(self.tau, "tau")
         mu = Flat() if is_default(self.mu) else as_location_prior(self.mu, "mu")
-        vars(self).update(tau=tau, mu=mu)
+        vars(self).update(
+            tau=tau, mu=mu, tau_cluster=checked_prior(self.tau_cluster, self.strata.clusters)
+        )
         if isinstance(self.mu, Normal):
             self.mu.arrays(len(self.coefficients))
 
@@ -85,6 +96,15 @@ class NormalModel(StrataModel):
         return default_tau_prior(self.strata, self.tau_unit)
 
     @cached_property
+    def tau_cluster_prior(self) -> ScalePrior:
+        strata = self.strata
+        if not isinstance(self.tau_cluster, ScalePrior):
+            return HalfCauchy(2 * _typical_se(strata.variance[strata.sampled]))
+        assert strata.clusters is not None
+        precisions = strata.clusters.sums(np.nan_to_num(strata.working_se**-2))
+        return self.tau_cluster.for_variances(1 / precisions[precisions > 0])
+
+    @cached_property
     def typical_variance(self) -> float:
         kernel = self.reduction.kernel
         if not heterogeneity.degrees_of_freedom(kernel):
@@ -94,14 +114,28 @@ class NormalModel(StrataModel):
     @cached_property
     def reduction(self) -> Reduction:
         """The model in the kernel's terms. Any full matrix is factorised here, once."""
-        strata, (Z, T, h, x) = self.strata, self.population
+        return self.reduced(self.strata.estimate, self.anchor)
+
+    def reduced(self, Y: Array, x: Array | None) -> Reduction:
+        """The same for other estimates, of which more may be missing, and perhaps without x."""
+        strata, (Z, T, h, _) = self.strata, self.population
         Sigma = strata.variance if strata.covariance is None else strata.covariance
         prior = self.mu.arrays(Z.shape[1]) if isinstance(self.mu, Normal) else None
-        return reduce(strata.estimate, Sigma, Z, T, h, x, prior)
+        return reduce(
+            Y, Sigma, Z, T, h, x, prior, strata.clusters.index if strata.clusters else None
+        )
 
     @cached_property
     def engine(self) -> Engine[Any]:
-        return self.reduction
+        return self.engine_of(self.reduction)
+
+    def engine_of(self, reduction: Reduction) -> Engine[Any]:
+        """The engine of this model with the data of a reduction."""
+        if (layer := self.cluster_layer) is None:
+            return reduction
+        return ClusterEngine(
+            Nested.of(reduction, layer.clusters.index), self.tau_cluster_prior, layer.means
+        )
 
     @property
     def has_exact(self) -> bool:
@@ -156,7 +190,9 @@ class NormalModel(StrataModel):
 
     def _siblings(self) -> Mapping[str, StrataModel]:
         kinds = map(model_class, ["Model1", "Model2", "Anchored"])
-        return {kind.name: kind(self.strata, mu=self.mu) for kind in kinds}
+        return {
+            kind.name: kind(self.strata, mu=self.mu, tau_cluster=self.tau_cluster) for kind in kinds
+        }
 
     def with_data(self, y: Array) -> Self:
         """The same design with other estimates. Default priors follow them."""
@@ -165,13 +201,21 @@ class NormalModel(StrataModel):
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""
         priors = {"tau": self.tau_prior.text(), "mu": self.mu_prior.text()}
-        return {"strata": self.strata.to_state(), **priors, "tau_is_default": self.tau is None}
+        state = {"strata": self.strata.to_state(), **priors, "tau_is_default": self.tau is None}
+        if self.strata.clusters:
+            state["tau_cluster"] = self.tau_cluster_prior.text()
+            state["tau_cluster_is_default"] = self.tau_cluster is None
+        return state
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The model that `to_state` described."""
         given = {**state, "strata": Strata.from_state(state["strata"])}
-        defaults = {"tau": given.pop("tau")} if given.pop("tau_is_default") else {}
+        defaults = {
+            name: given.pop(name)
+            for name in ("tau", "tau_cluster")
+            if given.pop(f"{name}_is_default", False)
+        }
         model = cls(**given)
         model._hold_defaults(defaults)
         return model
@@ -186,7 +230,8 @@ class NormalModel(StrataModel):
 
     def findings(self, fit: StrataFit) -> list[str]:
         strata, (value, se) = self.strata, self.strata.direct()
-        if not (self.has_closed_form and strata.has_average and strata.sampled.all() and se > 0):
+        is_mixture_of_normals = self.has_closed_form or strata.clusters
+        if not (is_mixture_of_normals and strata.has_average and strata.sampled.all() and se > 0):
             return []
         theta_s: Any = self.posterior.mixture(targets_of(self, "theta_s"))
         gap = abs(theta_s.mean.item() - value)
@@ -213,6 +258,7 @@ class NormalModel(StrataModel):
         return {
             "mu": "The data alone place the strata." if isinstance(self.mu, Flat) else CHOSEN,
             "tau": _reason_for(self.tau_prior, self.strata) if self.tau is None else CHOSEN,
+            "tau_cluster": CHOSEN if self.tau_cluster else _CLUSTER_REASON,
         }
 
 
@@ -229,10 +275,13 @@ def default_tau_prior(strata: Strata, unit: float = 1.0) -> ScalePrior:
         return UniformShrinkage((float(np.nanstd(strata.estimate)) or 1.0) * unit)
     if strata.has_average:
         return UniformShrinkage(2 * math.sqrt(strata.sampled_weight @ strata.variance) * unit)
-    informative = v[v < _UNINFORMATIVE**2 * np.median(v)]
     # Two census strata that happen to agree would make a half-Cauchy's posterior improper.
     family = HalfCauchy if strata.census.sum() < 2 else UniformShrinkage
-    return family(2 * math.sqrt(np.median(informative)) * unit)
+    return family(2 * _typical_se(v) * unit)
+
+
+def _typical_se(v: Array) -> float:
+    return math.sqrt(np.median(v[v < _UNINFORMATIVE**2 * np.median(v)]))
 
 
 def _reason_for(default: ScalePrior, strata: Strata) -> str:

@@ -30,8 +30,9 @@ class SampledStrataFit(StrataFit, SampledFit):
             mean, sd = model.mu_prior.arrays(len(model.coefficients))
             scores = (np.moveaxis(self.values("mu"), 0, -1) - mean) / sd
             found["mu"] = -(0.5 * scores**2 + np.log(sd * math.tau**0.5)).sum(-1)
-        if not isinstance(model.tau_prior, Fixed):
-            found["tau"] = model.tau_prior.logpdf(self.values("tau")[0])
+        for name, prior in model.prior_keywords().items():
+            if name != "mu" and not isinstance(prior, Fixed):
+                found[name] = prior.logpdf(self.values(name)[0])
         if model.anchor is not None:
             found["beta"] = -np.log1p(self.values("beta")[0] ** 2) - math.log(math.pi)
         return found
@@ -57,6 +58,7 @@ class SampledStrataFit(StrataFit, SampledFit):
             "tau",
             *([] if is_drawn else ["theta"]),
             *self.model.extra_variables,
+            *(["mu_cluster"] if self.model.strata.clusters and not is_drawn else []),
         ]
 
     def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:

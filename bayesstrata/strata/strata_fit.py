@@ -132,8 +132,11 @@ class StrataFit(Fit):
         if weight is not None and not 0 < real_number(weight, "weight") < math.inf:
             raise DataError(f"The new stratum's weight must be positive, not {weight}.")
         title = "A new stratum" if len(Z) == 1 else "New strata"
+        title += (
+            (", each" if len(Z) > 1 else "") + " in a new cluster" if model.strata.clusters else ""
+        )
         new = self._new_strata(title, labels, model.centred(Z), model.new_delta_variance(weight))
-        return self._with_true_moments(new, np.ones(1))
+        return self._with_true_moments(new, np.ones(1), is_new=True)
 
     def ranks(self, level: float = 0.95) -> pd.DataFrame:
         """Each stratum's rank, 1 being the smallest theta, from the draws in `idata`."""
@@ -208,7 +211,7 @@ class StrataFit(Fit):
     def values(self, name: str) -> Array:
         model = self.model
         if name == "I2":
-            return model.I2(self.values("tau"))
+            return model.I2(np.hypot(self.values("tau"), model.tau_unit * self._tau_cluster()))
         if name in ("theta_typical", "theta_new"):
             h, T = model.typical_delta
             z = model.strata.weight[None] @ model.design
@@ -221,6 +224,7 @@ class StrataFit(Fit):
         tables = {
             "summary": tables.pop("summary"),
             "strata": self._strata_table(),
+            "clusters": self._clusters_table(),
             "direct": direct,
             **tables,
         }
@@ -267,10 +271,18 @@ class StrataFit(Fit):
             ),
         }
         between = ["mu", "tau"] if model.strata.has_average else []
-        if between := [*between, *self.model.extra_variables]:
+        extra = [each for each in model.extra_variables if between or each not in self.names]
+        if between := [*between, *extra]:
             table = self.summary(between)[COLUMNS]
-            words = [model.explain("tau", *self.model.extra_variables), *_lacking_sds(table)]
+            words = [model.explain("tau", *extra), *_lacking_sds(table)]
             found["between"] = Section("Between strata", table, "\n".join(words))
+        if model.strata.clusters:
+            hidden = len(model.strata.clusters.labels) - shown
+            found["clusters"] = Section(
+                f"Clusters: the posterior of each mu_cluster, {model.meaning('mu_cluster')}",
+                self._clusters_table(slice(shown)),
+                f"... and {hidden:,} more, in the summary." if hidden > 0 else "",
+            )
         return found
 
     def _headline(self) -> Section:
@@ -282,7 +294,10 @@ class StrataFit(Fit):
             table = pd.concat([table[:1], self.direct().to_frame().T, table[1:]])
             words = [f"{model.explain(*names)} direct estimates theta_s without the model."]
         else:
-            title, names = "Population mean", [name for name in self.names if name != "theta"]
+            title, names = (
+                "Population mean",
+                [name for name in self.names if name not in ("theta", "mu_cluster")],
+            )
             table = self.summary(names)[COLUMNS]
             words = [model.explain(*names), NO_WEIGHTS.format(self.headline)]
         title = f"{title} ({model.name}; {how}; 95% equal-tailed intervals)"
@@ -293,6 +308,15 @@ class StrataFit(Fit):
         data = self.model.data_table().iloc[rows]
         summary = self.summary_of_rows("theta", range(len(self.model.strata))[rows])
         return data.join(summary[COLUMNS].set_axis(data.index))
+
+    def _clusters_table(self, rows: slice = slice(None)) -> pd.DataFrame:
+        if (clusters := self.model.strata.clusters) is None:
+            return pd.DataFrame()
+        data = pd.DataFrame(
+            {"strata": np.bincount(clusters.index)}, clusters.labels.rename("cluster")
+        )
+        summary = self.summary_of_rows("mu_cluster", range(len(data))[rows])
+        return data.iloc[rows].join(summary[COLUMNS].set_axis(data.index[rows]))
 
     def _having(self, has_it: bool, what: str) -> Any:
         if not has_it:
@@ -310,12 +334,16 @@ class StrataFit(Fit):
     def _unlisted(self) -> list[str]:
         return ["I2", "theta_new", "theta_typical", *self.model.extra_variables]
 
-    def _with_true_moments(self, quantity: Quantities, on_open: Array) -> Quantities:
+    def _with_true_moments(
+        self, quantity: Quantities, on_open: Array, is_new: bool = False
+    ) -> Quantities:
         """`on_open` are its coefficients on the thetas that no data pin down."""
         if not on_open.any():
             return quantity
         model = self.model
-        limits = model.row_limits("theta_new", model.moment_limit).repeat(len(quantity.labels))
+        limits = model.row_limits("theta_new" if is_new else "theta", model.moment_limit)
+        limits = limits if is_new else limits[model.open_ended][on_open != 0]
+        limits = np.full(len(quantity.labels), limits.min())
         positive = model.link.is_positive and bool((on_open >= 0).all())
         return replace(quantity, describe=partial(_describe_within, quantity, limits, positive))
 
@@ -333,7 +361,11 @@ class StrataFit(Fit):
         raise NotImplementedError
 
     def _draw_new(self, z: Array, spread: float = 1.0) -> Array:
-        """Draws of z'mu + N(0, spread tau^2), following the fit's seed."""
+        """Draws of z'mu + N(0, spread tau^2), and a new cluster's alpha, by the fit's seed."""
         tau = self.values("tau")
         noise = np.random.default_rng([self.seed or 0, 1]).standard_normal(tau.shape)
-        return np.tensordot(z, self.values("mu"), 1) + spread**0.5 * tau * noise
+        sd = np.hypot(spread**0.5 * tau, self._tau_cluster() if spread else 0)
+        return np.tensordot(z, self.values("mu"), 1) + sd * noise
+
+    def _tau_cluster(self) -> Array | float:
+        return self.values("tau_cluster") if self.model.strata.clusters else 0.0

@@ -20,6 +20,8 @@ from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Flat, Normal
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import parse
+from bayesstrata.strata.clusters import cluster_layer
+from bayesstrata.strata.clusters.cluster_layer import ClusterLayer
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.exact.engine import Engine
 from bayesstrata.strata.exact.marginals import Marginals
@@ -60,6 +62,7 @@ class StrataModel(Printable):
     strata: Strata
     tau: Any  # the priors as given; None means the default
     mu: Any
+    tau_cluster: Any = None
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -89,7 +92,17 @@ class StrataModel(Printable):
     @property
     def extra_variables(self) -> list[str]:
         """Its single parameters other than mu and tau. Each needs a `meaning` and `row_limits`."""
-        return [] if self.anchor is None else ["beta"]
+        return [name for name in self.priors() if name not in ("mu", "tau")]
+
+    @cached_property
+    def cluster_layer(self) -> ClusterLayer | None:
+        """What its clusters add to it, if the strata have any."""
+        return ClusterLayer(self, self.strata.clusters) if self.strata.clusters else None
+
+    @cached_property
+    def tau_cluster_prior(self) -> ScalePrior:
+        """The prior in force, if there are clusters."""
+        raise NotImplementedError
 
     @property
     def sampling_variances(self) -> Array:
@@ -165,11 +178,13 @@ class StrataModel(Printable):
     def priors(self) -> dict[str, str]:
         """The priors in force, as text."""
         priors = {"mu": str(self.mu_prior), "tau": str(self.tau_prior)}
+        priors |= {"tau_cluster": str(self.tau_cluster_prior)} if self.strata.clusters else {}
         return priors if self.anchor is None else priors | {"beta": "cauchy(0, 1)"}
 
     def prior_keywords(self) -> dict[str, Any]:
         """The priors in force as `with_priors` takes them."""
-        return {"tau": self.tau_prior, "mu": self.mu_prior}
+        priors = {"tau": self.tau_prior, "mu": self.mu_prior}
+        return priors | ({"tau_cluster": self.tau_cluster_prior} if self.strata.clusters else {})
 
     def with_priors(self, **priors: Any) -> Self:
         """The same model under other priors."""
@@ -259,11 +274,14 @@ class StrataModel(Printable):
 
     def equations(self) -> list[str]:
         """The model's lines as on a blackboard. Normal takes a mean and a variance."""
-        return [*self._theta_equations(), *self._delta_equations(), "theta_s = sum w_i theta_i"]
+        lines = [*self._theta_equations(), *self._delta_equations()]
+        lines += [cluster_layer.EQUATION] if self.strata.clusters else []
+        return [*lines, "theta_s = sum w_i theta_i"]
 
     @property
     def _linear_predictor(self) -> str:
         mean = "mu" if self.has_one_mean else "z_i'mu"
+        mean += " + alpha_j" if self.strata.clusters else ""
         return f"{mean} + delta_i" if self.anchor is None else f"{mean} + beta x_i + delta_i"
 
     def _delta_equations(self) -> list[str]:
@@ -271,13 +289,13 @@ class StrataModel(Printable):
 
     def structure(self, text: str = "") -> Section:
         """The equations, as printed."""
-        title = f"{self.name}, {len(self.strata):,} strata"
+        title = f"{self.name}, {self.strata.counted}"
         return Section(title, lines="\n".join(self.equations()), text=text)
 
     def prior_section(self) -> Section:
         """The priors, as printed."""
         lines = {name: f"{name} ~ {prior}" for name, prior in self.priors().items()}
-        for name in ("mu", "tau"):
+        for name in self.prior_keywords():
             if getattr(self, name) is None:
                 lines[name] += f"  {self._default_mark}"
         return Section("Priors", lines="\n".join(lines.values()))
@@ -354,14 +372,19 @@ class StrataModel(Printable):
     @property
     def variables(self) -> list[str]:
         """The variables that a summary lists, in order."""
+        taus, rows = ["tau"], ["theta"]
+        if self.strata.clusters:
+            taus, rows = ["tau", "tau_cluster"], ["mu_cluster", "theta"]
         if self.strata.has_average:
-            return ["theta_s", "mu", "tau", "theta"]
-        return [*dict.fromkeys(["mu", self.centre]), "tau", "I2", "theta_new", "theta_s", "theta"]
+            return ["theta_s", "mu", *taus, *rows]
+        return [*dict.fromkeys(["mu", self.centre]), *taus, "I2", "theta_new", "theta_s", *rows]
 
     def labels(self, variable: str) -> list[str]:
         """The rows of a variable, as a summary names them."""
         if variable == "theta":
             return ("theta[" + self.strata.labels + "]").tolist()
+        if variable == "mu_cluster" and self.strata.clusters:
+            return ("mu_cluster[" + self.strata.clusters.labels + "]").tolist()
         if variable == "mu" and not self.has_one_mean:
             return [f"mu[{name}]" for name in self.coefficients]
         return [variable]
@@ -371,7 +394,7 @@ class StrataModel(Printable):
         average = "plain" if self.strata.size is None else "weighted"
         where = "" if self.has_one_mean else " at the average of the covariates"
         mean = f"the mean {self.scale} in" if self.scale else "the mean of"
-        return {
+        meanings = {
             "theta_s": f"the {average} average of the true values in these strata",
             "mu": f"{mean} the population that the strata come from"
             if self.has_one_mean
@@ -383,7 +406,10 @@ class StrataModel(Printable):
             "I2": "the percentage of a typical estimate's variance that lies between strata",
             "theta_new": f"the true value in a new stratum{where}",
             "beta": "the slope on x, which grows with a stratum's weight and sampling variance",
-        }[variable]
+        }
+        if self.strata.clusters:
+            meanings |= cluster_layer.meanings(self.scale, where)
+        return meanings[variable]
 
     def explain(self, *variables: str) -> str:
         """A sentence for each variable."""
@@ -410,11 +436,14 @@ class StrataModel(Printable):
             "tau": ([True], limit),
             "beta": ([True], limit + 1),  # a Cauchy, cut off at about tau
             "I2": ([False], limit),
+            "tau_cluster": ([False], limit),
+            "mu_cluster": ([is_flat], limit),
         }[name]
-        return np.where(np.asarray(is_open), order, np.inf)
+        limits, layer = np.where(np.asarray(is_open), order, np.inf), self.cluster_layer
+        return limits if layer is None else np.minimum(limits, layer.row_limits(name, limit))
 
     def I2(self, tau: Array) -> Array:
-        """100 tau^2 / (tau^2 + a typical sampling variance)."""
+        """100 tau^2 / (tau^2 + a typical sampling variance). With clusters, give the total tau."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(tau > 0, 100 / (1 + self.typical_variance / tau**2), 0.0)
 

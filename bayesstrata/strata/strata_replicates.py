@@ -47,9 +47,13 @@ class StrataSimulator:
         beta, z = rng.standard_cauchy(size), rng.standard_normal((size, n))
         eta = mu @ Z.T + (0 if x is None else beta[:, None] * x)
         eta += h + transform(model.root_T, tau[:, None] * z)
+        of_clusters = {}
+        if layer := model.cluster_layer:
+            of_clusters, alpha = layer.draw({"mu": mu, "beta": beta}, rng)
+            eta += alpha
         with np.errstate(over="ignore"):  # beta's Cauchy tail
             draws = {"mu": mu, "tau": tau, "theta": model.link.to_theta(eta), "beta": beta}
-        return posterior_group(model, draws, chains=1)
+        return posterior_group(model, draws | of_clusters, chains=1)
 
     def new_data(self, parameters: xr.Dataset, rng: np.random.Generator) -> xr.DataArray:
         """New estimates, or counts of events, for the same strata."""
@@ -112,6 +116,9 @@ class StrataSimulator:
             "tau": [] if model.tau_prior.family == "fixed" else [0],
             "theta": by_weight[[-1, 0]],
         }
+        if model.strata.clusters and true.model.strata.clusters:
+            rows["tau_cluster"] = [] if model.tau_cluster_prior.family == "fixed" else [0]
+            rows["mu_cluster"] = [0] if shares_mu else []
         ranks, is_exact = {}, fit.method == "exact"
         for name, chosen in rows.items():
             for row in chosen:

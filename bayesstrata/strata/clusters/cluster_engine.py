@@ -166,14 +166,21 @@ class ClusterEngine:
         )
         return drawn | self.draw_given({"tau": tau, **drawn}, rng)
 
+    def log_predictive(
+        self, mu: Array, tau: Array, tau_cluster: Array, beta: Array | None = None
+    ) -> Array:
+        return self.nested.log_predictive(tau**2, tau_cluster**2, self._slopes(mu, beta))
+
+    def _slopes(self, mu: Array, beta: Array | None) -> Array:
+        gamma = np.linalg.solve(self.nested.basis, (mu - self.nested.reduction.origin).T).T
+        return np.c_[gamma, beta] if self.nested.has_beta else gamma
+
     def draw_given(self, drawn: dict[str, Array], rng: np.random.Generator) -> dict[str, Array]:
         """theta and mu_cluster, for each draw of tau, tau_cluster, mu and any beta."""
         nested, size = self.nested, len(drawn["tau"])
         mu, beta = drawn["mu"].reshape(size, -1), drawn.get("beta", np.zeros(size))
-        gamma = np.linalg.solve(nested.basis, (mu - nested.reduction.origin).T).T
-        slopes = np.column_stack([gamma, *([beta] if nested.has_beta else [])])
         tau2 = self.squared(np.log(np.maximum(drawn["tau"], 1e-300)))
-        alpha, theta = nested.draw(tau2, drawn["tau_cluster"] ** 2, slopes, rng)
+        alpha, theta = nested.draw(tau2, drawn["tau_cluster"] ** 2, self._slopes(mu, beta), rng)
         means = np.column_stack([mu, beta, np.ones(size)]) @ self.means.T
         return {"theta": theta, "mu_cluster": means + alpha}
 

@@ -7,7 +7,6 @@ of the linear predictor over the cluster's strata: without covariates, mu + alph
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -43,6 +42,17 @@ def checked_prior(given: Any, clusters: Clusters | None) -> ScalePrior | None:
     return prior
 
 
+def meanings(scale: str, where: str) -> dict[str, str]:
+    """The variables that clusters add or change, in plain words."""
+    return {
+        "tau": "the standard deviation between the strata of one cluster",
+        "tau_cluster": "the standard deviation between clusters",
+        "mu_cluster": f"the mean {scale + ' in' if scale else 'of'} one cluster's population",
+        "I2": "the percentage of a typical estimate's variance due to tau and tau_cluster",
+        "theta_new": f"the true value in a new stratum of a new cluster{where}",
+    }
+
+
 @dataclass(frozen=True)
 class ClusterLayer:
     """One model's clusters."""
@@ -62,26 +72,39 @@ class ClusterLayer:
         """The clusters with data."""
         return self.clusters.sums(self.model.likelihood.informative) > 0
 
-    def centres(self, mu: Array, beta: Array) -> Array:
-        """The prior mean of each mu_cluster, for each draw of mu and beta."""
-        return np.column_stack([mu, beta, np.ones(len(mu))]) @ self.means.T
+    def draw(
+        self, drawn: dict[str, Array], rng: np.random.Generator
+    ) -> tuple[dict[str, Array], Array]:
+        """From the prior, given mu and beta: the new variables, and each stratum's alpha."""
+        tau_cluster = self.model.tau_cluster_prior.quantile(rng.random(len(drawn["mu"])))
+        alpha = tau_cluster[:, None] * rng.standard_normal((len(tau_cluster), len(self.means)))
+        mu_cluster = (
+            np.column_stack([drawn["mu"], drawn["beta"], np.ones(len(alpha))]) @ self.means.T
+            + alpha
+        )
+        return {"tau_cluster": tau_cluster, "mu_cluster": mu_cluster}, alpha[:, self.clusters.index]
 
     def centres_in_pymc(self, mu: Any, beta: Any) -> Any:
-        """The same in PyMC, where beta is None if the model has none."""
+        """The prior mean of each mu_cluster in PyMC. beta is None if the model has none."""
         import pymc as pm
 
         Z, x, h = self.means[:, :-2], self.means[:, -2], self.means[:, -1]
-        centres = (pm.Data("cluster_Z", Z) * mu).sum(-1) + pm.Data("cluster_h", h)
-        return centres if beta is None else centres + beta * pm.Data("cluster_x", x)
+        Z = pm.Data("cluster_Z", Z, dims=("cluster", "coefficient"))
+        centres = (Z * mu).sum(-1) + pm.Data("cluster_h", h, dims="cluster")
+        return centres if beta is None else centres + beta * pm.Data("cluster_x", x, dims="cluster")
 
-    def in_pymc(self, mu: Any, normal: Callable[..., Any]) -> Any:
+    def in_pymc(self, mu: Any, transform: Any) -> Any:
         """Add tau_cluster and mu_cluster to the PyMC model, and return each stratum's alpha."""
         import pymc as pm
 
         cluster = pm.Data("cluster_index", self.clusters.index, dims="stratum")
         centres = self.centres_in_pymc(mu, self.model.population.beta_in_pymc())
         tau_cluster = self.model.tau_cluster_prior.to_pymc("tau_cluster")
-        mu_cluster = normal("mu_cluster", centres, tau_cluster, dims="cluster")
+        if self.model.tau_cluster_prior == Fixed(0):
+            mu_cluster = pm.Deterministic("mu_cluster", centres, dims="cluster")
+        else:
+            options = {"dims": "cluster", "default_transform": transform}
+            mu_cluster = pm.Normal("mu_cluster", centres, tau_cluster, **options)
         return (mu_cluster - centres)[cluster]
 
     @cached_property

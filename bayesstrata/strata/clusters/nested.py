@@ -18,6 +18,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesstrata.core.arrays import Array, Indices, blocks
+from bayesstrata.core.errors import DataError
 from bayesstrata.strata.exact.kernel import Conditional, Moments, balanced_inverse, join
 from bayesstrata.strata.exact.reduction import Reduction, transform
 
@@ -75,6 +76,12 @@ class Nested:
         Their precision falls to 0 as omega grows, so no rounding error may stand in for it.
         """
         kernel, sampled, p = reduction.kernel, reduction.sampled, len(reduction.origin)
+        if not kernel.v.all():
+            raise DataError(
+                "With clusters the covariance must not be singular. Add a little to its diagonal."
+            )
+        if reduction.back.ndim == 2 and reduction.back[cluster[:, None] != cluster].any():
+            raise DataError("With clusters, T can relate only strata of the same cluster.")
         v, y = np.full(len(cluster), np.inf), np.zeros(len(cluster))
         v[sampled], y[sampled] = kernel.v, kernel.y
         s = transform(reduction.forward, np.ones(len(v)))
@@ -195,6 +202,19 @@ class Nested:
         if not self.has_beta:
             return Moments(mean, variance, np.zeros_like(mean))
         return Moments(mean, variance, on[..., -2] - np.vecdot(d, given.gamma_x[..., None, :]))
+
+    def log_predictive(self, tau2: Array, omega2: Array, slopes: Array) -> Array:
+        """log p(Y_i | the other Y) for each row of (gamma, beta), as in `Reduction`.
+
+        Here the precision is P = forward' (diag(g) - g s V s' g) forward, cluster by cluster.
+        """
+        forward, s, g = self.reduction.forward.T, self.s, 1 / (self.v + tau2[:, None])
+        r = self.columns[:, -1] - slopes @ self.columns[:, :-1].T
+        V = omega2[:, None] / (1 + omega2[:, None] * self.by_cluster(g * s**2))
+        r -= s * (V * self.by_cluster(g * s * r))[:, self.cluster]
+        P_ii = transform(forward**2, g) - V[:, self.cluster] * transform(forward, g * s) ** 2
+        P_ii[:, ~self.reduction.sampled] = 2 * np.pi  # a density of 1
+        return 0.5 * (np.log(P_ii / (2 * np.pi)) - transform(forward, g * r) ** 2 / P_ii)
 
     def draw(
         self, tau2: Array, omega2: Array, slopes: Array, rng: np.random.Generator

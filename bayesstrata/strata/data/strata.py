@@ -295,6 +295,12 @@ class Strata(Printable):
         return self.keys.labels
 
     @property
+    def counted(self) -> str:
+        """How many there are, in words."""
+        within = f" in {len(self.clusters.labels):,} clusters" if self.clusters else ""
+        return f"{len(self):,} strata{within}"
+
+    @property
     def covariates(self) -> Array:
         """The columns of Z after the intercept, shaped (stratum, covariate)."""
         return self.predictors.values
@@ -394,4 +400,4 @@ class Strata(Printable):
 
     def sections(self) -> list[Section]:
         table = self.to_frame() if self.has_average else self.to_frame().drop(columns="weight")
-        return [Section(f"{len(self):,} strata", table, "\n".join(self.notes()))]
+        return [Section(self.counted, table, "\n".join(self.notes()))]

@@ -23,9 +23,12 @@ def posterior_group(model: "StrataModel", draws: dict[str, Array], chains: int) 
     coords = {"chain": np.arange(chains), "draw": np.arange(length)}
     coords |= {"stratum": model.strata.labels.to_numpy(object)}
     coords |= {} if model.has_one_mean else {"coefficient": np.array(model.coefficients, object)}
+    if model.strata.clusters:
+        coords |= {"cluster": model.strata.clusters.labels.to_numpy(object)}
+    dims = {"theta": "stratum", "mu_cluster": "cluster"}
     variables = {
         name: (
-            ["chain", "draw", "stratum" if name == "theta" else "coefficient"][: values.ndim + 1],
+            ["chain", "draw", dims.get(name, "coefficient")][: values.ndim + 1],
             values.reshape(chains, length, *values.shape[1:]),
         )
         for name, values in draws.items()

@@ -34,6 +34,8 @@ def targets_of(
     if name == "theta":
         index = range(len(model.strata))[rows] if isinstance(rows, slice) else rows
         return engine.strata(np.asarray(index))
+    if name == "mu_cluster":
+        return engine.clusters(np.arange(len(engine.means))[rows])  # type: ignore[attr-defined]
     return engine.extra(name)
 
 
@@ -41,12 +43,12 @@ def target_blocks(
     model: "StrataModel", variable: str, rows: Rows, cost: int, engine: Engine[Any] | None = None
 ) -> Iterator[Wanted]:
     """The same, in blocks small enough for `cost` values a row."""
-    if variable != "theta":
+    if variable not in ("theta", "mu_cluster"):
         yield targets_of(model, variable, rows, engine)
         return
-    index = np.arange(len(model.strata))[rows]
+    index = np.arange(len(model.strata if variable == "theta" else model.labels(variable)))[rows]
     for at in blocks(len(index), cost):
-        yield (engine or model.engine).strata(index[at])
+        yield targets_of(model, variable, index[at].tolist(), engine)
 
 
 def moment_limits(model: "StrataModel", name: str, prior: ScalePrior) -> Array:
@@ -81,6 +83,8 @@ class Marginals:
         """For each row: the mean, the sd and the quantiles at `p`."""
         if name not in ("tau", "I2"):
             table = np.concatenate([describe(each, p) for each in self.mixtures(name, rows)])
+        elif name == "I2" and self.model.strata.clusters:
+            table = self._total_spread.describe(p, self.model.I2)[None]
         else:
             table = self._describe_tau(p, self.model.I2 if name == "I2" else np.asarray)[None]
         return self.with_true_moments(table, name, rows)
@@ -101,6 +105,11 @@ class Marginals:
         squares = np.concatenate([each.sd**2 + (each.mean - mean) ** 2 for each in thetas])
         return mean, float(np.sqrt(variance + (w @ squares - variance) / (counts.sum() + 1)))
 
+    @property
+    def _total_spread(self) -> Any:
+        """With clusters, I2 is that of the spread within and between them together."""
+        return self.posterior.nodes.total_spread(self.posterior, self.model.tau_unit)
+
     def _describe_tau(self, p: Array, increasing: Callable[[Array], Array]) -> Array:
         """The mean, sd and quantiles of an increasing function of tau."""
         if isinstance(self.prior, Fixed):
@@ -115,7 +124,10 @@ class Marginals:
     def probability(self, name: str, above: float, below: float, rows: Rows = slice(None)) -> Array:
         """P(above < value < below) for each row."""
         if name == "I2":
-            return self.probability("tau", *self.model.tau_at(np.array([above, below])))
+            taus = self.model.tau_at(np.array([above, below]))
+            if self.model.strata.clusters:
+                return np.diff(list(map(self._total_spread.cdf, taus)))
+            return self.probability("tau", *taus)
         if name != "tau":
             return np.concatenate(
                 [each.between(above, below) for each in self.mixtures(name, rows)]

@@ -153,14 +153,18 @@ def reduce(
     h: Array,
     x: Array | None,
     mu_prior: tuple[Array, Array] | None,
+    cluster: Indices | None = None,
 ) -> Reduction:
-    """Sigma and T are vectors if diagonal, Y is NaN if unsampled, and a flat prior is None."""
+    """Sigma and T are vectors if diagonal, Y is NaN if unsampled, and a flat prior is None.
+
+    If the matrices join only strata of the same `cluster`, the reduction mixes no others.
+    """
     sampled = ~np.isnan(Y)
     if Sigma.ndim == T.ndim == 1:
         back = np.sqrt(T)
         forward, v, log_jacobian = 1 / back, (Sigma / T)[sampled], -np.log(back[sampled]).sum()
     else:
-        forward, back, v, log_jacobian = _diagonalise(Sigma, T, sampled)
+        forward, back, v, log_jacobian = _diagonalise(Sigma, T, sampled, cluster)
     Y = np.where(sampled, Y - h, 0)
     white_Z = transform(forward, Z.T).T
 
@@ -208,7 +212,9 @@ def _orthonormalise(Z: Array) -> tuple[Array, Array]:
     return Q, np.linalg.inv(R)
 
 
-def _diagonalise(Sigma: Array, T: Array, sampled: Mask) -> tuple[Array, Array, Array, float]:
+def _diagonalise(
+    Sigma: Array, T: Array, sampled: Mask, cluster: Indices | None
+) -> tuple[Array, Array, Array, float]:
     """forward, back, the variances and log |forward|, with forward T forward' = I."""
     from scipy.linalg import solve_triangular
 
@@ -218,9 +224,11 @@ def _diagonalise(Sigma: Array, T: Array, sampled: Mask) -> tuple[Array, Array, A
     back = np.linalg.cholesky(T[np.ix_(order, order)])
     log_jacobian = -np.log(back.diagonal()[:n]).sum()
     forward = solve_triangular(back, np.eye(len(T)), lower=True)
-    v, rotation = np.linalg.eigh(
-        forward[:n, :n] @ Sigma[np.ix_(sampled, sampled)] @ forward[:n, :n].T
-    )
+    white = forward[:n, :n] @ Sigma[np.ix_(sampled, sampled)] @ forward[:n, :n].T
+    v, rotation = np.empty(n), np.zeros((n, n))
+    cluster = np.zeros(n, np.intp) if cluster is None else cluster[sampled]
+    for at in (cluster == each for each in np.unique(cluster)):
+        v[at], rotation[np.ix_(at, at)] = np.linalg.eigh(white[np.ix_(at, at)])
     vanishes = v < 8 * np.finfo(float).eps * v.max()
     if vanishes.any():
         sd = np.sqrt(Sigma.diagonal()[sampled]) + 1e-300

@@ -8,6 +8,7 @@ import pandas as pd
 from bayesstrata.core.errors import DataError
 from bayesstrata.core.summaries import COLUMNS, without_false_moments
 from bayesstrata.mcmc.validation import PROBABILITIES, Reference, Validation, compare, judge
+from bayesstrata.priors import Fixed
 from bayesstrata.strata.exact.marginals import Marginals, describe, moment_limits
 from bayesstrata.strata.exact.posterior import integrate
 
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
     from bayesstrata.strata.strata_model import StrataModel
 
 # What each form leaves to be drawn from the closed form.
-_DRAWN = {"marginal": ["theta_s", "theta"], "collapsed": ["theta_s", "mu", "beta", "theta"]}
+_DRAWN = {
+    "marginal": ["theta_s", "mu_cluster", "theta"],
+    "collapsed": ["theta_s", "mu", "beta", "theta"],
+}
 
 
 def against_exact(fit: "SampledStrataFit", model: "StrataModel") -> Validation:
@@ -29,19 +33,29 @@ def against_exact(fit: "SampledStrataFit", model: "StrataModel") -> Validation:
     if model.posterior.panels is not None:
         names.append("tau")
     names += [name for name in model.extra_variables if name in fit.model.extra_variables]
+    if model.strata.clusters and isinstance(model.tau_cluster_prior, Fixed):
+        names = [name for name in names if name != "tau_cluster"]
+    rows = ["mu_cluster", "theta"] if _share_clusters(model, fit.model) else ["theta"]
     # Thousands of thetas from the closed form would add time, and no evidence.
-    compared = names if drawn else [*names, "theta"]
+    compared = names if drawn else [*names, *rows]
     comparisons = [
-        _tau_rows(fit, model) if name == "tau" else _rows(fit, model, name, name not in drawn)
+        _tau_rows(fit, model, name)
+        if name.startswith("tau")
+        else _rows(fit, model, name, name not in drawn)
         for name in compared
     ]
     scope = f"Checked independently: {', '.join(name for name in compared if name not in drawn)}."
     if drawn:
-        rest = ", ".join(name for name in [*names, "theta"] if name in drawn)
+        rest = ", ".join(name for name in [*names, *rows] if name in drawn)
         scope += f" The rest ({rest}) were drawn from the closed form given those."
     if model.root_T.ndim == 2 and not form.endswith("centred"):
         scope += " Both engines share one factorisation of the full matrices."
     return judge(comparisons, scope)
+
+
+def _share_clusters(*models: "StrataModel") -> bool:
+    ours, theirs = (each.strata.clusters for each in models)
+    return bool(ours and theirs and ours.labels.equals(theirs.labels))
 
 
 def _rows(
@@ -70,26 +84,32 @@ def _rows(
     return compare(labels, fit.values(name)[varies], reference, independent)
 
 
-def _tau_rows(fit: "SampledStrataFit", model: "StrataModel") -> pd.DataFrame:
+def _tau_rows(fit: "SampledStrataFit", model: "StrataModel", name: str) -> pd.DataFrame:
     """tau may have no mean or variance, but its logarithm has every moment."""
     panels, mass = model.posterior.panels, model.posterior.mass
+    if name == "tau_cluster":
+        panels, mass = model.posterior.nodes.omegas.panels, mass @ model.posterior.nodes.mass
     assert panels is not None
     mean = mass @ panels.nodes
     variance, fourth = (mass @ (panels.nodes - mean) ** k for k in (2, 4))
     mean, sd, kurtosis = np.array([[mean], [np.sqrt(variance)], [fourth / variance**2]])
     reference = Reference(mean, sd, kurtosis, panels.quantile(mass, PROBABILITIES)[None])
-    return compare(["log(tau)"], np.log(fit.values("tau")), reference)
+    return compare([f"log({name})"], np.log(fit.values(name)), reference)
 
 
 def against_finer_grid(model: "StrataModel") -> Validation:
     """With no MCMC to check, repeat the quadrature with twice the nodes."""
     posterior, prior = model.posterior, model.tau_prior
-    if posterior.panels is None:
+    if posterior.panels is None and not model.strata.clusters:
         return Validation(True, "With tau fixed, the result is the closed form.", pd.DataFrame())
     tolerance = model.engine.tolerance
-    both = posterior, integrate(model.engine.finer(), prior, posterior.panels.split(2))
+    both = (
+        posterior,
+        integrate(model.engine.finer(), prior, posterior.panels and posterior.panels.split(2)),
+    )
+    names = ["theta_s", "mu", "tau", "tau_cluster"] if model.strata.clusters else ["theta_s", "tau"]
     tables = []
-    for name in ("theta_s", "tau"):
+    for name in names:
         value, finer = (
             Marginals(model, each, prior).summary(name, PROBABILITIES)[0] for each in both
         )
@@ -102,7 +122,8 @@ def against_finer_grid(model: "StrataModel") -> Validation:
     table = pd.concat(tables, ignore_index=True)
     table["passed"] = table["gap"] <= tolerance
     verdict = (
-        "There is no MCMC to check. Doubling the quadrature's nodes moves theta_s and tau by at "
-        f"most {table['gap'].max():.0e} posterior sds; the limit is {tolerance:.0e}."
+        "There is no MCMC to check. Doubling the quadrature's nodes moves "
+        f"{', '.join(names[:-1])} and {names[-1]} by at most {table['gap'].max():.0e} "
+        f"posterior sds; the limit is {tolerance:.0e}."
     )
     return Validation(bool(table["passed"].all()), verdict, table)

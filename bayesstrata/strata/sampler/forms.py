@@ -33,6 +33,8 @@ def build(model: "NormalModel", form: str | None) -> pm.Model:
     if model.tau_prior == Fixed(0) and (form == "conditional" or model.strata.census.any()):
         raise DataError("With tau = 0 this model has no density to sample. Use the exact method.")
     if form == "collapsed":
+        if model.strata.clusters:
+            raise DataError('With clusters there is no collapsed form. Use "marginal".')
         if isinstance(model.tau_prior, Fixed):
             raise DataError("With tau fixed, the collapsed form has nothing to sample.")
         return collapsed.build(model)
@@ -47,9 +49,14 @@ def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.D
     if form == "auto":
         samples_theta = len(model.strata) <= MOST_SAMPLED_STRATA and model.tau_prior != Fixed(0)
         form = "conditional" if samples_theta else "marginal"
-        form = "collapsed" if collapsed.has_two_modes(model.posterior) else form
+        form = (
+            "collapsed"
+            if model.has_closed_form and collapsed.has_two_modes(model.posterior)
+            else form
+        )
     graph = build(model, form)
-    keep = [name for name in ("mu", "tau", "theta", "beta") if name in graph.named_vars]
+    names = ["mu", "tau", "theta", *model.extra_variables, "mu_cluster"]
+    keep = [name for name in names if name in graph.named_vars]
     thin = collapsed.THIN if form == "collapsed" else 1
     idata = sampling.sample(graph, keep, settings, lambda rng: _start(model, form, rng), thin)
 
@@ -59,6 +66,8 @@ def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.D
     reduction, tau, rng = model.reduction, values["tau"], np.random.default_rng(settings.seed)
     if "mu" not in keep:
         values |= reduction.draw(tau, rng)
+    elif "theta" not in keep and model.strata.clusters:
+        values |= model.engine.draw_given(values, rng)  # type: ignore[attr-defined]
     elif "theta" not in keep:
         offsets = values["mu"].reshape(len(tau), -1) - reduction.origin
         gamma, beta = np.linalg.solve(reduction.basis, offsets.T).T, values.get("beta", 0 * tau)
@@ -74,12 +83,15 @@ def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.D
 
 def _start(model: "NormalModel", form: str, rng: np.random.Generator) -> dict[str, Array]:
     """Dispersed starting values. The textbook forms' variables need them in the data's units."""
-    reduction, prior = model.reduction, model.tau_prior
+    reduction = model.reduction
     mu = reduction.origin + reduction.basis @ rng.uniform(-2, 2, len(reduction.origin))
     theta = np.where(model.strata.sampled, model.strata.estimate, model.design @ mu)
     start = {"mu": mu.reshape(()) if model.has_one_mean else mu}
     if form == "centred":
         start["theta"] = theta * ~model.strata.census
-    if prior.support[1] == math.inf:
-        start["tau"] = np.log(reduction.kernel.unit) + rng.uniform(-1, 1, ())
+    if layer := model.cluster_layer:
+        start |= {"mu_cluster": layer.means[:, :-2] @ mu} if form == "centred" else {}
+    for name, prior in model.prior_keywords().items():
+        if name != "mu" and prior.support[1] == math.inf:
+            start[name] = np.log(reduction.kernel.unit) + rng.uniform(-1, 1, ())
     return start | {"z_tau": rng.uniform(-2, 2, ())}

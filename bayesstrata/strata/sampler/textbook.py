@@ -31,7 +31,7 @@ def coords(model: StrataModel) -> dict[str, Any]:
     named = {"stratum": strata.labels.tolist(), "coefficient": model.coefficients}
     if not strata.sampled.all():
         named["sampled"] = strata.labels[strata.sampled].tolist()
-    return named
+    return named | ({"cluster": strata.clusters.labels.tolist()} if strata.clusters else {})
 
 
 def is_possible(model: StrataModel) -> bool:
@@ -50,11 +50,13 @@ def build(model: StrataModel, centred: bool) -> pm.Model:
         dims = None if model.has_one_mean else "coefficient"
         tau = model.tau_prior.to_pymc("tau", held=model.typical_variance**0.5)
         mu = model.mu_prior.to_pymc("mu", dims, held=_least_squares(model))
+        layer = model.cluster_layer
+        alpha = None if layer is None else layer.in_pymc(mu, Scores(model.strata, centred))
         if not (model.has_one_mean and (model.design == 1).all()):
             Z = pm.Data("Z", model.design, dims=("stratum", "coefficient"))
             mu = Z[:, 0] * mu if model.has_one_mean else Z @ mu
         w = pm.Data("w", model.strata.weight, dims="stratum")
-        model.in_pymc(mu, tau, w, _Normal(model, centred))
+        model.in_pymc(mu if alpha is None else mu + alpha, tau, w, _Normal(model, centred))
     return graph
 
 
