@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri, softmax
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.strata.integrated.tables import mixed_quantiles
+from bayesstrata.strata.integrated.tables import cdfs_of_lines, mixed_quantiles
 
 _LINES_A_POINT = 16  # in many dimensions: the lines for each point of a curve
 _STEPS_APART = 2  # in one or two: the distance between lines, in steps along them
@@ -30,7 +30,13 @@ def along_lines(function: Callable[[Array], Array], count: int, size: int, score
     across = np.eye(size)[1:] - mirror[:, 1:, None] * mirror[:, None] / abs(mirror[:, :1, None])
     offsets, weights = _offsets(size - 1, len(scores) - 1, scores[1] - scores[0])
     points = (offsets @ across)[:, :, None] + scores[:, None] * rise[:, None, None]
-    lines = np.sort(function(points.reshape(count, -1, size)).reshape(points.shape[:-1]))
+    lines = function(points.reshape(count, -1, size)).reshape(-1, len(scores))
+    # A line that falls somewhere gives way to the rising one with the same distribution.
+    if (falling := np.flatnonzero((np.diff(lines) < 0).any(1))).size:
+        ordered = np.sort(lines[falling])
+        reached = ndtri(cdfs_of_lines(lines[falling], ordered, scores))
+        lines[falling] = [np.interp(scores, *each) for each in zip(reached, ordered, strict=True)]
+    lines = lines.reshape(points.shape[:-1])
     return lines[:, 0] if size == 1 else mixed_quantiles(weights, lines, scores)
 
 

@@ -24,10 +24,20 @@ def normal_cdf(z: float) -> float:
 
 
 @jit.cached
+def _cell(rising: Array, x: float) -> int:
+    """The step that holds x, or the nearest one."""
+    low, high = 0, len(rising) - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if rising[middle] < x else (low, middle)
+    return low
+
+
+@jit.cached
 def _stencil(grid: Array, x: float, weights: Array) -> int:
     """Fill in Lagrange's weights for the nodes around x, and return the first of those nodes."""
     order = len(weights)
-    first = min(max(int(np.searchsorted(grid, x)) - order // 2, 0), len(grid) - order)
+    first = min(max(_cell(grid, x) + 1 - order // 2, 0), len(grid) - order)
     for i in range(order):
         above, below = 1.0, 1.0
         for j in range(order):
@@ -87,11 +97,7 @@ def _value(curves: Array, row: int, z: float) -> float:
 @jit.cached
 def _score(curves: Array, row: int, x: float) -> tuple[float, float]:
     """The inverse of `_value`, and its slope."""
-    j, last = 0, curves.shape[1] - 1
-    high = last
-    while high - j > 1:
-        middle = (j + high) // 2
-        j, high = (middle, high) if curves[row, middle] < x else (j, middle)
+    j, last = _cell(curves[row], x), curves.shape[1] - 1
     (b, c, d), gap = _cubic(curves, row, j), x - curves[row, j]
     if not b + c + d > 0:
         return (math.inf if gap > 0 else -math.inf), 0.0
@@ -177,6 +183,24 @@ def mixed_quantiles(weights: Array, curves: Array, scores: Array) -> Array:
                     break
             found[i, j], shift = x, x - average
     return found
+
+
+@jit.cached
+def cdfs_of_lines(lines: Array, x: Array, scores: Array) -> Array:
+    """For functions of a normal score that need not rise, the probability below each x in a row."""
+    cdfs = np.full(x.shape, normal_cdf(scores[0]))
+    for i in range(len(lines)):
+        for j in range(len(scores) - 1):
+            start, end = lines[i, j], lines[i, j + 1]
+            before, after = normal_cdf(scores[j]), normal_cdf(scores[j + 1])
+            for k in range(x.shape[1]):
+                if x[i, k] >= max(start, end):
+                    cdfs[i, k] += after - before
+                elif x[i, k] > min(start, end):
+                    t = (x[i, k] - start) / (end - start)
+                    crossing = normal_cdf(scores[j] + t * (scores[j + 1] - scores[j]))
+                    cdfs[i, k] += crossing - before if start < end else after - crossing
+    return cdfs
 
 
 @jit.cached
