@@ -185,6 +185,25 @@ class GridKnot(Knot):
         pairs = zip(self.axes, margins, strict=False)
         return [tables.curves_of(axis.nodes, margin, points) for axis, margin in pairs]
 
+    def distribution_along(self, direction: Array, split: int) -> tuple[Array, Array]:
+        """Values of direction @ s, `split` times finer than the axis, and their log masses."""
+        steps = np.arange(len(self.axis))
+        t = tables.lagrange(steps * 1.0, np.arange(split * steps[-1] + 1) / split, 6) @ self.axis
+        # It is read along the axis on which it changes faster, and summed over the other.
+        log_density = self.by_axis(self.log_mass - self.log_mass.max()).clip(tables.FLOOR)
+        along = int(np.abs(direction).argmax())
+        axis, rows = self.axes[along], log_density if along else log_density.T
+        across = direction[1 - along] * self.axes[1 - along].nodes if self.dimension == 2 else [0]
+        s = (t - np.c_[across]) / (direction[along] or 1)
+        read = tables.interpolate(
+            axis.nodes, np.ascontiguousarray(rows - axis.log_widths)[..., None], s
+        )
+        is_inside = (axis.nodes[0] - 1e-9 < s) & (s < axis.nodes[-1] + 1e-9)
+        log_mass = normalise(np.where(is_inside, read[..., 0], tables.FLOOR))[1] + np.log(
+            np.gradient(t)
+        )
+        return t, log_mass - normalise(log_mass)[1]
+
     def place(self, V: Array) -> Any:
         return V
 

@@ -7,8 +7,7 @@ spaced in arcsinh(tau / floor), and interpolated between them. Knots are added a
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,14 @@ from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior, log_densities
 from bayesstrata.strata.exact.posterior import highest_moment
 from bayesstrata.strata.exact.quadrature import Panels, adapt
-from bayesstrata.strata.integrated import coefficients, densities, one_stratum, tables
+from bayesstrata.strata.integrated import coefficients, densities, tables
+from bayesstrata.strata.integrated.between_knots import Asked, Interpolated
 from bayesstrata.strata.integrated.coefficients import Knot
-from bayesstrata.strata.integrated.curves import LINKS, CurveMixture, smoothed, to_theta, unsmoothed
+from bayesstrata.strata.integrated.curves import LINKS, to_theta
 from bayesstrata.strata.integrated.densities import LayerDensity
 from bayesstrata.strata.integrated.integrands import Integrands
-from bayesstrata.strata.integrated.quantities_given_tau import Asked, Linear, Sums, Thetas
+from bayesstrata.strata.integrated.quantities_given_tau import Linear, Sums, Thetas
+from bayesstrata.strata.integrated.several_modes import ThetasByDensity
 from bayesstrata.strata.likelihood import Likelihood, Link
 from bayesstrata.strata.population import Population
 
@@ -32,8 +33,7 @@ _STEP, _ORDER = 0.25, 8  # between knots, and the knots in each polynomial
 _CEILING = 300.0  # times the data's widest scale; above it the likelihood is a power of tau
 _FADED = 25.0  # a fall in the log posterior of tau, past which no more knots are made
 _LOG_REACH = 90  # how far log tau may go from that of a typical standard error
-_HEAVY_TAILS = 3  # the fineness that two modes need
-_KEPT_ANSWERS = 6
+_HEAVY_TAILS = 2  # the fineness that several modes need
 
 
 class Lattice:
@@ -67,7 +67,7 @@ class Lattice:
         freed = Z.shape[1] if mu_prior.family == "flat" and layer.power == 1 else 0
         self._decay = layer.power * int(likelihood.two_sided.sum()) - freed
         self._knots: list[Knot] = []
-        self._answers: dict[tuple[object, ...], dict[int, Array]] = {}
+        self.answers: dict[tuple[object, ...], dict[float, Array]] = {}
 
     def finer(self) -> "Lattice":
         """The same, with every rule and table finer."""
@@ -75,7 +75,7 @@ class Lattice:
         fineness = self.integrands.fineness + 1
         other.integrands = replace(self.integrands, fineness=fineness)
         other._informed = replace(self._informed, fineness=fineness)
-        other._knots, other._answers = [], {}
+        other._knots, other.answers = [], {}
         return other
 
     @property
@@ -93,18 +93,26 @@ class Lattice:
         self._reach(0)
         return max(self._knots, key=lambda knot: knot.log_evidence).error
 
-    def at(self, log_tau: Array) -> "Interpolated":
+    def at(self, log_tau: Array) -> Interpolated:
         """The posterior given each of some values of tau."""
-        return Interpolated(self, np.clip(log_tau, *self.log_tau_range))
+        log_tau, mirrored = np.clip(log_tau, *self.log_tau_range), _ORDER // 2
+        position = self._position(np.exp(log_tau))
+        grid = np.arange(-float(mirrored), max(self._reach(position.max()), mirrored))
+        matrix = tables.lagrange(grid, position, _ORDER)
+        matrix[:, mirrored : 2 * mirrored] += matrix[:, mirrored - 1 :: -1]  # the knots at -tau
+        used = np.flatnonzero(matrix[:, mirrored:].any(0))
+        beyond = np.maximum(log_tau - math.log(_CEILING * self._widest), 0)
+        knots = [self._knots[k] for k in used]
+        return Interpolated(self, knots, matrix[:, mirrored + used], self._decay * beyond)
 
-    def resolve(self, priors: Sequence[ScalePrior]) -> tuple[Panels, "Interpolated"]:
+    def resolve(self, priors: Sequence[ScalePrior]) -> tuple[Panels, Interpolated]:
         """Panels that resolve each prior's posterior and its variance, and their nodes."""
         for prior in priors:
             self.check_proper(prior)
         powers = np.array([highest_moment(self.moment_limit(prior)) for prior in priors])
 
         def log_integrands(log_tau: Array) -> Array:
-            f = self.log_likelihood(log_tau)[:, None] + log_densities(priors, log_tau).T
+            f = self.at(log_tau).log_likelihood[:, None] + log_densities(priors, log_tau).T
             return np.hstack([f, f + powers * log_tau[:, None]])
 
         bounds = [math.log(end) if end else -math.inf for prior in priors for end in prior.support]
@@ -152,7 +160,7 @@ class Lattice:
 
     def strata(self, index: Indices) -> Asked:
         """Single thetas."""
-        return Thetas(self.integrands[index], self.link)
+        return self._thetas(self.integrands[index])
 
     def coefficients(self, Z: Array) -> Asked:
         """Z mu."""
@@ -171,7 +179,12 @@ class Lattice:
             np.median(self.integrands.centres) * ones, self.integrands.scales.max()
         )
         new = replace(self.integrands, data=data, X=X, h=h * ones, spread=math.sqrt(spread) * ones)
-        return Thetas(new, self.link)
+        return self._thetas(new)
+
+    def _thetas(self, strata: Integrands) -> Asked:
+        is_on_grid = strata.X.shape[1] <= coefficients.MOST_ON_A_GRID
+        by_density = is_on_grid and not strata.layer.is_log_concave
+        return (ThetasByDensity if by_density else Thetas)(strata, self.link)
 
     def log_predictive(self, mu: Array, tau: Array, beta: Array | None = None) -> Array:
         """log p(y_i | mu, tau, beta) at each draw of those, shaped (draw, stratum)."""
@@ -247,77 +260,3 @@ class Lattice:
             tau = float(self._tau(len(self._knots)))
             self._knots.append(coefficients.given_tau(self._informed, self._log_prior, tau, start))
         return count
-
-    def weights(self, log_tau: Array) -> tuple[Indices, Array]:
-        """The knots that some values of tau need, and the matrix that interpolates from them."""
-        position, mirrored = self._position(np.exp(log_tau)), _ORDER // 2
-        grid = np.arange(-float(mirrored), max(self._reach(position.max()), mirrored))
-        matrix = tables.lagrange(grid, position, _ORDER)
-        matrix[:, mirrored : 2 * mirrored] += matrix[:, mirrored - 1 :: -1]
-        used = np.flatnonzero(matrix[:, mirrored:].any(0))
-        return used, matrix[:, mirrored + used]
-
-    def log_likelihood(self, log_tau: Array) -> Array:
-        """log p(y | tau)."""
-        used, matrix = self.weights(log_tau)
-        values = np.array([self._knots[k].log_evidence for k in used])
-        beyond = np.maximum(log_tau - math.log(_CEILING * self._widest), 0)
-        return matrix @ (values - values.max()) + values.max() - self._decay * beyond
-
-    def answers(self, asked: Asked, job: Callable[[Knot], Array], knots: Indices) -> Array:
-        """`asked.moments` or `asked.curves` at some knots. The latest few questions' are kept."""
-        key = type(asked), job.__name__, asked.key
-        found = self._answers[key] = self._answers.pop(key, {})
-        if len(self._answers) > _KEPT_ANSWERS:
-            del self._answers[next(iter(self._answers))]
-        for k in set(knots.tolist()) - found.keys():
-            found[k] = job(self._knots[k])
-        return np.array([found[k] for k in knots])
-
-
-@dataclass(frozen=True, eq=False)
-class Interpolated:
-    """The posterior given each of some values of tau, which run along the first axis."""
-
-    lattice: Lattice
-    log_tau: Array
-
-    @cached_property
-    def log_likelihood(self) -> Array:
-        """log p(y | tau) at each node, with everything else integrated out."""
-        return self.lattice.log_likelihood(self.log_tau)
-
-    @property
-    def components(self) -> int:
-        """The cost of one target, against that of a mixture of one normal."""
-        return len(self.log_tau)
-
-    def given_tau(self, asked: Asked, moments_only: bool = False) -> CurveMixture:
-        """Each target's posterior at each node."""
-        knots, matrix = self.lattice.weights(self.log_tau)
-
-        def between(values: Array) -> Array:
-            return np.tensordot(matrix, values, 1)
-
-        moments = self.lattice.answers(asked, asked.moments, knots)
-        if (
-            asked.link == one_stratum.IDENTITY
-        ):  # a contrast's variance, unlike its log, is smooth at 0
-            moments = between(moments)
-            moments[..., 1] = moments[..., 1].clip(0)
-        else:
-            unit = asked.total[:, None] ** [1, 2, 0, 0]
-            moments = unit * unsmoothed(between(smoothed(moments / unit, asked.link)), asked.link)
-        curves = None
-        if not moments_only:
-            at_knots = self.lattice.answers(asked, asked.curves, knots)
-            middle = at_knots.shape[-1] // 2
-            median = at_knots[..., middle, None]
-            width = (
-                at_knots[..., middle * 5 // 4, None] - at_knots[..., middle * 3 // 4, None] + 1e-150
-            )
-            shape = between((at_knots - median) / width)
-            shape[..., middle:] = np.maximum.accumulate(shape[..., middle:], -1)
-            shape[..., middle::-1] = np.minimum.accumulate(shape[..., middle::-1], -1)
-            curves = (between(median) + np.sqrt(between(width**2).clip(0)) * shape)[..., None, :]
-        return CurveMixture(np.ones(1), moments[..., None, :], curves, asked.link, asked.total)

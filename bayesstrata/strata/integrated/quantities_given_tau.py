@@ -1,12 +1,12 @@
 """The quantities that can be asked for, and their moments and curves at one value of tau."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array, Indices
+from bayesstrata.core.arrays import Array, Indices, set_frozen
 from bayesstrata.strata.integrated import one_stratum, tables
+from bayesstrata.strata.integrated.between_knots import Asked
 from bayesstrata.strata.integrated.coefficients import Knot
 from bayesstrata.strata.integrated.curves import (
     LINKS,
@@ -23,28 +23,8 @@ from bayesstrata.strata.integrated.lines import along_lines
 _MOST_KEPT_WHOLE = 24
 
 
-class Asked(Protocol):
-    """Some quantities, each of which is total * to_theta(curve(Z))."""
-
-    @property
-    def link(self) -> int: ...
-
-    @property
-    def total(self) -> Array: ...
-
-    @property
-    def key(self) -> tuple[object, ...]:
-        """The same for the same question, so that its answers can be kept."""
-
-    def moments(self, given: Knot) -> Array:
-        """A row for each: its mean, variance, skewness and excess kurtosis."""
-
-    def curves(self, given: Knot) -> Array:
-        """A row for each."""
-
-
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Linear(Asked):
     """to_theta(C gamma + h)."""
 
     C: Array
@@ -57,7 +37,7 @@ class Linear:
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.C.tobytes(), self.link, self.h
+        return self.C.tobytes(), self.h
 
     def moments(self, given: Knot) -> Array:
         values = to_theta(self.C @ given.gamma(given.s).T + self.h, self.link)
@@ -68,7 +48,7 @@ class Linear:
 
 
 @dataclass(frozen=True, eq=False)
-class Thetas:
+class Thetas(Asked):
     """Each of some strata's theta."""
 
     strata: Integrands
@@ -109,16 +89,16 @@ class Thetas:
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
+class Sums(Asked):
     """Each row of c @ theta. An average has its curve on the scale of eta, where it bends less."""
 
     strata: Integrands
     theta_link: int
     c: Array
 
-    @property
-    def link(self) -> int:
-        return self.theta_link if (self.c >= 0).all() else one_stratum.IDENTITY
+    def __post_init__(self) -> None:
+        is_average = (self.c >= 0).all()
+        set_frozen(self, link=self.theta_link if is_average else one_stratum.IDENTITY)
 
     @property
     def total(self) -> Array:

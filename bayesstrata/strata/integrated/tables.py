@@ -14,7 +14,7 @@ from bayesstrata.core.arrays import Array
 REACH = 16 / 3
 _ORDER = 6  # points in a local polynomial
 _SUBSTEPS = 8  # in each step of a tabulated density, when it is summed
-_FLOOR = -60.0  # a log density this far below the peak counts as nothing
+FLOOR = -60.0  # a log density this far below the peak counts as nothing
 _JUMP = 4.0  # a step of a curve this many times its neighbour crosses a gap between modes
 
 
@@ -207,7 +207,7 @@ def cdfs_of_lines(lines: Array, x: Array, scores: Array) -> Array:
 def curve_of(x: Array, log_mass: Array, curve: Array) -> None:
     """Fill in the curve of a density from the nodes and log masses of its trapezoid rule."""
     steps, grid = len(x) - 1, np.arange(float(len(x)))
-    level = np.maximum(log_mass - log_mass.max(), _FLOOR)
+    level = np.maximum(log_mass - log_mass.max(), FLOOR)
     fine, weights = np.empty(steps * _SUBSTEPS + 1), np.empty(min(_ORDER, len(x)))
     fine[-1] = level[-1]
     for at in range(steps * _SUBSTEPS):

@@ -1,0 +1,64 @@
+"""The theta of a stratum under a layer with heavy tails, whose posterior may have several modes.
+
+A curve jumps between modes, and the jump moves with mu and tau, so curves cannot be interpolated.
+The log density can:
+
+    p(eta | y, tau) = p(y_i | eta) E[ layer(eta | a, tau) / p(y_i | a, tau) ]
+
+where the mean is over the posterior of the stratum's linear predictor, a.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.strata.exact.posterior import normalise
+from bayesstrata.strata.integrated import one_stratum, tables
+from bayesstrata.strata.integrated.between_knots import Interpolated
+from bayesstrata.strata.integrated.integrands import Integrands
+from bayesstrata.strata.integrated.quantities_given_tau import Thetas
+
+_VALUES_OF_ETA, _CURVE_POINTS = 200, 513
+_REACH = 12  # in posterior sds
+_MOST_SPLIT = 8  # times finer than the grid, for a layer narrower than its steps
+_NEGLIGIBLE = 1e-11  # the probability of a value of a
+
+
+class ThetasByDensity(Thetas):
+    """Each of some strata's theta, with one or two coefficients."""
+
+    def interpolated_curves(self, nodes: Interpolated) -> Array:
+        moments = nodes.at_knots(Thetas(self.strata, one_stratum.IDENTITY), "moments")
+        means, sds = moments[..., 0].T, np.sqrt(moments[..., 1].T)
+        curves = []
+        for i, (mean, sd) in enumerate(zip(means, sds, strict=True)):
+            # Even steps across the narrowest posterior, and growing ones beyond it.
+            stratum, centre, unit = self.strata[i : i + 1], mean[sd.argmin()], 3 * np.median(sd)
+            ends = np.array([(mean - _REACH * sd).min(), (mean + _REACH * sd).max()])
+            u = np.linspace(*np.arcsinh((ends - centre) / unit), _VALUES_OF_ETA * self._fineness)
+            eta = centre + unit * np.sinh(u)
+            others = np.array([_log_prediction(knot, stratum, eta) for knot in nodes.knots])
+            own = stratum.data(eta[:, None])[0, :, 0] + np.log(np.cosh(u))
+            curves.append(tables.curves_of(eta, own + nodes.between(others), _CURVE_POINTS))
+        return np.stack(curves, 1)
+
+    @property
+    def _fineness(self) -> int:
+        return self.strata.fineness - 1
+
+
+def _log_prediction(knot: Any, stratum: Integrands, eta: Array) -> Array:
+    """The log of the mean in the equation above."""
+    (origin,), (unit,), (direction,) = knot.frame(stratum)
+    scale = knot.tau * stratum.spread.item()
+    split = min(math.ceil(unit.item() * np.diff(knot.axis).min() * 1.5 / scale), _MOST_SPLIT)
+    t, log_mass = knot.distribution_along(direction, split)
+    # Where even those steps are wider than the layer, it is widened to fill them.
+    tau = np.maximum(unit * np.gradient(t) / 1.5, scale) / stratum.spread
+    kept = log_mass > math.log(_NEGLIGIBLE)
+    a, tau = origin + unit * t[kept], tau[kept]
+    log_weights = log_mass[kept] - stratum.log_likelihood(a[None], tau)[0]
+    layers = stratum.layer.at(a, tau * stratum.spread)
+    return normalise((layers(eta[:, None])[0] + log_weights).T)[1]
