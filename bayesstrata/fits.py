@@ -272,6 +272,13 @@ class SampledFit(Fit):
         table = self.summary(self._diagnosed())[DIAGNOSTICS]
         return Diagnostics.of_chains(table, self.stored["sample_stats"])
 
+    @cached_property
+    def validation(self) -> Validation:
+        if self.stored["posterior"].attrs.get("validated") != "no":
+            return self.validate()
+        verdict = "These draws were saved without validation. fit.validate() checks them now."
+        return Validation(None, verdict, pd.DataFrame())
+
     @property
     def problems(self) -> list[str]:
         """What the diagnostics and the validation found wrong."""

@@ -1,6 +1,6 @@
 """Every kind of model goes through every analysis and output, and they agree with each other.
 
-An analysis that needs a closed form may refuse a model without one, but only with a DataError.
+An analysis that needs an exact answer may refuse a model without one, but only with a DataError.
 """
 
 import json
@@ -35,10 +35,10 @@ MODELS = {
     "Rates": lambda: bs.Rates(EVENTS, [150.5, 200, 400, 350, 110]),
     "RandomCoefficients": lambda: bs.RandomCoefficients(sleep()),
 }
-WITH_CLOSED_FORM = ["Model1", "Model2", "Anchored", "GeneralModel"]
+EXACT = [kind for kind in MODELS if kind != "RandomCoefficients"]
 SLOW = [pytest.mark.mcmc, pytest.mark.slow]
 FITS = [
-    *((kind, "exact") for kind in WITH_CLOSED_FORM),
+    *((kind, "exact") for kind in EXACT),
     *(pytest.param((kind, "mcmc"), marks=SLOW) for kind in MODELS),
 ]
 
@@ -116,15 +116,15 @@ def test_the_analyses_of_any_fit(fit, tmp_path):
     "analysis",
     ["sweep", "bounds", "tau_trace", "implied", "leave_one_out", "compare_models"],
 )
-def test_the_analyses_that_need_a_closed_form(kind, analysis, tmp_path):
-    if kind in WITH_CLOSED_FORM:
+def test_the_analyses_that_need_an_exact_answer(kind, analysis, tmp_path):
+    if kind in EXACT:
         assert_is_a_result(getattr(bs, analysis)(MODELS[kind]()), tmp_path)
     else:
-        with pytest.raises(bs.DataError, match="needs a normal strata model"):
+        with pytest.raises(bs.DataError, match="needs a model of strata"):
             getattr(bs, analysis)(MODELS[kind]())
 
 
-@pytest.mark.parametrize("kind", WITH_CLOSED_FORM)
+@pytest.mark.parametrize("kind", EXACT)
 def test_calibration(kind, tmp_path):
     result = bs.calibrate(MODELS[kind](), 40, seed=1)
     assert result.passed

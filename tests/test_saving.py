@@ -47,8 +47,8 @@ def test_a_file_in_any_format_still_opens_whole(name):
     assert fit.plot().axes
     with xr.open_datatree(SAVED / name, engine="h5netcdf") as stored:
         if "posterior" in stored:
-                saved = stored["posterior"].to_dataset()
-                xr.testing.assert_equal(fit.idata["posterior"].to_dataset()[list(saved)], saved)
+            saved = stored["posterior"].to_dataset()
+            xr.testing.assert_equal(fit.idata["posterior"].to_dataset()[list(saved)], saved)
 
 
 SAID = json.loads((SAVED / "format_1" / "said.json").read_text())

@@ -139,7 +139,7 @@ def power_scaling(fit: SampledFit, names: Sequence[str] | None) -> PowerScaling:
         notes += [f"For {name} too, ask for it by name." for name in long]
     for name in set(names) - set(fit.names):
         raise unknown("variable", name, fit.names)
-    if not fit.passed:
+    if "sample_stats" in fit.stored and not fit.passed:  # independent draws have no checks
         notes.append("The fit failed its checks, so these figures are in doubt.")
 
     draws = np.concatenate([fit.values(name) for name in names])

@@ -20,6 +20,7 @@ def from_format_1(state: dict[str, Any], idata: xr.DataTree) -> dict[str, Any]:
             idata["posterior"].attrs.setdefault("variances", "unchecked")
     elif state["kind"] in _INTERCEPT_SD:
         _counts(state["model"], _INTERCEPT_SD[state["kind"]], "beta" in idata["posterior"])
+        idata["posterior"].attrs["validated"] = "no"
     else:
         _normal(state["model"], state["kind"])
     return state

@@ -73,6 +73,9 @@ class Likelihood(Protocol):
     def rough_estimate(self) -> Array:
         """An estimate of each informative stratum's eta from its own data."""
 
+    def chance_below(self, eta: Array, rng: np.random.Generator) -> Array:
+        """P(Y_i < y_i | eta_i), with half of any tie, or an unbiased estimate of it."""
+
     def estimates(self, y: Array) -> Array:
         """Data or their replicates, on the scale of theta."""
 
@@ -130,6 +133,9 @@ class NormalErrors:
 
     def rough_estimate(self) -> Array:
         return self.y
+
+    def chance_below(self, eta: Array, rng: np.random.Generator) -> Array:
+        return special.ndtr((self.y - eta) / self.strata.working_se)
 
     def estimates(self, y: Array) -> Array:
         return y

@@ -17,9 +17,8 @@ def exact_model(subject: Any, job: str) -> StrataModel:
     model = model_of(subject)
     if not getattr(model, "has_exact", False):
         raise DataError(
-            f"{job} needs a normal strata model, such as bs.Anchored(strata), or its fit, not a "
-            f"{type(model).__name__}. Regression and count fits have sensitivity, power-scaling "
-            "and predictive checks."
+            f"{job} needs a model of strata with an exact answer, such as bs.Anchored(strata), or "
+            f"its fit. This {type(model).__name__} has none."
         )
     return model
 

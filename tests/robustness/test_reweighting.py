@@ -25,9 +25,14 @@ def regression():
     return bs.RandomCoefficients(groups).sample(seed=1)
 
 
+def from_draws(fit, priors, executor=None):
+    """The route of a model without an exact answer, on a model that is quick to sample."""
+    return reweighting.sensitivity(fit, priors, 0.95, executor)
+
+
 def assert_row_matches_refit(fit, changes, moved):
     """`moved` is a row that the prior shifts by so much that ignoring the weights would fail."""
-    result = bs.sensitivity(fit, {"other": changes})
+    result = from_draws(fit, {"other": changes})
     assert result.priors.loc["other", "method"] == "reweighted"
     refit = replace(fit.model, **changes).sample(seed=2)
     error = np.sqrt(1 / result.priors.loc["other", "ess_bulk"] + 1 / refit.diagnostics.ess_bulk)
@@ -55,18 +60,18 @@ def test_a_reweighted_regression_matches_a_refit(regression):
 
 def test_a_distant_prior_is_refitted_wherever_the_job_runs(fit):
     priors = {"far": "normal(3, 0.1)", "same": {}}
-    result = bs.sensitivity(fit, priors)
+    result = from_draws(fit, priors)
     assert result.priors["method"].tolist() == ["refitted", "the fit"]
     assert result.priors.loc["far", "pareto_k"] > 0.7
     assert result.summary("mu").loc["far", "mean"] > 2.8
     assert result.passed
     with ThreadPoolExecutor(2) as executor:
-        elsewhere = bs.sensitivity(fit, priors, executor=executor)
+        elsewhere = from_draws(fit, priors, executor=executor)
     np.testing.assert_array_equal(elsewhere.table, result.table)
 
 
 def test_a_bounded_prior_is_reweighted(fit):
-    result = bs.sensitivity(fit, {"bounded": "uniform(0.3, 1)"})
+    result = from_draws(fit, {"bounded": "uniform(0.3, 1)"})
     tau = result.summary("tau").iloc[0]
     assert result.priors["method"].item() == "reweighted"
     assert 0.3 < tau["lower"] < tau["upper"] < 1
@@ -76,7 +81,7 @@ def test_a_bounded_prior_is_reweighted(fit):
 def test_a_prior_that_reaches_past_the_draws_is_refitted():
     fit = bs.Proportions(Y, N, tau="uniform(0, 0.5)").sample(seed=1)
     priors = {"wider": "uniform(0, 3)", "narrower": "uniform(0, 0.4)", "fixed": 0.2}
-    result = bs.sensitivity(fit, priors)
+    result = from_draws(fit, priors)
     assert result.priors["method"].tolist() == ["refitted", "reweighted", "refitted"]
     assert result.summary("tau").loc["wider", "median"] > 0.5
 
@@ -85,7 +90,7 @@ def test_failed_refits_are_reported():
     with pytest.warns(bs.FitWarning):
         short = bs.Proportions(Y, N).sample(seed=1, draws=30)
     with pytest.warns(bs.FitWarning, match="Under 'narrow'"):
-        assert not bs.sensitivity(short, {"narrow": "half-normal(0.5)"}).passed
+        assert not from_draws(short, {"narrow": "half-normal(0.5)"}).passed
 
 
 def test_the_default_set_for_a_regression(regression):
@@ -97,7 +102,7 @@ def test_the_default_set_for_a_regression(regression):
 
 def test_bad_priors_are_named(fit, regression):
     with pytest.raises(bs.DataError, match="In the prior 'a': There is no parameter 'sd'"):
-        bs.sensitivity(fit, {"a": {"sd": 1}})
+        from_draws(fit, {"a": {"sd": 1}})
     with pytest.raises(bs.DataError, match=r"In the prior 'b'.*improper"):
         bs.sensitivity(regression, {"b": "flat"})
     with pytest.raises(bs.DataError, match="no variable 'beta'"):
@@ -125,7 +130,7 @@ def test_power_scaling_is_arvizs_on_the_top_level_priors(fit):
     likelihood = {"y": draws["theta"].copy(data=stats.binom.logpmf(Y, N, draws["theta"]))}
     groups = {"log_prior": xr.Dataset(log_prior), "log_likelihood": xr.Dataset(likelihood)}
     idata = xr.DataTree.from_dict({"posterior": draws, **groups})
-    table = bs.power_scaling(fit).table
+    table = reweighting.power_scaling(fit, None).table
     for part in ("prior", "likelihood"):
         values = az.psense(idata, group=part)
         expected = np.concatenate([values[name].to_numpy().ravel() for name in fit.names])
@@ -137,7 +142,7 @@ def test_power_scaling_of_large_strata_matches_the_exact_normal_model():
     n = np.full(5, 20_000)
     tables = [5000, 5600, 4100, 7000, 6100], n, [5000] * 5, n
     priors = {"tau": "half-normal(0.2)", "mu": "normal(0, 0.3)"}
-    drawn = bs.power_scaling(bs.OddsRatios(*tables, **priors).sample(seed=1, draws=5000))
+    drawn = bs.power_scaling(bs.OddsRatios(*tables, **priors))
     exact = bs.power_scaling(bs.Model1(bs.log_odds_ratios(*tables), **priors))
     np.testing.assert_allclose(drawn.values.loc[exact.values.index], exact.values, atol=0.02)
     assert exact.values.loc["tau", "prior"] > 0.1
@@ -147,7 +152,7 @@ def test_power_scaling_of_large_strata_matches_the_exact_normal_model():
 def test_power_scaling_is_the_same_in_every_form():
     model = bs.Proportions(5 * Y + 1, 5 * N, tau="log-normal(-1, 0.3)")
     first, *others = (
-        bs.power_scaling(model.sample(form=form, seed=1, draws=10_000)).values
+        reweighting.power_scaling(model.sample(form=form, seed=1, draws=10_000), None).values
         for form in ("conditional", "centred", "noncentred")
     )
     assert first.loc["tau", "prior"] > 0.1
@@ -176,7 +181,7 @@ def test_flat_priors_have_nothing_to_scale(under_flat_priors):
 
 def test_a_prior_with_a_level_top_is_reweighted(under_flat_priors):
     prior = stats.trapezoid(0.05, 0.6, 0, 3)
-    result = bs.sensitivity(under_flat_priors, {"level": prior})
+    result = from_draws(under_flat_priors, {"level": prior})
     tau = under_flat_priors.values("tau").ravel()
     assert result.priors["method"].item() == "reweighted"
     expected = np.average(tau, weights=prior.pdf(tau))

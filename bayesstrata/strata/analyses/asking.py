@@ -8,12 +8,29 @@ import numpy as np
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, real_number, unknown
 from bayesstrata.core.summaries import Rows, find_rows
+from bayesstrata.strata.likelihood import IDENTITY, LOG
 from bayesstrata.strata.strata_model import StrataModel
 
 
 def variables_of(model: StrataModel) -> list[str]:
     """What an analysis of the priors follows, the headline first. I2 moves as tau does."""
     return [name for name in dict.fromkeys([model.headline, *model.variables]) if name != "I2"]
+
+
+def runaway(model: StrataModel, variable: str) -> Array:
+    """For each row, inf or -inf if its mean grows without bound as tau does, or else 0.
+
+    A log odds ratio with a zero cell drifts with tau, and a rate without data as exp(tau^2 / 2).
+    """
+    likelihood, drift = model.likelihood, np.zeros(len(model.strata))
+    if model.link is LOG:
+        drift[~likelihood.informative] = 1
+    elif model.link is IDENTITY and (at := likelihood.informative & ~likelihood.two_sided).any():
+        drift[at] = (np.sign(likelihood.density(drift)[1]) * model.root_T)[at]
+    drifts = {"theta": drift, "theta_s": [round(model.strata.weight @ drift, 12)]}
+    drifts["theta_new"] = [model.link is LOG]
+    found = np.asarray(drifts.get(variable, [0] * len(model.labels(variable))), float)
+    return np.where(found, np.copysign(np.inf, found), 0)
 
 
 class Question(NamedTuple):

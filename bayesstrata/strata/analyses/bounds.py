@@ -24,7 +24,7 @@ from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError
 from bayesstrata.core.results import Result
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.strata.analyses.asking import Question, floats_or_nan, question
+from bayesstrata.strata.analyses.asking import Question, floats_or_nan, question, runaway
 from bayesstrata.strata.exact.engine import Mixture
 from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.requirements import exact_model
@@ -156,6 +156,10 @@ def bounds(
     # q = p0 leaves the answer where it is, so a shift of 0 is always within reach.
     ends = np.stack([shifts.min(0, initial=0), shifts.max(0, initial=0)], axis=-1)
     ends = centre[:, None] + units[:, None] * np.concatenate([0 * ends[:1], ends])
+    if limit := runaway(model, asked.variable)[asked.rows].item():
+        # A contamination's share falls as a power of tau, which outweighs only a linear drift.
+        is_damped = not model.link.is_positive and model.likelihood.two_sided.any()
+        ends[-1 if is_damped else 1 :, 0, int(limit > 0)] = limit
     columns = {"mean": ends[:, 0]}
     if asked.event:
         columns["probability"] = ends[:, 1].clip(0, 1)

@@ -41,12 +41,10 @@ def sensitivity(
     model: StrataModel, priors: Mapping[str, Any] | None, all_models: bool | None, level: float
 ) -> Sensitivity:
     """Sort the rows by model and prior on mu, and integrate each such group once."""
-    if all_models and not model.has_closed_form:
-        raise DataError("Only the normal strata models can be compared. Leave all_models out.")
     choices = read_choices(model, priors)
     kinds = {model.name: model}
     with _quietly():
-        siblings = model.siblings() if all_models else {}
+        siblings = model.siblings() if all_models and model.has_closed_form else {}
     if model.name in siblings:
         kinds |= siblings | kinds
     elif all_models and priors is not None:

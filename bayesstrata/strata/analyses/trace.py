@@ -14,6 +14,7 @@ from bayesstrata.core.display import Section, number
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import Rows
 from bayesstrata.priors import Fixed
+from bayesstrata.strata.analyses.asking import runaway
 from bayesstrata.strata.exact.engine import Nodes
 from bayesstrata.strata.exact.marginals import target_blocks, targets_of
 from bayesstrata.strata.exact.posterior import log_prior
@@ -101,6 +102,7 @@ class Trace(Result):
     def _means(self, variable: str, rows: Rows = slice(None)) -> pd.DataFrame:
         parts = target_blocks(self.model, variable, rows, len(self.tau))
         means = np.hstack([self._nodes.given_tau(each, moments_only=True).mean for each in parts])
+        means[-1] += runaway(self.model, variable)[rows]
         names = pd.Index(self.model.labels(variable))[rows]
         return pd.DataFrame(means, pd.Index(self.tau, name="tau"), names)
 

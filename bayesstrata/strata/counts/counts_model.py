@@ -23,6 +23,8 @@ from bayesstrata.strata.counts.likelihoods import CountLikelihood
 from bayesstrata.strata.data.covariates import Covariates
 from bayesstrata.strata.data.strata import Chosen, Strata
 from bayesstrata.strata.data.vectors import from_columns
+from bayesstrata.strata.exact.engine import Engine
+from bayesstrata.strata.integrated.densities import NORMAL_LAYER
 from bayesstrata.strata.population import Population
 from bayesstrata.strata.sampled_fit import SampledStrataFit
 from bayesstrata.strata.strata_fit import StrataFit
@@ -117,7 +119,7 @@ class CountsModel(StrataModel):
 
     @cached_property
     def typical_variance(self) -> float:
-        g = 1 / self._working_variance[self.likelihood.informative]
+        g = 1 / self.sampling_variances
         return float((len(g) - 1) / (g.sum() - g @ g / g.sum()) if len(g) > 1 else 1 / g[0])
 
     @cached_property
@@ -143,11 +145,22 @@ class CountsModel(StrataModel):
         return Population.of(Z)
 
     @cached_property
-    def tau_prior(self) -> ScalePrior:
-        if not isinstance(self.tau, ScalePrior):
-            return HalfNormal(1.0)
-        used = self.likelihood.informative
-        return self.tau.for_variances(self._working_variance[used])
+    def engine(self) -> Engine[Any]:
+        from bayesstrata.strata.integrated.lattice import Lattice  # which loads Numba
+
+        return Lattice(self.likelihood, NORMAL_LAYER, self.link, self.population, self.mu_prior)
+
+    @property
+    def has_exact(self) -> bool:
+        return True
+
+    @property
+    def sampling_variances(self) -> Array:
+        return self._working_variance[self.likelihood.informative]
+
+    @property
+    def default_tau_prior(self) -> ScalePrior:
+        return HalfNormal(1.0)
 
     @cached_property
     def mu_prior(self) -> Flat | Normal:
@@ -185,7 +198,7 @@ class CountsModel(StrataModel):
             )
 
     def sample(self, *, form: str = "conditional", **settings: Any) -> SampledStrataFit:
-        """The posterior by NUTS. A `FitWarning` says if the diagnostics fail.
+        """The posterior by NUTS. Diagnosed and validated: a `FitWarning` says if either fails.
 
         Settings are `seed`, `draws` (1000), `chains` (4), `tune`, `target_accept` and
         `progress`. The forms are those of `to_pymc`.

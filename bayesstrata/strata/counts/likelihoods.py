@@ -69,6 +69,18 @@ class CountLikelihood:
         fewest, most = self.bounds
         return (fewest < self.y) & (self.y < most)
 
+    def chance_below(self, eta: Array, rng: np.random.Generator) -> Array:
+        """An unbiased estimate of P(Y < y) + P(Y = y) / 2 at each eta, even far out in a tail.
+
+        Each is from one count, drawn near y and then tilted, since Y is an exponential family.
+        """
+        near = self.rough_estimate()
+        excess = self.draw(near + 0 * eta, rng) - self.y
+        log_ratio = np.minimum((eta - near) * excess, 0) + self.log_density(eta)
+        is_beyond = np.heaviside(np.where(eta > near, -excess, excess), 0.5)
+        tail = is_beyond * np.exp(log_ratio - self.log_density(near))
+        return np.where(eta > near, tail, 1 - tail)
+
     def statistics(self, y: Array) -> dict[str, Array]:
         """How many zero counts each data set in `y` has."""
         is_zero = self.informative & ~replace(self, y=y).two_sided
