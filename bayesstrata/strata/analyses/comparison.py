@@ -26,6 +26,7 @@ from bayesstrata.strata.requirements import allows, checkable_model, has_same_da
 from bayesstrata.strata.strata_model import StrataModel
 
 NO_SPREAD = "tau = 0"
+NO_CLUSTERS = "tau_cluster = 0"
 AVERAGED = "averaged"
 
 
@@ -127,14 +128,15 @@ class Comparison(Result):
         }
 
     def sections(self) -> list[Section]:
-        priors = [str(model.tau_prior) for model in self.models.values()]
+        priors = pd.DataFrame([model.priors() for model in self.models.values()], self.table.index)
+        priors = priors.filter(like="tau").fillna("-")
         name, model = self.headline, next(iter(self.models.values()))
         caution = (
             f"Bayes factors depend on the scale of the prior on tau far more than {name} does."
         )
         words = f"{model.explain(name)} {self.verdict}"
         return [
-            Section("Models", self.table.assign(tau=priors), caution),
+            Section("Models", self.table.join(priors), caution),
             Section(f"{name} under each model, and averaged", self.summary(), words),
         ]
 
@@ -145,7 +147,8 @@ def compare_models(
     """Bayes factors, posterior probabilities of the models, and the headline averaged over them.
 
     Given strata or one model, it compares Model 1, Model 2 and tau = 0 (and that model), with the
-    priors on tau on one scale. With equal weights Model 2 is Model 1, and counts once. A model
+    priors on tau on one scale. With equal weights Model 2 is Model 1, and counts once. With
+    clusters, tau_cluster = 0 is one more model. A model
     of counts is compared with itself unanchored and with tau = 0. Or give several models or fits,
     or a dict of them by name. `prior` holds the models' relative prior probabilities, which are
     otherwise equal.
@@ -191,6 +194,8 @@ def _usual(model: StrataModel) -> dict[str, StrataModel]:
     is_usual = any(np.array_equal(each.population.T, model.population.T) for each in usual.values())
     is_new = model.anchor is not None or not is_usual
     usual[NO_SPREAD] = next(iter(siblings.values()), model).with_priors(tau=0)
+    if model.strata.clusters and model.tau_cluster != Fixed(0):
+        usual[NO_CLUSTERS] = next(iter(usual.values())).with_priors(tau_cluster=0)
     return {model.name: model, **usual} if is_new and has_spread else usual
 
 

@@ -144,7 +144,11 @@ def compare_estimators(
 def every_name(strata: Strata) -> list[str]:
     """The full table's rows. Without covariates, equal_effects would repeat inverse_variance."""
     names = procedures.NAMES if strata.has_average else procedures.WITHOUT_WEIGHTS
-    return [name for name in names if strata.covariate_names or name != "equal_effects"]
+    return [
+        name
+        for name in procedures.suited(names, strata)
+        if strata.covariate_names or name != "equal_effects"
+    ]
 
 
 def _posterior_row(model: NormalModel, level: float) -> list[float]:
@@ -159,6 +163,11 @@ def _comparison_notes(
     notes = [f"{', '.join(names)}: {remark}" for remark, names in remarks.items()]
     if any(name.endswith("_2") and name in procedures.NAMES for name in chosen):
         notes.append("_1 and _2 are Models 1 and 2, whose tau^2 are on different scales.")
+    if strata.clusters:
+        notes.append(
+            "Only the posteriors allow for the clusters; their tau2 is that within a cluster. The "
+            "estimators that fit one variance to independent strata do not apply."
+        )
     if any(each.method in procedures.FITTED for each in chosen.values()):
         notes.append(KNOWN_TAU)
     return notes + scope_notes(strata) + strata.notes()

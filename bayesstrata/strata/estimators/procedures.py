@@ -77,7 +77,7 @@ class Classical:
     @cached_property
     def target(self) -> Targets:
         """The quantity, as a target of the kernel."""
-        return targets_of(self.model, self.quantity)
+        return targets_of(self.model, self.quantity, engine=self.model.reduction)
 
     def half_width(self, level: float, tau2: Array) -> Array:
         """How many standard errors an interval reaches to each side; a t's if it is the direct."""
@@ -91,6 +91,11 @@ class Classical:
         if method in ("direct", "test_then_estimate"):
             return
         kernel = self.model.reduction.with_estimates(Y).kernel
+        if method in FITTED and strata.clusters:
+            raise DataError(
+                f"{method!r} takes the strata to be independent, and these are in clusters. Use the "
+                "posterior, as in bs.Model1(strata).exact(), or `bayesstrata fit`."
+            )
         if method in FITTED:
             require_degrees_of_freedom(kernel)
         if kernel.v.all():
@@ -236,6 +241,11 @@ def _by_name(chosen: Any) -> list[tuple[str, Any]]:
             "once, or name the models with a dict."
         )
     return named
+
+
+def suited(names: Iterable[str], strata: Strata) -> list[str]:
+    """A default list of estimators, without those that clusters rule out."""
+    return [name for name in names if not (strata.clusters and name.startswith(FITTED))]
 
 
 def require_strata(strata: object) -> None:

@@ -135,7 +135,9 @@ def simulate(
         remarks = strata.notes()
     else:
         catalogue = Catalogue(strata, alpha, simulated=True)
-        chosen = catalogue.choose(DEFAULT if estimators is None else estimators)
+        chosen = catalogue.choose(
+            procedures.suited(DEFAULT, strata) if estimators is None else estimators
+        )
         direct, remarks = catalogue.classical("direct"), catalogue.strata.notes()
         theta = matrices.aligned_vector(truth, strata.keys, "truth")
         draw = partial(_normal, theta, _root_of_covariance(strata))
