@@ -17,6 +17,7 @@ _HOMES = {
     "Fit": "fits",
     "Strata": "strata.data.strata",
     "fit": "strata.models",
+    "from_pymc": "strata.thetas.user_model",
     "estimate": "strata.estimators.classical",
     "homogeneity": "strata.estimators.classical",
     "compare_estimators": "strata.estimators.classical",

@@ -130,6 +130,11 @@ class Fit(Shareable):
         return int(self.stored["posterior"].attrs["seed"])
 
     @property
+    def outside_run(self) -> str:
+        """How the draws were made, if it was not by this package."""
+        return ""
+
+    @property
     def variances_fixed(self) -> bool:
         """Whether the variances were given, so that the draws owe nothing to their priors."""
         return False
@@ -270,7 +275,8 @@ class SampledFit(Fit):
     @cached_property
     def diagnostics(self) -> Diagnostics:
         table = self.summary(self._diagnosed())[DIAGNOSTICS]
-        return Diagnostics.of_chains(table, self.stored["sample_stats"])
+        groups = self.stored.children
+        return Diagnostics.of_chains(table, groups.get("sample_stats", groups["posterior"]))
 
     @cached_property
     def validation(self) -> Validation:
@@ -278,6 +284,11 @@ class SampledFit(Fit):
             return self.validate()
         verdict = "These draws were saved without validation. fit.validate() checks them now."
         return Validation(None, verdict, pd.DataFrame())
+
+    @property
+    def leading_variables(self) -> list[str]:
+        """The top-level variables, whose chains are plotted."""
+        return [name for name in self.names if name in ("theta_s", "mu", "tau", "sd")]
 
     @property
     def problems(self) -> list[str]:

@@ -30,7 +30,9 @@ KINDS = {
     "RandomCoefficients": Kind("regression.random_coefficients"),
 }
 
+SAVED = KINDS | {"UserModel": Kind("strata.thetas.user_model")}  # made by bs.from_pymc
+
 
 def model_class(name: str) -> Any:
     """The class of one kind. Only its own module is loaded."""
-    return getattr(import_module(f"bayesstrata.{KINDS[name].module}"), name)
+    return getattr(import_module(f"bayesstrata.{SAVED[name].module}"), name)

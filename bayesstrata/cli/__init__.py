@@ -20,6 +20,8 @@ COMMANDS = {
     "check": "check a model against the data",
     "calibrate": "check the computation by simulating from the prior",
     "counts": "proportions, rates and odds ratios from counts, by the exact likelihood",
+    "draws": "summarise or poststratify the draws of your own PyMC or Bambi model",
+    "validate": "hold the draws of a hand-written model against the exact answer",
     "regress": "regression in many groups, with random coefficients",
     "study": "compare pooling strategies on simulated groups",
     "show": "print, plot or report a saved fit",

@@ -107,10 +107,15 @@ class Validation(Result):
         return [self.headline(), *([Section(table=self.table)] if len(self.table) else [])]
 
 
+def largest_gap(comparisons: int) -> float:
+    """The limit on each of so many gaps, in Monte Carlo errors."""
+    return float(-ndtri(FALSE_ALARM_RATE / 2 / comparisons))
+
+
 def judge(comparisons: Sequence[pd.DataFrame], scope: str) -> Validation:
     """The verdict on all comparisons together. `scope` says what was checked independently."""
     table = pd.concat(comparisons, ignore_index=True)
-    limit = -ndtri(FALSE_ALARM_RATE / 2 / len(table))
+    limit = largest_gap(len(table))
     gap, ess = np.abs(table["z"].to_numpy()), table["ess"].to_numpy()
     agrees, enough = gap <= limit, ess >= FEWEST_DRAWS
     table["passed"] = agrees & enough

@@ -59,10 +59,9 @@ def chains(fit: Any) -> Figure:
     """Each chain's density, by ArviZ's estimator, and its trace, for the top-level quantities."""
     from arviz_stats.base import array_stats
 
-    top_level = [name for name in fit.names if name in ("theta_s", "mu", "tau", "sd")]
     rows = [
         (label, draws)
-        for name in top_level
+        for name in fit.leading_variables
         for label, draws in list(zip(fit.labels(name), fit.values(name), strict=True))[:3]
         if draws.std(1).all() and draws.min() < draws.max()
     ][:_MOST_CHAIN_ROWS]

@@ -1,7 +1,6 @@
 """Plots of a strata fit."""
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -23,6 +22,7 @@ from bayesstrata.plots.style import (
     symbol,
 )
 from bayesstrata.strata.strata_fit import StrataFit
+from bayesstrata.strata.thetas.theta_fit import ThetaFit
 
 _MOST_LABELLED, _MOST_DRAWN = 45, 2000
 _ENDS = ["lower", "median", "upper"]
@@ -30,14 +30,15 @@ _ROW_NAMES = {"mu": "population mean, ", "theta_s": "average of these, "}
 
 
 @styled()
-def forest(fit: StrataFit) -> Figure:
+def forest(fit: ThetaFit) -> Figure:
     """Each stratum's estimate, posterior and any weight, over the headline and its companions."""
     model, strata = fit.model, fit.model.strata
     count, rows, estimate = len(strata), np.arange(len(strata)), model.own_estimates()
-    crowded = count > _MOST_LABELLED
+    crowded, own_label = count > _MOST_LABELLED, "own estimate" if fit.has_direct else ""
     if crowded:
-        rows = np.argsort(estimate)[np.linspace(0, count - 1, min(count, _MOST_DRAWN), dtype=int)]
-    theta, summaries = fit.summary_of_rows("theta", rows), _summaries(fit)
+        key = estimate if fit.has_direct else fit.values("theta").mean((1, 2))
+        rows = np.argsort(key)[np.linspace(0, count - 1, min(count, _MOST_DRAWN), dtype=int)]
+    theta, summaries = fit.summary_of_rows("theta", rows), fit.leading_rows()
     heights = [5.0 if crowded else max(0.27 * count, 1.0), 0.3 * len(summaries)]
     figure = new_figure(7.5, sum(heights) + 1.3)
     widths = [5, 1] if strata.size is not None else [1]
@@ -49,7 +50,7 @@ def forest(fit: StrataFit) -> Figure:
         width = max(0.25, 150 / len(rows))
         main.hlines(at, theta["lower"], theta["upper"], POSTERIOR, lw=width, alpha=0.25)
         main.plot(theta["median"], at, "o", color=POSTERIOR, ms=1.5, label="posterior")
-        main.plot(estimate[rows], at, "s", color=DIRECT, ms=1.5, label="own estimate")
+        main.plot(estimate[rows], at, "s", color=DIRECT, ms=1.5, label=own_label)
         of = "" if len(rows) == count else f" of {count:,}"
         main.set(yticks=[], ylabel=f"{len(rows):,}{of} strata, in order of their estimates")
     else:
@@ -57,7 +58,7 @@ def forest(fit: StrataFit) -> Figure:
         own = np.column_stack([lower, estimate, upper])
         foot.sharex(main)
         main.tick_params(labelbottom=False)
-        interval_rows(main, own, DIRECT, "s", at - 0.17, "own estimate")
+        interval_rows(main, own, DIRECT, "s", at - 0.17, own_label)
         interval_rows(main, theta[_ENDS], POSTERIOR, "o", at + 0.17, "posterior")
         label_ticks(main.yaxis, strata.labels, _MOST_LABELLED)
     main.set(ylim=(len(rows) - 0.4, -0.6), title="Strata: medians and 95% intervals")
@@ -81,19 +82,12 @@ def forest(fit: StrataFit) -> Figure:
     return figure
 
 
-def _on_scale(letter: str, fit: StrataFit) -> str:
+def _on_scale(letter: str, fit: ThetaFit) -> str:
     """An axis label. The estimates of a normal model are in the user's own units."""
     model = fit.model
     if model.measure == "estimate":
         return letter
     return f"{letter} ({model.scale or model.measure if letter == 'τ' else model.measure})"
-
-
-def _summaries(fit: StrataFit) -> pd.DataFrame:
-    """The rows at the foot of a forest, the headline first."""
-    if fit.model.strata.has_average:
-        return pd.concat([fit.summary("theta_s"), fit.direct().to_frame().T])
-    return fit.summary([fit.headline, "theta_new", "theta_s"])
 
 
 def _weight_bars(axes: Axes, weight: np.ndarray, width: float) -> None:
@@ -105,7 +99,7 @@ def _weight_bars(axes: Axes, weight: np.ndarray, width: float) -> None:
 
 
 @styled()
-def posterior(fit: StrataFit) -> Figure:
+def posterior(fit: ThetaFit) -> Figure:
     """The headline's exact density over the MCMC draws, and the intervals of the forest's foot."""
     name = fit.headline
     wide, row = fit.summary(name, 0.9995).iloc[0], fit.summary(name).iloc[0]
@@ -121,7 +115,7 @@ def posterior(fit: StrataFit) -> Figure:
         axes.plot(grid, [mixture.pdf(value).item() for value in grid], color=ACCENT, label="exact")
     top = axes.get_ylim()[1]
     interval_rows(axes, [row[_ENDS]], POSTERIOR, "D", [-0.06 * top], "posterior, 95%")
-    if fit.model.strata.has_average:
+    if fit.model.strata.has_average and fit.has_direct:
         interval_rows(axes, [fit.direct()[_ENDS]], DIRECT, "s", [-0.14 * top], "direct, 95%")
     centre = f"typical {fit.model.measure}" if fit.model.scale else "population mean"
     title = f"Posterior of the {'weighted average' if name == 'theta_s' else centre}"
@@ -130,7 +124,7 @@ def posterior(fit: StrataFit) -> Figure:
     return figure
 
 
-def _draws(axes: Axes, fit: StrataFit, name: str, edges: np.ndarray, per_log: bool = False) -> None:
+def _draws(axes: Axes, fit: ThetaFit, name: str, edges: np.ndarray, per_log: bool = False) -> None:
     """A histogram scaled by all the draws, including those beyond its edges."""
     if fit.method == "mcmc":
         draws = fit.values(name).ravel()

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from bayesstrata import __version__
 from bayesstrata.analyses.predictive import predictive
-from bayesstrata.analyses.sensitivity import sensitivity
+from bayesstrata.analyses.sensitivity import power_scaling, sensitivity
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError
 from bayesstrata.fits import Fit
@@ -41,17 +41,20 @@ def chapters(fit: Any, described: Description, answers: Sequence[Section]) -> di
     seed = fit.draw_seed
     own = {title: _drawn(fit, parts, answers) for title, parts in described.chapters.items()}
     priors = "; ".join(f"{name}, {prior}" for name, prior in described.priors.items())
-    methods = [described.analysis, f"The priors were: {priors}.", _how_computed(fit)]
+    priors = priors and f"The priors were: {priors}."
+    methods = filter(None, [described.analysis, priors, _how_computed(fit)])
     checks = _unless_undefined(lambda: _analysis(predictive(fit, seed), "Data beside replicates."))
-    robustness = _unless_undefined(
-        lambda: _analysis(sensitivity(fit), "The posterior under other priors.")
-    )
+    other_priors: Callable[[Any], Any] = sensitivity
+    caption = "The posterior under other priors."
+    if fit.outside_run:  # a model that is not ours cannot be refitted
+        other_priors, caption = power_scaling, "Sensitivity to the prior and to the likelihood."
+    robustness = _unless_undefined(lambda: _analysis(other_priors(fit), caption))
     return own | {
         "Predictive checks": checks,
         "Computation": _computation(fit),
         "Sensitivity to the priors": robustness,
         "Methods paragraph": [Section(text=" ".join([*methods, described.finding]))],
-        "Versions and seed": _versions(seed),
+        "Versions and seed": _versions(None if fit.outside_run else seed),
     }
 
 
@@ -101,20 +104,25 @@ def _how_computed(fit: Fit) -> str:
     verdict = {
         True: "The draws agreed with the closed form within Monte Carlo error.",
         False: "The draws FAILED validation against the closed form.",
-        None: "No closed form exists against which to validate the draws.",
+        None: "The draws were not compared with an exact answer.",
     }[fit.validation.passed]
-    return (
+    sampled = fit.outside_run or (
         f"We drew {checks.chains} chains of {checks.draws:,} draws after {run['tune']:,} of "
         f"warm-up with the No-U-Turn sampler (bayesstrata {__version__}, PyMC "
         f"{run['modeling_interface_version']}, nutpie {run['inference_library_version']}; seed "
-        f"{fit.seed}). There were {checks.divergences:,} divergences, R-hat was at most "
+        f"{fit.seed})."
+    )
+    return (
+        f"{sampled} There {'was' if checks.divergences is None else 'were'} {checks.diverged}, "
+        "R-hat was at most "
         f"{checks.r_hat:.3f}, and effective sample sizes were at least "
         f"{min(checks.ess_bulk, checks.ess_tail):,.0f}. {verdict}"
     )
 
 
-def _versions(seed: int) -> Parts:
+def _versions(seed: int | None) -> Parts:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
     listing = ", ".join(f"{name} {number}" for name, number in versions.items())
     keep = "fit.save, or --save, keeps the data, model, priors and draws in one file for readers."
-    return [Section(text=f"Seed {seed}. This page was made with {listing}.\n{keep}")]
+    seeded = "" if seed is None else f"Seed {seed}. "
+    return [Section(text=f"{seeded}This page was made with {listing}.\n{keep}")]

@@ -17,7 +17,7 @@ from bayesstrata.core import limits
 from bayesstrata.core.arrays import set_frozen
 from bayesstrata.core.errors import DataError, as_path
 from bayesstrata.files.atomic import PathLike, atomic_write, check_output
-from bayesstrata.kinds import KINDS, model_class
+from bayesstrata.kinds import SAVED, model_class
 from bayesstrata.saving import migration
 from bayesstrata.strata.data.areas import table_from_state, table_state
 
@@ -33,7 +33,7 @@ def save(fit: Any, path: PathLike) -> None:
         raise DataError(f"Cannot save to {path}: the name must end in .nc.")
     check_output(path)
     kind = type(fit.model).__name__
-    if kind not in KINDS or model_class(kind) is not type(fit.model):
+    if kind not in SAVED or model_class(kind) is not type(fit.model):
         raise DataError(f"A {kind} cannot be saved. Save its draws with fit.idata.to_netcdf(path).")
     state = {"kind": kind, "model": fit.model.to_state(), "method": fit.method}
     if fit.model.strata is not None and (columns := table_state(fit.model.strata.table)):

@@ -1,5 +1,6 @@
 """The posterior of a model of strata by quadrature."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -14,17 +15,21 @@ from bayesstrata.core.summaries import COLUMNS, Rows, tail_probabilities
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.strata.exact.engine import Wanted
 from bayesstrata.strata.exact.marginals import describe
+from bayesstrata.strata.exact.posterior import Posterior
 from bayesstrata.strata.sampler import exact_checks
-from bayesstrata.strata.strata_fit import StrataFit, dirichlet_average
+from bayesstrata.strata.strata_fit import StrataFit
+from bayesstrata.strata.thetas.theta_fit import Matrix, dirichlet_averages
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from bayesstrata.strata.strata_model import StrataModel
 
+type _Blocks = Callable[[], Iterable[Wanted]]  # the targets, made a block at a time
 # Made once, since building an index takes a tenth of a small exact fit.
 _COLUMNS, _THETA_S = pd.Index(COLUMNS), pd.Index(["theta_s"])
 _MOST_STRATA_DRAWN_IN_FULL = 5000  # past this, a check makes only the draws that it needs
+_MOST_AREAS, _AREAS_BLOCK = 32, 2**17  # at a time; and the values in their mixtures
 _DRAWN_THETAS, _DRAWN_AVERAGES = 2e7, (4000, 100_000)  # in all; and the fewest and the most
 
 
@@ -66,28 +71,57 @@ class ExactFit(StrataFit):
     def _probability(self, name: str, rows: Rows, above: float, below: float) -> Array:
         return self.model.marginals.probability(name, above, below, rows)
 
-    def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
-        target = self.model.engine.combinations(coefficients[None])
-        return self._quantities(title, pd.Index([label]), target)
+    def _combinations(self, title: str, labels: pd.Index, rows: Matrix) -> Quantities:
+        return self._quantities(title, labels, partial(_sums, self.model, rows))
 
-    def _estimated_average(self, title: str, counts: Array, seed: int) -> Quantities:
+    def _estimated_averages(
+        self, title: str, labels: pd.Index, rows: Matrix, seed: int
+    ) -> Quantities:
         """With Dirichlet weights theta_s is no normal mixture, so its quantiles come from draws."""
+        if len(labels) > 1:
+            drawn = super()._estimated_averages(title, labels, rows, seed)
+            return replace(drawn, note="These come from independent draws of the exact posterior. ")
+        counts = rows.sum(0)
         model, rng = self.model, np.random.default_rng(seed)
         size, parts = int(np.clip(_DRAWN_THETAS // len(counts), *_DRAWN_AVERAGES)), []
         for at in blocks(size, max(len(counts) // 32, 16)):  # the blocks fix what a seed draws
             theta = model.posterior.draw(len(range(size)[at]), rng)["theta"]
-            parts.append(dirichlet_average(theta, counts, rng))
+            parts.append(dirichlet_averages(theta, rows, rng)[0])
         note = f"The mean and sd are exact; the quantiles come from {size:,} independent draws."
         draws, moments = np.concatenate(parts), model.marginals.dirichlet_moments(counts)
-        drawn = Quantities.from_draws(title, pd.Index(["theta_s"]), draws[None], note)
+        drawn = Quantities.from_draws(title, labels, draws[None], note)
         return replace(drawn, describe=partial(_with_moments, drawn, *moments))
 
     def _new_strata(self, title: str, labels: pd.Index, Z: Array, spread: float) -> Quantities:
-        return self._quantities(title, labels, self.model.engine.new_strata(Z, spread))
+        return self._quantities(
+            title, labels, partial(list, [self.model.engine.new_strata(Z, spread)])
+        )
 
-    def _quantities(self, title: str, labels: pd.Index, targets: Wanted) -> Quantities:
-        mixture = self.model.posterior.mixture(targets)
-        return Quantities(title, labels, partial(describe, mixture), mixture.between)
+    def _quantities(self, title: str, labels: pd.Index, targets: _Blocks) -> Quantities:
+        given = self.model.posterior, targets
+        return Quantities(title, labels, partial(_describe, *given), partial(_between, *given))
+
+
+def _sums(model: "StrataModel", rows: Matrix) -> Iterator[Wanted]:
+    """Areas are taken a few at a time. The kernel is shown only their strata."""
+    if isinstance(rows, np.ndarray):
+        yield model.engine.combinations(rows)
+        return
+    rows, cost = rows.tocsr(), max(model.posterior.nodes.components, _AREAS_BLOCK // _MOST_AREAS)
+    for at in blocks(rows.shape[0], cost, _AREAS_BLOCK):
+        if model.has_closed_form:
+            among = np.unique(rows[at].indices)
+            yield model.engine.combinations(rows[at][:, among].toarray(), among)  # type: ignore[call-arg]
+        else:
+            yield model.engine.combinations(rows[at].toarray())
+
+
+def _describe(posterior: Posterior[Any], targets: _Blocks, p: Array) -> Array:
+    return np.concatenate([describe(posterior.mixture(each), p) for each in targets()])
+
+
+def _between(posterior: Posterior[Any], targets: _Blocks, low: float, high: float) -> Array:
+    return np.concatenate([posterior.mixture(each).between(low, high) for each in targets()])
 
 
 def _with_moments(drawn: Quantities, mean: float, sd: float, p: Array) -> Array:

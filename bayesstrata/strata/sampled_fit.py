@@ -14,7 +14,8 @@ from bayesstrata.core.summaries import Rows, without_false_moments
 from bayesstrata.fits import SampledFit
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Fixed, Normal
-from bayesstrata.strata.strata_fit import StrataFit, dirichlet_average
+from bayesstrata.strata.strata_fit import StrataFit
+from bayesstrata.strata.thetas.theta_fit import Matrix
 
 
 class SampledStrataFit(StrataFit, SampledFit):
@@ -61,16 +62,13 @@ class SampledStrataFit(StrataFit, SampledFit):
             *(["mu_cluster"] if self.model.strata.clusters and not is_drawn else []),
         ]
 
-    def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
-        draws = self._theta_draws() @ coefficients
-        return Quantities.from_draws(title, pd.Index([label]), draws[None])
-
-    def _estimated_average(self, title: str, counts: Array, seed: int) -> Quantities:
-        draws = dirichlet_average(self._theta_draws(), counts, np.random.default_rng(seed))
-        average = Quantities.from_draws(title, pd.Index(["theta_s"]), draws[None])
-        if not self.model.has_exact:
+    def _estimated_averages(
+        self, title: str, labels: pd.Index, counts: Matrix, seed: int
+    ) -> Quantities:
+        average = super()._estimated_averages(title, labels, counts, seed)
+        if len(labels) > 1 or not self.model.has_exact:
             return average
-        mean, sd = self.model.marginals.dirichlet_moments(counts)
+        mean, sd = self.model.marginals.dirichlet_moments(counts.sum(0))
         note = f"The closed form gives mean {number(mean, sd)} and sd {number(sd, sd)}."
         return replace(average, note=note)
 

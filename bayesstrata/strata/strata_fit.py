@@ -1,4 +1,4 @@
-"""What any fit with a theta for each stratum can answer, beyond theta_s."""
+"""What a fit of one of our models of strata can answer, since it has a mu and a tau."""
 
 import math
 from collections.abc import Iterable
@@ -9,44 +9,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section
-from bayesstrata.core.errors import DataError, listed, real_number
+from bayesstrata.core.errors import DataError, real_number
 from bayesstrata.core.quantities import Quantities
-from bayesstrata.core.summaries import COLUMNS, tail_probabilities, without_false_moments
-from bayesstrata.fits import Fit
-from bayesstrata.inputs.columns import refuse
-from bayesstrata.inputs.matrices import aligned_vector, chosen, stratum_at
+from bayesstrata.core.summaries import COLUMNS, without_false_moments
 from bayesstrata.mcmc.sampling import Settings
 from bayesstrata.protocol import Description
 from bayesstrata.strata import strata_prose
 from bayesstrata.strata.data.covariates import new_rows
 from bayesstrata.strata.exact.given_tau import effective_weights
 from bayesstrata.strata.strata_model import NO_WEIGHTS
+from bayesstrata.strata.thetas.theta_fit import Matrix, ThetaFit
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-def dirichlet_average(theta: Array, counts: Array, rng: np.random.Generator) -> Array:
-    """w'theta for each row of theta, with its own w ~ Dirichlet(counts)."""
-    parts = []
-    for at in blocks(len(theta), len(counts)):
-        gammas = rng.standard_gamma(counts, theta[at].shape)
-        parts.append(np.vecdot(gammas, theta[at]) / gammas.sum(1))
-    return np.concatenate(parts)
-
-
-def _ranks(theta: Array) -> Array:
-    """Ranks along the last axis. Ties, which only census strata have, share their average."""
-    order = theta.argsort()
-    if not np.diff(np.take_along_axis(theta[:1], order[:1], -1)).all():
-        from scipy.stats import rankdata
-
-        return rankdata(theta, axis=-1)
-    ranks = np.empty(theta.shape)
-    np.put_along_axis(ranks, order, np.arange(1, theta.shape[-1] + 1), -1)
-    return ranks
+def _within(quantities: Quantities, limits: Array, positive: bool) -> Quantities:
+    """Each row has moments only below the order in `limits`."""
+    return replace(quantities, describe=partial(_describe_within, quantities, limits, positive))
 
 
 def _describe_within(quantity: Quantities, limits: Array, positive: bool, p: Array) -> Array:
@@ -64,59 +46,8 @@ class _LackingError(DataError, AttributeError):
     """To `hasattr`, such a fit simply lacks what needs an engine, or the closed form."""
 
 
-class StrataFit(Fit):
-    """A fit of strata: its headline, and averages, totals, contrasts and ranks of its thetas."""
-
-    def average(
-        self, weight: Any = None, *, strata: Any = None, estimated: bool = False, seed: int = 0
-    ) -> Quantities:
-        """theta_s under other weights (by label, or in order), and/or over some `strata`.
-
-        With `estimated`, the weights are counts in a sample, and w ~ Dirichlet(counts).
-
-        >>> import bayesstrata as bs
-        >>> fit = bs.Model1(bs.Strata([3, 5, 9], [1, 1, 2], label=["a", "b", "c"])).exact()
-        >>> round(fit.average(strata=["a", "b"]).probability(above=4), 2)
-        0.64
-        """
-        data = self.model.strata
-        labels, shares, size = data.labels, data.weight, data.size
-        given = size if weight is None else aligned_vector(weight, data.keys, "weight")
-        weights = shares if given is None else given
-        refuse(weights < 0, stratum_at(labels), "The weight is negative", "Give 0 or more.")
-        weights = weights if strata is None else weights * chosen(strata, data.keys)
-        if not weights.any():
-            raise DataError("Every weight is 0. Choose at least one stratum with some weight.")
-        title = "Plain average" if given is None else "Weighted average"
-        title += "" if strata is None else f" of {listed(labels[weights > 0], 5)}"
-        title += "" if weight is None else ", under other weights"
-        if not estimated:
-            return self._sum(title, "theta_s", weights / weights.sum())
-        if given is None or weights.sum() < 2:
-            raise DataError("Estimated weights must be counts in a sample, not shares.")
-        title += f", with weights estimated from {weights.sum():,.0f} counts"
-        quantity = self._estimated_average(title, weights, seed)
-        return self._with_true_moments(quantity, weights[self.model.open_ended])
-
-    def total(self, strata: Any = None) -> Quantities:
-        """The sum of size times theta, over all strata or some."""
-        labels, size = self.model.strata.labels, self.model.strata.size
-        if size is None or size.max() < 1 or size.sum() < 1.5:  # shares sum to about 1
-            raise DataError("A total needs population sizes. Give the weights as counts.")
-        if strata is None:
-            return self._sum("Population total", "total", size)
-        within = chosen(strata, self.model.strata.keys)
-        return self._sum(f"Total of {listed(labels[within], 5)}", "total", size * within)
-
-    def contrast(self, first: Any, second: Any) -> Quantities:
-        """One stratum's theta minus another's. A list of labels stands for its weighted average."""
-        labels, shares = self.model.strata.labels, self.model.strata.weight
-        sides = [shares * chosen(side, self.model.strata.keys) for side in (first, second)]
-        if not all(side.any() for side in sides):
-            raise DataError("Name at least one stratum on each side of the contrast.")
-        title = " minus ".join(listed(labels[side > 0], 5) for side in sides)
-        coefficients = sides[0] / sides[0].sum() - sides[1] / sides[1].sum()
-        return self._sum(f"Contrast: {title}", "difference", coefficients)
+class StrataFit(ThetaFit):
+    """A fit of strata: its headline, the population of its thetas, and new strata."""
 
     def predict(self, covariates: Any = None, weight: float | None = None) -> Quantities:
         """The theta of new strata, from a dict or DataFrame of their covariates as first given.
@@ -136,23 +67,8 @@ class StrataFit(Fit):
             (", each" if len(Z) > 1 else "") + " in a new cluster" if model.strata.clusters else ""
         )
         new = self._new_strata(title, labels, model.centred(Z), model.new_delta_variance(weight))
-        return self._with_true_moments(new, np.ones(1), is_new=True)
-
-    def ranks(self, level: float = 0.95) -> pd.DataFrame:
-        """Each stratum's rank, 1 being the smallest theta, from the draws in `idata`."""
-        theta, p = self._theta_draws(), tail_probabilities(level)
-        size, count = theta.shape
-        ranks, at_ends = np.empty((count, size), np.float32), np.zeros((2, count))
-        for at in blocks(size, count):
-            ranks[:, at] = _ranks(theta[at]).T
-            for shares, end in zip(at_ends, [np.min, np.max], strict=True):
-                is_end = theta[at] == end(theta[at], axis=1, keepdims=True)
-                shares += (1 / is_end.sum(1)) @ is_end / size
-        ranks.sort()
-        lower, median, upper = ranks[:, np.ceil(p * size).astype(int) - 1].T.round().astype(int)
-        table = {"mean": ranks.mean(1, float), "lower": lower, "median": median, "upper": upper}
-        table |= {"p_smallest": at_ends[0], "p_largest": at_ends[1]}
-        return pd.DataFrame(table, self.model.strata.labels.rename("stratum"))
+        limits = model.row_limits("theta_new", model.moment_limit).repeat(len(Z))
+        return _within(new, limits, model.link.is_positive)
 
     def draw(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> "xr.DataTree":
         """Fresh, independent draws from the exact posterior, with the groups of `idata`."""
@@ -190,9 +106,8 @@ class StrataFit(Fit):
         return pd.Series(eta, model.strata.labels.rename("stratum"), name="eta")
 
     @property
-    def plots(self) -> dict[str, str]:
-        kinds = ["forest", "posterior", "tau", *(["weights"] if self.model.has_closed_form else [])]
-        return {kind: f"strata_plots:{kind}" for kind in kinds} | super().plots
+    def _plot_kinds(self) -> list[str]:
+        return [*super()._plot_kinds, "tau", *(["weights"] if self.model.has_closed_form else [])]
 
     def describe(self) -> Description:
         return strata_prose.describe(self)
@@ -220,37 +135,22 @@ class StrataFit(Fit):
         return super().values(name)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        tables, direct = super().tables(), self.direct().to_frame().T.rename_axis("quantity")
-        tables = {
-            "summary": tables.pop("summary"),
-            "strata": self._strata_table(),
-            "clusters": self._clusters_table(),
-            "direct": direct,
-            **tables,
-        }
-        return {name: table for name, table in tables.items() if len(table)}
+        tables, clusters = list(super().tables().items()), self._clusters_table()
+        return dict(
+            [*tables[:2], *([("clusters", clusters)] if len(clusters) else []), *tables[2:]]
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        model = self.model
-        return super().to_dict() | {
-            "summary": self.summary(self._shown()).to_dict("index"),
-            "headline": {"name": self.headline, "meaning": model.meaning(self.headline)},
-            "direct": self.direct().to_dict(),
-            "model": {"name": model.name, "equations": model.equations(), "priors": model.priors()},
-            "notes": self.notes(),
-            **model.figures(self),
-        }
+        summary = self.summary(self._shown()).to_dict("index")
+        return super().to_dict() | {"summary": summary, **self.model.figures(self)}
 
-    def direct(self, level: float = 0.95) -> pd.Series:
-        """The direct estimate, sum w_i Y_i, with its standard error and confidence interval."""
-        return pd.Series(self.model.direct(level), COLUMNS, name="direct")
+    def leading_rows(self) -> pd.DataFrame:
+        if self.model.strata.has_average:
+            return super().leading_rows()
+        return self.summary([self.headline, "theta_new", "theta_s"])
 
     def notes(self) -> list[str]:
-        """What to know before quoting the headline."""
-        model, notes = self.model, [*self.model.findings(self), *self.model.notes()]
-        if model.strata.has_average and not model.strata.sampled.all():
-            notes.append("The direct estimate covers the sampled strata only.")
-        return notes
+        return [*self.model.findings(self), *self.model.notes(), *super().notes()]
 
     def sections(self, answers: Iterable[Section] = ()) -> list[Section]:
         """What printing shows. The `answers` to further questions follow the headline."""
@@ -261,15 +161,8 @@ class StrataFit(Fit):
     def results(self) -> dict[str, Section]:
         """The printed results: the "headline", the "strata" and what lies "between" them."""
         model, shown = self.model, Section.most_rows
-        hidden, table = len(model.strata) - shown, model.shortened(self._strata_table(slice(shown)))
-        found = {
-            "headline": self._headline(),
-            "strata": Section(
-                "Strata: the data, then the posterior of each theta",
-                table if model.strata.has_average else table.drop(columns="weight"),
-                f"... and {hidden:,} more, in the summary." if hidden > 0 else "",
-            ),
-        }
+        table = model.shortened(self._strata_table(slice(shown)))
+        found = {"headline": self._headline(), "strata": self._strata_section(table)}
         between = ["mu", "tau"] if model.strata.has_average else []
         extra = [each for each in model.extra_variables if between or each not in self.names]
         if between := [*between, *extra]:
@@ -304,11 +197,6 @@ class StrataFit(Fit):
         words += [*_lacking_sds(table), *self.notes()]
         return Section(title, table, "\n".join(words), most_rows=len(table))
 
-    def _strata_table(self, rows: slice = slice(None)) -> pd.DataFrame:
-        data = self.model.data_table().iloc[rows]
-        summary = self.summary_of_rows("theta", range(len(self.model.strata))[rows])
-        return data.join(summary[COLUMNS].set_axis(data.index))
-
     def _clusters_table(self, rows: slice = slice(None)) -> pd.DataFrame:
         if (clusters := self.model.strata.clusters) is None:
             return pd.DataFrame()
@@ -323,10 +211,6 @@ class StrataFit(Fit):
             raise _LackingError(f"This {self.model.name} model has no {what}. Use fit.idata.")
         return self.model
 
-    def _theta_draws(self) -> Array:
-        theta = self.stored["posterior"]["theta"].to_numpy()
-        return theta.reshape(-1, theta.shape[-1])
-
     def _shown(self) -> list[str]:
         """Every variable that printing shows."""
         return list(dict.fromkeys([*self.names, self.model.centre, *self.model.extra_variables]))
@@ -334,28 +218,16 @@ class StrataFit(Fit):
     def _unlisted(self) -> list[str]:
         return ["I2", "theta_new", "theta_typical", *self.model.extra_variables]
 
-    def _with_true_moments(
-        self, quantity: Quantities, on_open: Array, is_new: bool = False
-    ) -> Quantities:
-        """`on_open` are its coefficients on the thetas that no data pin down."""
-        if not on_open.any():
-            return quantity
+    def _with_true_moments(self, quantities: Quantities, rows: Matrix) -> Quantities:
+        """A sum has only the moments of its least certain theta."""
         model = self.model
-        limits = model.row_limits("theta_new" if is_new else "theta", model.moment_limit)
-        limits = limits if is_new else limits[model.open_ended][on_open != 0]
-        limits = np.full(len(quantity.labels), limits.min())
-        positive = model.link.is_positive and bool((on_open >= 0).all())
-        return replace(quantity, describe=partial(_describe_within, quantity, limits, positive))
-
-    def _sum(self, title: str, label: str, coefficients: Array) -> Quantities:
-        quantity = self._combination(title, label, coefficients)
-        return self._with_true_moments(quantity, coefficients[self.model.open_ended])
-
-    def _combination(self, title: str, label: str, coefficients: Array) -> Quantities:
-        raise NotImplementedError
-
-    def _estimated_average(self, title: str, counts: Array, seed: int) -> Quantities:
-        raise NotImplementedError
+        if not model.open_ended.any():
+            return quantities
+        own, limits = model.row_limits("theta", model.moment_limit), np.full(rows.shape[0], np.inf)
+        for limit in np.unique(own)[::-1]:
+            limits[abs(rows) @ (own == limit) > 0] = limit
+        is_sum = (rows * model.open_ended).min() >= 0
+        return _within(quantities, limits, model.link.is_positive and is_sum)
 
     def _new_strata(self, title: str, labels: pd.Index, Z: Array, spread: float) -> Quantities:
         raise NotImplementedError

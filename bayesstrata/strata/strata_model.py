@@ -46,6 +46,12 @@ NO_WEIGHTS = (
 )
 
 
+def average_in_words(strata: Any) -> str:
+    """What theta_s is."""
+    average = "plain" if strata.size is None else "weighted"
+    return f"the {average} average of the true values in these strata"
+
+
 class StrataModel(Printable):
     """A likelihood and a population. It meets the `Model` protocol.
 
@@ -222,6 +228,17 @@ class StrataModel(Printable):
         self.posterior  # noqa: B018  (an improper posterior is refused now, not when printing)
         return ExactFit(self, choose_seed(seed))
 
+    def validate(self, idata: Any, *, var_name: str = "theta") -> Validation:
+        """Hold the draws of a hand-written model against this one's exact answer.
+
+        It compares whichever of theta_s, mu, tau and theta (or `var_name`) the draws have. The
+        result's `passed` is the verdict, and printing it says what is off and by how much.
+        """
+        from bayesstrata.strata.requirements import exact_model
+        from bayesstrata.strata.thetas.marking import mark
+
+        return mark(exact_model(self, "Validation"), idata, var_name)
+
     def check_draws(self, fit: "SampledStrataFit") -> Validation:
         """Compare a fit's draws with this model's exact posterior."""
         if self.has_exact:
@@ -391,11 +408,10 @@ class StrataModel(Printable):
 
     def meaning(self, variable: str) -> str:
         """A variable in plain words."""
-        average = "plain" if self.strata.size is None else "weighted"
         where = "" if self.has_one_mean else " at the average of the covariates"
         mean = f"the mean {self.scale} in" if self.scale else "the mean of"
         meanings = {
-            "theta_s": f"the {average} average of the true values in these strata",
+            "theta_s": average_in_words(self.strata),
             "mu": f"{mean} the population that the strata come from"
             if self.has_one_mean
             else "the coefficients of the regression in the population of strata",

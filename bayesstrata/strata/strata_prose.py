@@ -9,6 +9,7 @@ from bayesstrata.strata.strata_model import StrataModel
 
 if TYPE_CHECKING:
     from bayesstrata.strata.strata_fit import StrataFit
+    from bayesstrata.strata.thetas.theta_fit import ThetaFit
 
 _NOTATION = (
     f"{NOTATION} theta_i is stratum i's true value and w_i its weight. "
@@ -58,6 +59,18 @@ def _estimate(row: Any) -> str:
     return f"posterior {kind} {centre} (95% equal-tailed credible interval {limits})"
 
 
+def said(fit: "ThetaFit", name: str) -> str:
+    """One quantity's posterior in a sentence."""
+    meaning, row = fit.model.meaning(name), fit.summary(name).iloc[0]
+    return f"{meaning[0].upper()}{meaning[1:]} ({name}) has {_estimate(row)}."
+
+
+def said_direct(fit: "ThetaFit") -> str:
+    """The direct estimate in a sentence."""
+    direct, limits = _interval(fit.direct())
+    return f"The direct estimate is {direct} (95% confidence interval {limits})."
+
+
 def _finding(fit: "StrataFit") -> str:
     """The headline in a sentence, followed by what a reader needs beside it."""
     model = fit.model
@@ -65,20 +78,14 @@ def _finding(fit: "StrataFit") -> str:
     def row(name: str) -> Any:
         return fit.summary(name).iloc[0]
 
-    def said(name: str) -> str:
-        meaning = model.meaning(name)
-        return f"{meaning[0].upper()}{meaning[1:]} ({name}) has {_estimate(row(name))}."
-
     if model.strata.has_average:
-        direct, limits = _interval(fit.direct())
-        direct = f"The direct estimate is {direct} (95% confidence interval {limits})."
-        return " ".join([said("theta_s"), direct, said(model.centre)])
+        return " ".join([said(fit, "theta_s"), said_direct(fit), said(fit, model.centre)])
     spread = row("tau")
     tau = number(spread["median"], spread["upper"] - spread["lower"])
     return (
-        f"{said(fit.headline)} The standard deviation between strata (tau) has posterior median "
-        f"{tau}, and I2 {row('I2')['median']:.0f}%. The 95% prediction interval for the true value "
-        f"in a new stratum is {_interval(row('theta_new'))[1]}. {said('theta_s')}"
+        f"{said(fit, fit.headline)} The standard deviation between strata (tau) has posterior "
+        f"median {tau}, and I2 {row('I2')['median']:.0f}%. The 95% prediction interval for the "
+        f"true value in a new stratum is {_interval(row('theta_new'))[1]}. {said(fit, 'theta_s')}"
     )
 
 

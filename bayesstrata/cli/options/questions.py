@@ -23,9 +23,10 @@ def add_question_options(parser: ArgumentParser) -> None:
     add("--quantity", metavar="NAME", help="ask --above and --below of this, such as theta_s or mu")
     add("--estimated-weights", action="store_true", help="the weights are counts in a sample")
     add("--subset", help="theta_s over these strata", **_LIST)
+    add("--by", dest="areas", action="extend", help="theta_s in each area, by columns", **_LIST)
     add("--population-total", action="store_true", help="the sum of size times theta")
     add("--contrast", help="A's theta minus B's; repeatable", action="append", **_LIST)
-    plots = ["forest", "posterior", "tau", "weights", "lines", "chains"]
+    plots = ["forest", "posterior", "tau", "weights", "lines", "chains", "areas"]
     add("--plot-kind", metavar="KIND", choices=plots, help=f"what --plot draws: {', '.join(plots)}")
     add("--ranks", action="store_true", help="the rank of each stratum")
     add(
@@ -65,9 +66,13 @@ def _rehearse(model: Any, args: Namespace) -> None:
 def _check_options(fit: Any, args: Namespace) -> None:
     if fit.model.strata is None:
         refuse_options(args, _QUESTIONS, "is for a fit of strata. This fit is a regression")
+        if args.areas:
+            raise DataError("--by is for a fit of strata. This fit is a regression.")
     if args.plot_kind and not args.plot:
         raise DataError("--plot-kind needs a file to draw in. Add --plot OUT.png.")
-    if args.plot_kind:
+    if args.plot_kind == "areas" and not args.areas:
+        raise DataError("--plot-kind areas needs the areas. Add --by COL.")
+    if args.plot_kind not in (None, "areas"):
         from bayesstrata.plots.fit_plots import drawer
 
         drawer(fit, args.plot_kind)
@@ -79,15 +84,27 @@ def answer(fit: Any, args: Namespace) -> int:
 
     _check_options(fit, args)
     answers = dict(_answers(fit, args))
-    by_row = {name: each.table.to_dict("index") for name, each in answers.items()}
+    by_row = {name: _by_row(each.table) for name, each in answers.items()}
     answered = Bundle(
         fit=fit,
         answers=answers,
         printed=fit.sections(answers.values()) if answers else fit.sections(),
-        draw=lambda: fit.plot(args.plot_kind),
+        draw=lambda: (
+            _by_area(fit, args).plot() if args.plot_kind == "areas" else fit.plot(args.plot_kind)
+        ),
         also_in_json={"answers": by_row} if answers else {},
     )
     return emit(answered, args, fit.passed)
+
+
+def _by_row(table: Any) -> dict[str, Any]:
+    """For JSON, whose keys are text."""
+    rows = table.to_dict("index").items()
+    return {", ".join(key) if isinstance(key, tuple) else key: row for key, row in rows}
+
+
+def _by_area(fit: Any, args: Namespace) -> Any:
+    return fit.average(by=args.areas, estimated=args.estimated_weights)
 
 
 def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
@@ -122,12 +139,20 @@ def _answers(fit: Any, args: Namespace) -> Iterator[tuple[str, Any]]:
             raise DataError("""--contrast takes two labels, as in A,B or '"Li, 2003",B'.""")
         asked[f"contrast_{number}"] = fit.contrast(*pair)
     if args.new_stratum is not None:
+        coefficients = fit.model.coefficients  # a user's own model refuses
         design = fit.model.strata.predictors.design
-        names = design.columns if design else fit.model.coefficients
+        names = design.columns if design else coefficients
         values = _assignments(args.new_stratum, design.factors if design else [])
         weight = None if "weight" in names else values.pop("weight", None)
         asked["new_stratum"] = fit.predict(values, weight)
     yield from ((name, quantity.section()) for name, quantity in asked.items())
+    if args.areas:
+        section = (areas := _by_area(fit, args)).section()
+        if ends and args.quantity in (None, "theta_s"):
+            section.table["probability"] = areas.probability(**ends)
+        yield "areas", section
+        if args.population_total:
+            yield "area_totals", fit.total(by=args.areas).section()
     if args.ranks:
         yield "ranks", Section("Ranks (1 is the smallest theta)", fit.ranks())
 

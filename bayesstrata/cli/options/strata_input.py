@@ -129,7 +129,9 @@ def take_equal_weight(args: Namespace) -> dict[str, Any]:
 
 
 def _read_units(args: Namespace, declared: dict[str, Any], others: list[Role]) -> "Strata":
+    from bayesstrata.core.arrays import set_frozen
     from bayesstrata.strata.data.strata import Strata
+    from bayesstrata.strata.data.units import by_stratum
 
     shared = {role.name for role in _UNIT_ROLES}
     names = [role.name for role in [*ROLES, *others] if role.name not in shared]
@@ -142,7 +144,10 @@ def _read_units(args: Namespace, declared: dict[str, Any], others: list[Role]) -
     response, label, sizes = map(columns.pop, ["units", "label", "weight"])
     population = _read_sizes(args, label) if args.population else sizes
     options = columns | declared | {"pool": args.pool}
-    return Strata.from_units(rows, response, label, population, **options)
+    strata = Strata.from_units(rows, response, label, population, **options)
+    if areas := getattr(args, "areas", None):
+        set_frozen(strata, table=by_stratum(rows, label, areas, strata.labels))
+    return strata
 
 
 def _read_sizes(args: Namespace, label: str) -> "pd.Series":

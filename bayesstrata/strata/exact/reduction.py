@@ -86,14 +86,23 @@ class Reduction:
         y = transform(self.forward, np.where(self.sampled, estimates - self.base, 0))
         return replace(self, kernel=replace(self.kernel, y=y[..., self.sampled]))
 
-    def combinations(self, weights: Array) -> Targets:
-        """The sums weights @ theta, for weights shaped (target, stratum)."""
-        a = transform(self.back.T, weights)
-        unsampled = ~self.sampled
-        rest = a[:, unsampled]
-        c, c_x, u = rest @ self.Z[unsampled], rest @ self.x[unsampled], np.vecdot(rest, rest)
-        a = a[:, self.sampled] if rest.size else a
-        return Targets(a, slice(None), c, c_x, u, weights @ self.base)
+    def combinations(self, weights: Array, among: Indices | None = None) -> Targets:
+        """The sums weights @ theta[among], for weights shaped (target, stratum)."""
+        at: slice | Indices = slice(None) if among is None else among
+        offset = weights @ self.base[at]
+        if self.back.ndim == 2:
+            a, at = weights @ self.back[at], slice(None)
+        else:
+            a = weights * self.back[at]
+        sampled = self.sampled[at]
+        rest, Z, x = a[:, ~sampled], self.Z[at][~sampled], self.x[at][~sampled]
+        rows = at if isinstance(at, slice) else self._kernel_rows(at[sampled])
+        a = a[:, sampled] if rest.size else a
+        return Targets(a, rows, rest @ Z, rest @ x, np.vecdot(rest, rest), offset)
+
+    def _kernel_rows(self, index: Indices) -> Indices:
+        """Where sampled strata stand in the kernel, which has no others."""
+        return index - np.searchsorted(np.flatnonzero(~self.sampled), index)
 
     def strata(self, index: Indices) -> Targets:
         """Single thetas, at a cost that does not grow with the others if the model is diagonal."""
@@ -101,8 +110,7 @@ class Reduction:
             return self.combinations((index[:, None] == np.arange(len(self.base))).astype(float))
         a, sampled = self.back[index], self.sampled[index]
         rest = a * ~sampled
-        skipped = np.searchsorted(np.flatnonzero(~self.sampled), index)
-        rows = np.where(sampled, index - skipped, 0)
+        rows = np.where(sampled, self._kernel_rows(index), 0)
         c, c_x = rest[:, None] * self.Z[index], rest * self.x[index]
         return Targets(a * sampled, rows, c, c_x, rest**2, self.base[index])
 

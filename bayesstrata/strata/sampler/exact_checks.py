@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
 from bayesstrata.core.summaries import COLUMNS, without_false_moments
 from bayesstrata.mcmc.validation import PROBABILITIES, Reference, Validation, compare, judge
@@ -39,10 +40,7 @@ def against_exact(fit: "SampledStrataFit", model: "StrataModel") -> Validation:
     # Thousands of thetas from the closed form would add time, and no evidence.
     compared = names if drawn else [*names, *rows]
     comparisons = [
-        _tau_rows(fit, model, name)
-        if name.startswith("tau")
-        else _rows(fit, model, name, name not in drawn)
-        for name in compared
+        comparison(model, name, fit.values(name), name not in drawn) for name in compared
     ]
     scope = f"Checked independently: {', '.join(name for name in compared if name not in drawn)}."
     if drawn:
@@ -58,9 +56,12 @@ def _share_clusters(*models: "StrataModel") -> bool:
     return bool(ours and theirs and ours.labels.equals(theirs.labels))
 
 
-def _rows(
-    fit: "SampledStrataFit", model: "StrataModel", name: str, independent: bool
+def comparison(
+    model: "StrataModel", name: str, draws: Array, independent: bool = True
 ) -> pd.DataFrame:
+    """One variable's draws, shaped (row, chain, draw), beside its exact posterior."""
+    if name.startswith("tau"):
+        return _tau_rows(model, name, draws)
     mixtures = model.marginals.mixtures(name)
     with np.errstate(all="ignore"):
         parts = [
@@ -80,11 +81,11 @@ def _rows(
         return pd.DataFrame()
     table = table[varies]
     reference = Reference(table[:, 0], table[:, 1], table[:, -1], table[:, 2:-1])
-    labels = np.array(fit.labels(name))[varies].tolist()
-    return compare(labels, fit.values(name)[varies], reference, independent)
+    labels = np.array(model.labels(name))[varies].tolist()
+    return compare(labels, draws[varies], reference, independent)
 
 
-def _tau_rows(fit: "SampledStrataFit", model: "StrataModel", name: str) -> pd.DataFrame:
+def _tau_rows(model: "StrataModel", name: str, draws: Array) -> pd.DataFrame:
     """tau may have no mean or variance, but its logarithm has every moment."""
     panels, mass = model.posterior.panels, model.posterior.mass
     if name == "tau_cluster":
@@ -94,7 +95,7 @@ def _tau_rows(fit: "SampledStrataFit", model: "StrataModel", name: str) -> pd.Da
     variance, fourth = (mass @ (panels.nodes - mean) ** k for k in (2, 4))
     mean, sd, kurtosis = np.array([[mean], [np.sqrt(variance)], [fourth / variance**2]])
     reference = Reference(mean, sd, kurtosis, panels.quantile(mass, PROBABILITIES)[None])
-    return compare([f"log({name})"], np.log(fit.values(name)), reference)
+    return compare([f"log({name})"], np.log(draws), reference)
 
 
 def against_finer_grid(model: "StrataModel") -> Validation:

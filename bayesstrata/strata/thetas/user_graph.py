@@ -1,0 +1,181 @@
+"""What is kept of a user's PyMC or Bambi model: its lines, and its densities at the draws.
+
+The graph itself is not kept, so that a fit can be pickled and saved without any code in it.
+"""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from bayesstrata.core.arrays import Array
+from bayesstrata.core.errors import DataError, listed
+from bayesstrata.inputs.columns import label_text
+from bayesstrata.strata.thetas.matching import SAMPLE_DIMS
+
+_NO_MODEL = "the fit was made without its model. Pass model= to from_pymc"
+
+
+class Outline(NamedTuple):
+    """The densities are shaped (chain, draw). If they are missing, `obstacle` says why."""
+
+    lines: list[str]
+    priors: dict[str, str]  # the top-level ones
+    layers: list[str]  # the other free variables
+    log_prior: dict[str, Array]
+    log_likelihood: Array | None
+    obstacle: str = ""
+
+
+def outline(model: Any, tree: xr.DataTree, theta: xr.DataArray) -> Outline:
+    """Of a `pm.Model`, of a Bambi model, or of what the draws alone record."""
+    if model is None:
+        return _from_groups(tree)
+    import pymc as pm
+
+    if (is_bambi := _is_bambi(model)) and not model.built:
+        model.build()
+    graph = model.backend.model if is_bambi else model
+    if not isinstance(graph, pm.Model):
+        raise DataError(
+            f"model must be the pm.Model or Bambi model that made the draws, not a "
+            f"{type(model).__name__}."
+        )
+    posterior, free = tree["posterior"].to_dataset(), [rv.name for rv in graph.free_RVs]
+    top = _top_level(graph, theta)
+    # Bambi discards the standard normals of its non-centred terms.
+    if lacking := [name for name in (top if is_bambi else free) if name not in posterior]:
+        raise DataError(
+            f"The draws lack the model's {listed(lacking)}. Pass the model that was sampled, with "
+            "all of its draws, or leave model out."
+        )
+    lines = [line.strip() for line in graph.str_repr().splitlines() if " = Data(" not in line]
+    distributions = dict(line.split(" ~ ", 1) for line in lines if " ~ " in line)
+    priors = {name: distributions.get(name, "not printed by PyMC") for name in top}
+    if is_bambi:
+        lines.insert(0, f"Bambi: {model.formula.main}, family {model.family.name}")
+    known = lines, priors, [name for name in free if name not in top]
+    if obstacle := _obstacle(graph, tree):
+        return Outline(*known, {}, None, obstacle)
+    try:
+        prior, likelihood = (_of_bambi if is_bambi else _of_pymc)(model, posterior, top)
+    except (ValueError, IndexError, AssertionError, NotImplementedError) as error:
+        reason = str(error).partition("\n")[0]
+        return Outline(*known, {}, None, f"the model cannot be evaluated at the draws: {reason}")
+    return Outline(*known, _totals(prior), sum(_totals(likelihood).values(), np.zeros(())))
+
+
+def _obstacle(graph: Any, tree: xr.DataTree) -> str:
+    """Why the graph cannot give the prior and the likelihood that made the draws, if it cannot."""
+    if graph.potentials or not graph.observed_RVs:
+        return "they cannot be told apart in a model with a pm.Potential or no observed variable"
+    sampled = tree["constant_data"].data_vars if "constant_data" in tree.children else {}
+    for data in (each for each in graph.data_vars if each.name in sampled):
+        now, then = (
+            np.sort(each, None) for each in (data.get_value(), sampled[data.name].to_numpy())
+        )
+        if now.shape != then.shape or not np.allclose(now, then, equal_nan=True):
+            return f"the model's {data.name!r} has changed since it was sampled. Set it back"
+    return ""
+
+
+def _top_level(graph: Any, theta: xr.DataArray) -> list[str]:
+    """The free variables with no random parent, less the z of each non-centred layer.
+
+    A z is a vector that is over the strata, or that some other random variable multiplies.
+    """
+    from pytensor.graph.traversal import ancestors
+
+    free = set(graph.free_RVs)
+
+    def parents(*variables: Any) -> set[Any]:
+        return free.intersection(ancestors(variables, blockers=free))
+
+    scaled = set()
+    for made in ancestors([*graph.basic_RVs, *graph.deterministics]):
+        name = str(made.owner.op).lower() if made.owner else ""
+        if name == "mul" or "dot" in name or "matmul" in name:
+            factors = [found for each in made.owner.inputs if (found := parents(each))]
+            scaled |= {rv for found in factors if len(factors) > 1 == len(found) for rv in found}
+
+    def is_layer(rv: Any) -> bool:
+        transform = graph.rvs_to_transforms[rv]
+        is_real = transform is None or transform.name == "zerosum"
+        over_strata = theta.dims[-1] in graph.named_vars_to_dims.get(rv.name, ())
+        is_theta = rv.name == theta.name or len(free) == 1  # as in a model with no pooling
+        return bool(rv.ndim and is_real and (rv in scaled or (over_strata and not is_theta)))
+
+    return [rv.name for rv in graph.free_RVs if not (parents(*rv.owner.inputs) or is_layer(rv))]
+
+
+def _of_pymc(graph: Any, posterior: xr.Dataset, top: list[str]) -> tuple[xr.Dataset, xr.Dataset]:
+    import pymc as pm
+
+    for dim, labels in graph.coords.items():  # the draws may have been sorted since
+        if labels is not None and dim in posterior.indexes:
+            held, wanted = label_text(posterior.indexes[dim]), label_text(labels)
+            if held.is_unique and set(held) == set(wanted):
+                posterior = posterior.isel({dim: held.get_indexer(wanted)})
+    tree = xr.DataTree.from_dict({"posterior": posterior})
+    options = {"model": graph, "extend_inferencedata": False, "progressbar": False}
+    prior = pm.stats.compute_log_prior(tree, var_names=top, **options) if top else xr.Dataset()
+    return prior, pm.compute_log_likelihood(tree, **options)
+
+
+def _of_bambi(model: Any, posterior: xr.Dataset, top: list[str]) -> tuple[xr.Dataset, xr.Dataset]:
+    tree = xr.DataTree.from_dict({"posterior": posterior})
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Bambi's, of xarray
+        model.compute_log_prior(tree)
+        model.compute_log_likelihood(tree)
+    if model.center_predictors:  # the prior is then on another intercept than that in the draws
+        top = [name for name in top if not name.endswith("Intercept")]
+    return tree["log_prior"].to_dataset()[top], tree["log_likelihood"].to_dataset()
+
+
+def check_bambi_rows(model: Any, tree: xr.DataTree, name: str, cells: Any) -> None:
+    """Bambi's predictions have no labels, but its model can predict the cells again."""
+    if not _is_bambi(model) or name not in model.conditional_parameters:
+        return
+    posterior = tree["posterior"].to_dataset().isel(chain=[0], draw=slice(8))
+    few = xr.DataTree.from_dict({"posterior": posterior})
+
+    def again(**options: Any) -> Array:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            made = model.predict(few, data=cells, inplace=False, sample_new_groups=True, **options)
+        return made["posterior"][name].to_numpy()
+
+    try:
+        first, second = again(random_seed=1), again(random_seed=2)
+        without_groups = again(include_group_specific=False)
+    except (LookupError, ValueError) as error:
+        raise DataError(f"Bambi cannot predict from the table of cells ({error}).") from error
+    given, is_seen = posterior[name].to_numpy(), (first == second).all((0, 1))  # a new group varies
+    if not (
+        np.allclose(given, without_groups) or np.allclose(given[..., is_seen], first[..., is_seen])
+    ):
+        raise DataError(
+            f"The draws of {name!r} are predictions for other rows than the table's, or for "
+            "another order. Give model.predict and from_pymc the same table."
+        )
+
+
+def _is_bambi(model: Any) -> bool:
+    return type(model).__module__.startswith("bambi.")
+
+
+def _from_groups(tree: xr.DataTree) -> Outline:
+    """With no graph to tell a prior from a layer, only single numbers count as top-level."""
+    if not {"log_prior", "log_likelihood"} <= set(tree.children):
+        return Outline([], {}, [], {}, None, _NO_MODEL)
+    prior, likelihood = (tree[name].to_dataset() for name in ("log_prior", "log_likelihood"))
+    single = prior[[name for name, values in prior.items() if values.ndim == 2]]
+    return Outline([], {}, [], _totals(single), sum(_totals(likelihood).values(), np.zeros(())))
+
+
+def _totals(densities: xr.Dataset) -> dict[str, Array]:
+    """Each variable's log density, summed over its elements."""
+    return {
+        str(name): values.sum([dim for dim in values.dims if dim not in SAMPLE_DIMS]).to_numpy()
+        for name, values in densities.items()
+    }
