@@ -14,6 +14,7 @@ __all__ = [
     "medicaid",
     "periodontal",
     "rat_tumours",
+    "school_calendars",
     "sleepstudy",
 ]
 
@@ -125,6 +126,20 @@ def california_counties() -> tuple[pd.DataFrame, pd.DataFrame]:
     (40, 57, 6194)
     """
     return _read("california_sample", "county"), _read("california_cells", "county")
+
+
+def school_calendars() -> pd.DataFrame:
+    """56 studies of a school calendar with a shorter summer break, in 11 school districts.
+
+    Columns: `district`, `school` (numbered within its district), `year`, `estimate` (the
+    standardised mean difference in achievement from a traditional calendar) and its `variance`.
+    Konstantopoulos (2011), Research Synthesis Methods 2, 61-76; taken from
+    `dat.konstantopoulos2011` of the R package metadat.
+
+    >>> school_calendars()["district"].nunique()
+    11
+    """
+    return _read("school_calendars", "district")
 
 
 def sleepstudy() -> pd.DataFrame:

@@ -93,8 +93,8 @@ class Classical:
         kernel = self.model.reduction.with_estimates(Y).kernel
         if method in FITTED and strata.clusters:
             raise DataError(
-                f"{method!r} takes the strata to be independent, and these are in clusters. Use the "
-                "posterior, as in bs.Model1(strata).exact(), or `bayesstrata fit`."
+                f"{method!r} takes the strata to be independent, and these are in clusters. Use "
+                "the posterior, as in bs.Model1(strata).exact(), or `bayesstrata fit`."
             )
         if method in FITTED:
             require_degrees_of_freedom(kernel)
