@@ -13,7 +13,7 @@ import pandas as pd
 from bayesstrata.core.arrays import Array, set_frozen
 from bayesstrata.core.display import number
 from bayesstrata.core.errors import DataError, check_keywords
-from bayesstrata.inputs.columns import Saved
+from bayesstrata.inputs.columns import Saved, as_frame
 from bayesstrata.mcmc import sampling
 from bayesstrata.priors import Fixed, Flat, HalfNormal, Normal
 from bayesstrata.priors.base import ScalePrior
@@ -99,7 +99,9 @@ class CountsModel(StrataModel):
         check_keywords(options, signature(cls).parameters)
         given = signature(cls).bind(*columns, **options).arguments
         names = {role: given.pop(role, None) for role in [*cls._roles, "weight", "label"]}
-        return cls(**from_columns(frame, names, covariates, factors, formula), **given)
+        model = cls(**from_columns(frame, names, covariates, factors, formula), **given)
+        set_frozen(model.strata, table=as_frame(frame).copy(deep=False))
+        return model
 
     def _read(self, counts: Counts) -> tuple[CountLikelihood, Strata, dict[str, Any]]:
         """The likelihood, the strata, and the checked counts by field."""
