@@ -33,12 +33,7 @@ def assert_same_distribution(script, packaged):
         point = {
             name: rng.normal(size=value.shape) for name, value in script.initial_point().items()
         }
-        # The packaged graph has z as the transform of a variable, and so names it after that.
-        scores = {
-            each.name: point["z"] for each in packaged.value_vars if each.name.endswith("_z__")
-        }
-        packaged_point = {name: value for name, value in point.items() if name != "z"} | scores
-        np.testing.assert_allclose(functions[0](point), functions[1](packaged_point))
+        np.testing.assert_allclose(functions[0](point), functions[1](point))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +47,7 @@ def test_the_graph_can_be_transformed_and_starts_inside_the_priors_support():
     import pymc as pm
 
     graph = pm.do(bs.Model1(medicaid(), "uniform(7, 9)").to_pymc(), {"mu": 15.0})
-    assert {each.name for each in graph.free_RVs} == {"tau", "theta"}
+    assert {each.name for each in graph.free_RVs} == {"tau", "z"}
     assert graph.initial_point()["tau_interval__"] == pytest.approx(0)
 
 

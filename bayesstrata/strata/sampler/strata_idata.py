@@ -25,12 +25,12 @@ def complete(model: "StrataModel", tree: xr.DataTree) -> None:
     posterior, strata = tree["posterior"].to_dataset(), model.strata
     if graph.observed_RVs:
         add_data(tree, graph)
-        # A graph that draws link(theta), and not theta, needs that too.
-        linked = [rv.name for rv in graph.free_RVs if rv.name not in posterior]
-        for node in (tree[name] for name in ("posterior", "prior") if name in tree.children):
-            for name in linked:
-                theta = node["theta"].to_numpy()
-                node[name] = lazy(partial(_linked, model, theta), theta.shape, "stratum")
+        # A textbook form may need link(theta) or z. PyMC draws afresh whatever it cannot find.
+        layers = [rv.tag.inverse[0] if rv.name == "z" else rv for rv in graph.free_RVs]
+        missing = {rv.name: _linked for rv in layers if rv.name not in posterior}
+        for name, compute in (missing | ({"z": _scores} if "z" in graph else {})).items():
+            values = lazy(partial(compute, model, posterior), posterior["theta"].shape, "stratum")
+            tree["posterior"][name] = values
 
     priors = model.fit_of(tree).log_prior()
     tree["log_prior"] = group({name: (SAMPLE_DIMS, priors[name]) for name in priors}, posterior)
@@ -42,8 +42,22 @@ def complete(model: "StrataModel", tree: xr.DataTree) -> None:
         tree["log_likelihood"] = group({"y": y}, posterior, **labels)
 
 
-def _linked(model: "StrataModel", theta: Array) -> Array:
-    return model.link.to_eta(theta)
+def _linked(model: "StrataModel", posterior: xr.Dataset) -> Array:
+    return model.link.to_eta(posterior["theta"].to_numpy())
+
+
+def _scores(model: "StrataModel", posterior: xr.Dataset) -> Array:
+    """The z from which the graph would make each draw of theta."""
+    import pytensor
+
+    graph, theta = model.to_pymc(), posterior["theta"].to_numpy()
+    (layer, z), above = graph["z"].tag.inverse, [rv for rv in graph.free_RVs if rv.name != "z"]
+    inverse = pytensor.function([layer, *above], z, mode="FAST_COMPILE", on_unused_input="ignore")
+    given, values = [posterior[rv.name].to_numpy() for rv in above], np.empty(theta.shape)
+    for at in np.ndindex(theta.shape[:2]):
+        eta = theta[at] if layer.name == "theta" else model.link.to_eta(theta[at])
+        values[at] = inverse(eta, *(each[(*at, ...)] for each in given))
+    return values
 
 
 def _log_predictive(model: "StrataModel", posterior: xr.Dataset) -> Array:

@@ -79,7 +79,13 @@ class _Normal:
             return self._observed(name, mean, sd, observed, dims)
         if self.model.tau_prior == Fixed(0):
             return pm.Deterministic(name, mean + pt.zeros(len(self.model.strata)), dims=dims)
-        options = {"dims": dims, "default_transform": Scores(self.model.strata, self.centred)}
+        strata = self.model.strata
+        if not (self.centred or strata.census.any()):
+            z = pm.Normal("z", dims=dims)
+            layer = pm.Deterministic(name, mean + (sd @ z if sd.ndim == 2 else sd * z), dims=dims)
+            z.tag.inverse = layer, _standardised(layer - mean, sd)  # how `idata` gets its z
+            return layer
+        options = {"dims": dims, "default_transform": Scores(strata, self.centred)}
         if sd.ndim == 2:
             return pm.MvNormal(name, mean, chol=sd, **options)
         return pm.Normal(name, mean, sd, **options)
@@ -119,12 +125,16 @@ class _Normal:
         return pm.CustomDist(name, theta, scale, dist=draw, logp=logp, observed=Y, **options)
 
 
+def _standardised(gap: Any, sd: Any) -> Any:
+    return pt.linalg.solve_triangular(sd, gap, lower=True) if sd.ndim == 2 else gap / sd
+
+
 class Scores(Transform):
     """The coordinates z in which a sampler moves: theta = mean + sd z, or theta = z if centred.
 
-    As a transform, and not a variable of its own, z leaves theta free in both forms, so that either
-    graph reads anyone's draws of theta. It serves any family whose last two parameters are a
-    location and a scale. A census's theta stays at its estimate, and its z is a standard normal.
+    Unlike a variable z, this transform can hold a census's theta at its estimate, while its density
+    in the population still counts. Its own z is then left over, as a standard normal. It serves any
+    family whose last two parameters are a location and a scale.
     """
 
     name = "z"
@@ -135,10 +145,7 @@ class Scores(Transform):
 
     def forward(self, theta: Any, *inputs: Any) -> Any:
         mean, sd = self._line(inputs)
-        gap = self._unless_census(theta - mean, 0)
-        return (
-            pt.linalg.solve_triangular(sd, gap, lower=True) if self._is_joint(inputs) else gap / sd
-        )
+        return _standardised(self._unless_census(theta - mean, 0), pt.as_tensor(sd))
 
     def backward(self, z: Any, *inputs: Any) -> Any:
         (mean, sd), z = self._line(inputs), self._unless_census(z, 0)
