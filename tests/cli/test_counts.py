@@ -25,7 +25,7 @@ def test_proportions_as_json(run):
     status, out, _ = run(DISTRICTS, "--unsampled", "W", "--seed", "1", "--json", "--above", "0.9")
     content = json.loads(out)
     assert status == 0
-    assert content["validation"]["passed"] is None
+    assert content["validation"]["passed"]
     assert content["direct"]["mean"] == pytest.approx(0.225)
     assert list(content["summary"])[-2:] == ["theta[W]", "theta_typical"]
     assert content["answers"]["probability"]["theta_s"]["probability"] == 0

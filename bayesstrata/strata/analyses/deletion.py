@@ -21,6 +21,7 @@ import numpy as np
 from scipy.special import ndtr, wofz
 
 from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.core.errors import DataError
 from bayesstrata.inputs.matrices import check_columns, spans
 from bayesstrata.priors import Normal
 from bayesstrata.strata.exact import anchor
@@ -259,3 +260,9 @@ def refit(model: "NormalModel", stratum: int) -> Without:
     return Without(
         *np.hstack([log_score, own.mean, own.sd, p_value, headline.mean, headline.sd, 0])
     )
+
+
+def cannot_leave_out(model: "NormalModel", stratum: int, error: DataError) -> str:
+    """The note on a refit that failed."""
+    reason = str(error).removesuffix(" Leave it out.")
+    return f"The model cannot be fitted without {model.strata.labels[stratum]!r}. {reason}"

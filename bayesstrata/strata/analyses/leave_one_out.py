@@ -12,6 +12,7 @@ from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.core.results import Result
 from bayesstrata.strata.analyses import deletion
+from bayesstrata.strata.analyses.reweighted_deletion import centre_of, uses_medians, without_each
 from bayesstrata.strata.exact import marginals
 from bayesstrata.strata.requirements import checkable_model, require_density
 from bayesstrata.strata.strata_model import StrataModel
@@ -115,10 +116,10 @@ def leave_one_out(model: Any) -> LeaveOneOut:
     """
     model = checkable_model(model, "Leaving one out")
     require_density(model, "Leaving one out")
-    if not model.has_closed_form:
-        raise DataError("Leaving one out needs a normal strata model.")
+    if model.strata.clusters:
+        raise DataError("Leaving one out needs strata without clusters.")
     strata, prior = model.strata, model.tau_prior
-    positions = np.flatnonzero(strata.sampled)
+    positions = np.flatnonzero(model.likelihood.informative)
     limit = model.moment_limit - 1
     if len(positions) < 3:
         raise DataError("Leaving one out needs at least 3 sampled strata, so that 2 remain.")
@@ -128,30 +129,22 @@ def leave_one_out(model: Any) -> LeaveOneOut:
             "Use a proper prior, such as the default."
         )
 
-    values = np.array(deletion.downdate(model))
-    notes = []
-    for at in np.flatnonzero(~(values[-1] <= deletion.TOLERANCE)):
-        try:
-            values[:, at] = deletion.refit(model, positions[at])
-        except DataError as error:
-            values[:, at], label = np.nan, strata.labels[positions[at]]
-            reason = str(error).removesuffix(" Leave it out.")
-            notes.append(f"The model cannot be fitted without {label!r}. {reason}")
-    without = deletion.Without(*values)
+    work = _in_closed_form if model.has_closed_form else without_each
+    without, notes = work(model)
     # Without a stratum, theta_s has an unsampled part, which is as wide as tau.
-    own_limit = model.row_limits(model.headline, limit)[0]
-    own_limit = limit if strata.has_average else own_limit
+    new_limit = model.row_limits("theta_new", limit)[0]
+    own_limit = new_limit if strata.has_average else model.row_limits(model.headline, limit)[0]
     for order, means, sds in [
-        (limit, without.predicted, without.predicted_sd),
+        (new_limit, without.predicted, without.predicted_sd),
         (own_limit, without.mean, without.sd),
     ]:
-        means[:] = means if order > 1 else np.nan
+        means[:] = means if order > 1 or uses_medians(model) else np.nan
         sds[:] = sds if order > 2 else np.inf
-    if np.isinf(without.sd).any():
+    if np.isinf(without.sd).any() and not uses_medians(model):
         notes.append("An infinite sd means that too few strata remain for that sd to exist.")
 
     full = model.posterior.mixture(marginals.targets_of(model, model.headline))
-    mean, sd, estimate = full.mean.item(), full.sd.item(), strata.estimate[positions]
+    mean, sd, estimate = centre_of(model, full).item(), full.sd.item(), strata.estimate[positions]
     with np.errstate(divide="ignore", invalid="ignore"):
         miss, shift = estimate - without.predicted, (without.mean - mean) / (sd or np.nan)
         z = np.where(np.isinf(without.predicted_sd), np.nan, miss / without.predicted_sd)
@@ -160,3 +153,15 @@ def leave_one_out(model: Any) -> LeaveOneOut:
     columns |= {"log_score": without.log_score, "mean": without.mean, "sd": without.sd}
     table = pd.DataFrame(columns | {"shift": shift}, strata.labels[positions].rename("stratum"))
     return LeaveOneOut(model, table, mean, sd, tuple(notes))
+
+
+def _in_closed_form(model: Any) -> tuple[deletion.Without, list[str]]:
+    values, notes = np.array(deletion.downdate(model)), []
+    positions = np.flatnonzero(model.strata.sampled)
+    for at in np.flatnonzero(~(values[-1] <= deletion.TOLERANCE)):
+        try:
+            values[:, at] = deletion.refit(model, positions[at])
+        except DataError as error:
+            values[:, at] = np.nan
+            notes.append(deletion.cannot_leave_out(model, positions[at], error))
+    return deletion.Without(*values), notes

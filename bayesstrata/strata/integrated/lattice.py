@@ -62,7 +62,7 @@ class Lattice:
         misses = np.abs(informed.centres - informed.h - informed.X @ self._start) / informed.spread
         self.unit, self._finest = float(np.median(errors)), float(errors.min())
         self._widest = float(max(errors.max(), misses.max()))
-        self._informed = informed
+        self._informed, self._likelihood = informed, likelihood
         # At a large tau, only a stratum whose data bound eta on both sides loses likelihood.
         freed = Z.shape[1] if mu_prior.family == "flat" and layer.power == 1 else 0
         self._decay = layer.power * int(likelihood.two_sided.sum()) - freed
@@ -75,6 +75,17 @@ class Lattice:
         fineness = self.integrands.fineness + 1
         other.integrands = replace(self.integrands, fineness=fineness)
         other._informed = replace(self._informed, fineness=fineness)
+        other._knots, other.answers = [], {}
+        return other
+
+    def without(self, stratum: int) -> "Lattice":
+        """The same, as if one stratum had no data."""
+        other, whole, likelihood = copy.copy(self), self.integrands, self._likelihood
+        rows = whole.data.rows.copy()
+        rows[stratum, : densities.CENTRE] = rows[stratum, densities.CONSTANT] = 0
+        other.integrands = replace(whole, data=whole.data._replace(rows=rows))
+        other._informed = whole[likelihood.informative & (np.arange(len(whole)) != stratum)]
+        other._decay -= whole.layer.power * int(likelihood.two_sided[stratum])
         other._knots, other.answers = [], {}
         return other
 

@@ -110,10 +110,10 @@ def test_huge_tables_agree_with_the_normal_model(trials):
 
 
 def test_the_fit_says_what_it_is(odds_fit):
-    assert odds_fit.validate().passed is None
+    assert odds_fit.validate().passed
     assert odds_fit.passed
     printed = " ".join(str(odds_fit).split())
-    assert "not validated against one" in printed
+    assert "Validation: passed" in printed
     assert "known only through the model: 'c' (30.0% of the weight)" in printed
     content = odds_fit.to_dict()
     assert content["odds_ratio"]["upper"] == np.exp(content["summary"]["theta_s"]["upper"])
