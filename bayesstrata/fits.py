@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from bayesstrata.protocol import Description
+    from bayesstrata.protocol import Description, Units
 
 _BLOCK = 2**20  # draws summarised at a time, which bounds the memory
 
@@ -309,6 +309,10 @@ class SampledFit(Fit):
 
     def log_likelihood(self) -> Array:
         """The log density of each stratum's or group's data, shaped (chain, draw, unit)."""
+        raise NotImplementedError
+
+    def units(self, by: str | None = None) -> "Units":
+        """What `bs.leave_one_out` leaves out."""
         raise NotImplementedError
 
     def true_moments(self, name: str, table: Array, rows: Rows = slice(None)) -> Array:

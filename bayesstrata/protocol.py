@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, Typ
 import numpy as np
 import pandas as pd
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError
 from bayesstrata.fits import Fit, SampledFit, Shareable
@@ -80,6 +80,20 @@ class Simulator(Protocol):
         """Where the one draw in the fit `true` falls in the posterior, for a few quantities."""
 
 
+class Units(Protocol):
+    """The strata, rows or groups of a sampled fit, for leaving out one at a time."""
+
+    name: str
+    table: pd.DataFrame  # a row for each, with what a reader needs to recognise it
+    batches: list[Indices]  # all their positions, in sets that are best worked out together
+
+    def log_density(self, fit: Any, at: Indices) -> Array:
+        """log p(y_i | the other data, a draw), shaped (draw, unit). `fit` may lack that unit."""
+
+    def without(self, position: int, /) -> "Model":
+        """The same model and priors, without one unit's data."""
+
+
 class Model(Protocol):
     """Any model. docs/architecture.md shows how to add one."""
 
@@ -116,6 +130,9 @@ class Model(Protocol):
     def with_priors(self, **priors: Any) -> Self:
         """The same model under other priors."""
 
+    def scored_data(self) -> dict[str, Array]:
+        """For each kind of `Units`, numbers that two models share if their scores compare."""
+
     def to_pymc(self, form: str = ...) -> Any:
         """The model as an ordinary `pm.Model`."""
 
@@ -144,6 +161,15 @@ class ExactModel(Model, Protocol):
 
     def exact_power_scaling(self, names: Sequence[str] | None) -> Any:
         """What `bs.power_scaling` returns."""
+
+    def exact_leave_one_out(self) -> Any:
+        """What `bs.leave_one_out` returns."""
+
+    def exact_comparison(self, models: Mapping[str, Any], prior: Any) -> Any:
+        """What `bs.compare_models` returns for models like this one."""
+
+    def rivals(self) -> dict[str, Any]:
+        """The models, itself among them, that `bs.compare_models` takes if given only this one."""
 
 
 def has_exact(model: Model) -> TypeGuard[ExactModel]:

@@ -120,7 +120,7 @@ def test_the_analyses_that_need_an_exact_answer(kind, analysis, tmp_path):
     if kind in EXACT:
         assert_is_a_result(getattr(bs, analysis)(MODELS[kind]()), tmp_path)
     else:
-        with pytest.raises(bs.DataError, match="needs a model of strata"):
+        with pytest.raises(bs.DataError, match=r"model of strata|sample|at least two"):
             getattr(bs, analysis)(MODELS[kind]())
 
 

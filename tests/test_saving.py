@@ -48,6 +48,10 @@ def test_a_file_in_any_format_still_opens_whole(name):
     with xr.open_datatree(SAVED / name, engine="h5netcdf") as stored:
         if "posterior" in stored:
             saved = stored["posterior"].to_dataset()
+            if "varying_other" in saved.dims:  # a regression's dims have changed since
+                corr = saved[["corr", "corr_centred"]].isel(varying=0, varying_other=1, drop=True)
+                saved = saved.assign(corr.expand_dims(pair=["Intercept, Days"], axis=2))
+                saved = saved.drop_dims("varying_other").rename(group="group_label")
             xr.testing.assert_equal(fit.idata["posterior"].to_dataset()[list(saved)], saved)
 
 

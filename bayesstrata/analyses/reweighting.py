@@ -59,20 +59,17 @@ def sensitivity(
 ) -> Sensitivity:
     """The posterior under each prior: by reweighting where Pareto k allows, or else by a refit."""
     variants = read_variants(fit.model, priors)
-    attrs = fit.stored["posterior"].attrs
-    settings = {name: np.asarray(attrs[name]).item() for name in _SETTINGS} | {"progress": False}
-    seeds = np.random.default_rng(fit.seed).integers(2**31, size=len(variants)).tolist()
 
     rows: dict[str, Weights | Refit | None] = {}
     about, jobs = {}, {}
-    for (name, variant), seed in zip(variants.items(), seeds, strict=True):
+    for (name, variant), run in zip(variants.items(), repeats(fit, len(variants)), strict=True):
         changed = changes(fit.model, variant)
         rows[name] = weights = importance_weights(fit, variant) if changed else None
         method = "the fit" if weights is None else "reweighted" if weights.usable else "refitted"
         k, ess = (math.nan, fit.diagnostics.ess_bulk) if weights is None else weights[1:]
         about[name] = {"method": method, "pareto_k": k, "ess_bulk": ess, "change": _text(changed)}
         if method == "refitted":
-            jobs[name] = variant, settings | {"seed": seed}, level
+            jobs[name] = variant, run, level
 
     problems = [] if fit.passed else ["The fit itself failed its checks, so every row is in doubt."]
     refits = run_jobs(_refit, list(jobs.values()), executor, "Refitting")
@@ -93,6 +90,14 @@ def sensitivity(
     return Sensitivity(
         _variables(fit), fit.labels, table, describe, level, [note, *problems], passed=not problems
     )
+
+
+def repeats(fit: SampledFit, count: int) -> list[dict[str, Any]]:
+    """The settings of some more runs like the fit's, each with its own seed."""
+    attrs = fit.stored["posterior"].attrs
+    settings = {name: np.asarray(attrs[name]).item() for name in _SETTINGS if name in attrs}
+    seeds = np.random.default_rng(fit.seed).integers(2**31, size=count).tolist()
+    return [settings | {"progress": False, "seed": seed} for seed in seeds]
 
 
 def _variables(fit: SampledFit) -> list[str]:

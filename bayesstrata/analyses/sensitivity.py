@@ -46,7 +46,7 @@ def sensitivity(
         return own.exact_sensitivity(priors, all_models, level)
     if all_models:
         raise DataError("Only the normal strata models can be compared. Leave all_models out.")
-    return reweighting.sensitivity(_sampled(model), priors, level, executor)
+    return reweighting.sensitivity(sampled(model), priors, level, executor)
 
 
 def power_scaling(model: Any, names: str | Sequence[str] | None = None) -> PowerScaling:
@@ -66,10 +66,10 @@ def power_scaling(model: Any, names: str | Sequence[str] | None = None) -> Power
             raise DataError("Name at least one variable.")
     if has_exact(own := checked_model(model)):
         return own.exact_power_scaling(names)
-    return reweighting.power_scaling(_sampled(model), names)
+    return reweighting.power_scaling(sampled(model), names)
 
 
-def _sampled(fit: Any) -> SampledFit:
+def sampled(fit: Any) -> SampledFit:
     """A fit whose draws depend on priors."""
     if not isinstance(fit, SampledFit):
         raise DataError(

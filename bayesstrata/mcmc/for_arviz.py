@@ -20,12 +20,12 @@ def group(variables: dict[str, Any], posterior: xr.Dataset, **coords: Any) -> xr
     return xr.Dataset(variables, coords, {"sample_dims": SAMPLE_DIMS})
 
 
-def lazy(compute: Callable[[], Array], shape: tuple[int, ...], dim: str) -> xr.Variable:
-    """A variable over chain, draw and `dim` that takes no time or memory until it is read.
+def lazy(compute: Callable[[], Array], shape: tuple[int, ...], *dims: str) -> xr.Variable:
+    """A variable over chain, draw and `dims` that takes no time or memory until it is read.
 
     `compute` has to pickle.
     """
-    return xr.Variable([*SAMPLE_DIMS, dim], indexing.LazilyIndexedArray(_Lazy(compute, shape)))
+    return xr.Variable([*SAMPLE_DIMS, *dims], indexing.LazilyIndexedArray(_Lazy(compute, shape)))
 
 
 class _Lazy(BackendArray):

@@ -15,13 +15,16 @@ from bayesstrata.plots.style import DIRECT, FAINT, MUTED, POSTERIOR, PRIOR, shor
 
 if TYPE_CHECKING:
     from bayesstrata.analyses.calibration import Calibration
+    from bayesstrata.analyses.cross_validation import ScoreComparison
     from bayesstrata.analyses.predictive import Predictive, Replicates
+    from bayesstrata.analyses.psis import SampledLeaveOneOut
     from bayesstrata.strata.analyses.comparison import Comparison
     from bayesstrata.strata.analyses.leave_one_out import LeaveOneOut
 
 MOST_LABELLED = 40
 MOST_PANELS = 24
 WIDTH = 8
+_LARGE_K = 3  # a larger Pareto k, which may be infinite, is drawn here
 _FAR = 100  # a prior that reaches this many times past the data is drawn on a log axis
 
 type Canvas = Callable[[float, float], Any]  # a width and a height -> a figure, or part of one
@@ -130,6 +133,51 @@ def leave_one_out(result: "LeaveOneOut", canvas: Canvas = style.new_figure) -> F
         title=f"Change in {style.symbol(result.model.headline)} without the estimate",
         xlabel="Posterior sds",
     )
+    return figure
+
+
+@styled()
+def pareto(result: "SampledLeaveOneOut", canvas: Canvas = style.new_figure) -> Figure:
+    """Each unit's log score and Pareto k, marked by how the score was found."""
+    table, by = result.table, result.by
+    is_labelled = len(table) <= MOST_LABELLED
+    figure = canvas(WIDTH, _height(len(table)) + 0.4 if is_labelled else 4.5)
+    if is_labelled:
+        scores, ks = style.row_panels(figure, table.index.astype(str), 2)
+    else:
+        scores, ks = figure.subplots(1, 2, sharey=True)
+        scores.yaxis.set_inverted(True)
+    marks = {
+        "psis": ("Importance sampling", "o" if is_labelled else ".", POSTERIOR),
+        "refitted": ("Refitted", "D", PRIOR),
+        "unreliable": ("Unreliable", "X", DIRECT),
+    }
+    for method, (label, marker, colour) in marks.items():
+        if len(rows := np.flatnonzero(table["method"] == method)):
+            scores.plot(table["log_score"].iloc[rows], rows, marker, color=colour, label=label)
+            ks.plot(table["pareto_k"].iloc[rows].clip(upper=_LARGE_K), rows, marker, color=colour)
+    ks.axvline(result.good_k, color=MUTED, linewidth=0.8, linestyle="--")
+    scores.set(title=f"How well each {by} is predicted", xlabel="Log score", ylabel=by.capitalize())
+    ks.set(title="Pareto k", xlabel="Importance sampling fails beyond the line")
+    figure.legend(loc="outside upper right", ncols=3)
+    return figure
+
+
+@styled()
+def score_comparison(result: "ScoreComparison", canvas: Canvas = style.new_figure) -> Figure:
+    """Each model's loss against the best, and its stacking weight."""
+    table = result.table
+    figure = canvas(WIDTH, _height(len(table)))
+    gaps, bars = style.row_panels(figure, table.index, 2)
+    rows = np.arange(len(table))
+    gaps.axvline(0, color=MUTED, linewidth=0.8)
+    gaps.errorbar(table["difference"], rows, None, 2 * table["difference_se"], "o", color=POSTERIOR)
+    gaps.set(
+        title=f"Predicting a left-out {result.by}",
+        xlabel="elpd less the best model's, with 2 standard errors",
+    )
+    bars.barh(rows, table["weight"], 0.6, color=POSTERIOR)
+    bars.set(xlim=(0, 1), title="Share of the best mixture", xlabel="Stacking weight")
     return figure
 
 

@@ -16,6 +16,7 @@ from bayesstrata.priors.text import as_scale_prior
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import EXACT, stacked
 from bayesstrata.regression.data.scatter import Scatter
+from bayesstrata.regression.draws_layout import corr_root
 
 if TYPE_CHECKING:
     from bayesstrata.regression.random_coefficients import RandomCoefficients
@@ -82,8 +83,7 @@ class Hierarchy(Printable):
     @classmethod
     def of(cls, model: "RandomCoefficients", saved: DefaultPriors | None) -> "Hierarchy":
         """Fill in the priors that the model leaves out, from the data or as they were saved."""
-        groups, varying = model.groups, model.varying
-        correlated = model.covariance == "full" and varying.sum() > 1
+        groups, varying, correlated = model.groups, model.varying, model.is_correlated
         loading = np.eye(len(varying))[:, varying]
         scatter = Scatter.of(groups, varying, model.residual)
         residual_sd, columns = _pooled(groups, model.residual == "known")
@@ -130,15 +130,12 @@ class Hierarchy(Printable):
         return {prior: name for prior, name in named.items() if getattr(self, prior) is not None}
 
     def log_density(self, posterior: Any) -> dict[str, Array]:
-        """Each top-level prior's log density at the draws, up to a constant."""
+        """The log density of each prior on the variances. That of `corr` lacks its constant."""
         at = {prior: np.asarray(posterior[name]) for prior, name in self.subjects.items()}
-        A, b = self.model.mu_equations
-        found = {
-            "mu": -0.5 * ((at["mu"] @ A.T - b) ** 2).sum(-1),
-            "sd": np.sum([_logpdf(each, at["sd"][..., k]) for k, each in enumerate(self.sd)], 0),
-        }
+        found = {"sd": np.sum([_logpdf(p, at["sd"][..., k]) for k, p in enumerate(self.sd)], 0)}
         if self.corr is not None:
-            found["corr"] = (self.corr - 1) * np.linalg.slogdet(at["corr"])[1]
+            pivots = corr_root(at["corr"], len(self.sd)).diagonal(0, -2, -1)
+            found["corr"] = (self.corr - 1) * np.log(pivots**2).sum(-1)
         scales = [name for name in ("sigma", "sigma_spread") if name in at]
         return found | {name: _logpdf(getattr(self, name), at[name]) for name in scales}
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Indices
 
 if TYPE_CHECKING:
     from bayesstrata.regression.random_coefficients import RandomCoefficients
@@ -24,25 +24,27 @@ def own_scatter(fit: "RegressionFit") -> Array:
     """Rows: each group's effective degrees of freedom, and its residual sum of squares."""
     groups, sigma = fit.model.groups, fit.sigmas
     thinned = np.s_[:, :: max(1, sigma[..., 0].size // 200)]
-    beta = groups.scaling.to_scaled(fit.idata["posterior"]["beta"].to_numpy()[thinned])
+    beta = groups.scaling.to_scaled(fit.stored["posterior"]["beta"].to_numpy()[thinned])
     residuals = (np.matvec(groups.R[..., :-1], beta) - groups.R[..., -1]) * groups.scaling.y_scale
-    mean = residuals.mean((0, 1))
-    used = (((residuals - mean) ** 2).sum(-1) / sigma[thinned] ** 2).mean((0, 1))
+    precision = sigma[thinned][..., None] ** -2
+    mean = (precision * residuals).sum((0, 1)) / precision.sum((0, 1))
+    used = (precision * (residuals - mean) ** 2).sum(-1).mean((0, 1))
     rss = (mean**2).sum(1) + fit.model.hierarchy.scatter.added
     return np.array([np.maximum(groups.n - used, 0), rss])
 
 
 class GroupLikelihood:
-    """The rotated rows. To keep its digits, mu is held as a step from the pooled fit."""
+    """The rotated rows of the groups `at`. To keep its digits, mu is a step from the pooled fit."""
 
-    def __init__(self, model: "RandomCoefficients") -> None:
+    def __init__(self, model: "RandomCoefficients", at: Indices | slice = slice(None)) -> None:
         groups, scaling, q = model.groups, model.groups.scaling, int(model.varying.sum())
-        X, y = groups.R[..., :-1] * scaling.y_scale, groups.R[..., -1] * scaling.y_scale
+        X, y = groups.R[at, :, :-1] * scaling.y_scale, groups.R[at, :, -1] * scaling.y_scale
         rotation = np.linalg.inv(groups.pooled[:-1, :-1])
         columns = X @ scaling.inverse[:, model.varying], X @ rotation, y - X @ groups.pooled_fit
         R = np.linalg.qr(np.dstack(columns), mode="r")
         self.F, self.D, self.noise = R[:, :q, :q], R[:, :q, q:], R[:, q:, q:]
-        self.model, self.added = model, model.hierarchy.scatter.added
+        self.model, self.n, self.added = model, groups.n[at], model.hierarchy.scatter.added[at]
+        self.constant = self.n * _LOG_2_PI + groups.log_det[at]
         self.origin, self.axes = scaling.to_user(groups.pooled_fit), scaling.matrix @ rotation
 
     def given_mu(self, mu: Array, root: Array, sigma: Array) -> Array:
@@ -104,11 +106,11 @@ class GroupLikelihood:
 
         This is Cholesky's method, written out since LAPACK is slow on so many small matrices.
         """
-        groups, variance, q = self.model.groups, sigma**2, len(D)
+        variance, q = sigma**2, len(D)
         spread = np.tensordot(root[:, self.model.varying], self.F, (1, 2)).transpose(3, 1, 0, 2)
         spread = np.ascontiguousarray(spread)
         V = [[(spread[a] * spread[b]).sum(0) for b in range(a + 1)] for a in range(q)]
-        deviance = (groups.n - q) * np.log(variance) + self.added / variance
+        deviance = (self.n - q) * np.log(variance) + self.added / variance
         rows = list(D)
         for j in range(q):
             pivot = V[j][j] + variance
@@ -119,4 +121,4 @@ class GroupLikelihood:
                     V[a][b] = V[a][b] - gain * V[b][j]
             rows[j] = rows[j] / np.sqrt(pivot)
             deviance += np.log(pivot)
-        return rows, -(deviance + (groups.n * _LOG_2_PI + groups.log_det)) / 2
+        return rows, -(deviance + self.constant) / 2

@@ -76,7 +76,7 @@ class _GroupDraws:
         self.fit, self.labels, self.fitted = fit, labels, len(fit.model.groups.n)
         self.seed = choose_seed(fit.seed if seed is None else seed)
         self.draws = {
-            str(k): each.to_numpy() for k, each in fit.idata["posterior"].data_vars.items()
+            str(k): each.to_numpy() for k, each in fit.stored["posterior"].data_vars.items()
         }
         self.sigmas = fit.sigmas
 

@@ -115,6 +115,11 @@ class RandomCoefficients(Printable):
         by_default = self.groups.coefficients.isin(self.fixed_by_default)
         return self.groups.varying(self.fixed) & ~by_default
 
+    @property
+    def is_correlated(self) -> bool:
+        """Whether Sigma has any correlations."""
+        return self.covariance == "full" and bool(self.varying.sum() > 1)
+
     @cached_property
     def fixed_by_default(self) -> tuple[str, ...]:
         """The coefficients that the data fix, and that are named in neither `fixed` nor `vary`."""
@@ -167,6 +172,13 @@ class RandomCoefficients(Printable):
         from bayesstrata.regression.regression_replicates import GroupsSimulator
 
         return GroupsSimulator(self)
+
+    def scored_data(self) -> dict[str, Array]:
+        """The responses, if they are held, and each group's size and their sum of squares."""
+        groups, scaling = self.groups, self.groups.scaling
+        y = groups.R[..., 0] * scaling.centre[-1] + groups.R[..., -1] * scaling.y_scale
+        by_group = {"group": np.append(groups.n, np.vecdot(y, y))}
+        return by_group if groups.rows is None else {"row": groups.rows.y} | by_group
 
     def fit_of(self, draws: "xr.DataTree") -> "RegressionFit":
         """The fit whose posterior is these draws."""
@@ -231,7 +243,7 @@ class RandomCoefficients(Printable):
         >>> import bayesstrata as bs
         >>> groups = bs.Groups.from_frame(bs.datasets.sleepstudy(), "Reaction", ["Days"], "Subject")
         >>> bs.RandomCoefficients(groups).to_pymc().named_vars_to_dims["beta"]
-        ('group', 'coefficient')
+        ('group_label', 'coefficient')
         """
         from bayesstrata.regression.sampler import graph, regression_textbook
 

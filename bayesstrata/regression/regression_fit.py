@@ -13,11 +13,14 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.core.quantities import Quantities
 from bayesstrata.fits import SampledFit
 from bayesstrata.mcmc.validation import Validation
-from bayesstrata.protocol import Description
-from bayesstrata.regression import prediction, regression_prose
+from bayesstrata.protocol import Description, Units
+from bayesstrata.regression import held_out, prediction, regression_prose
+from bayesstrata.regression.draws_layout import corr_root
 from bayesstrata.regression.sampler import regression_checks
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from bayesstrata.regression.random_coefficients import RandomCoefficients
 
 _ORDER = ["mu", "sd", "corr", "sigma_typical", "sigma_spread", "sigma", "beta"]
@@ -39,7 +42,7 @@ class RegressionFit(SampledFit):
     @property
     def variances_fixed(self) -> bool:
         """Whether this came from `sample_given`."""
-        return self.idata["posterior"].attrs.get("variances") == "fixed"
+        return self.stored["posterior"].attrs.get("variances") == "fixed"
 
     @property
     def estimated_by(self) -> str:
@@ -49,15 +52,13 @@ class RegressionFit(SampledFit):
     @property
     def beta(self) -> pd.DataFrame:
         """The posterior means of each group's coefficients, groups by coefficients."""
-        return self.model.groups.labelled(self.idata["posterior"]["beta"].to_numpy().mean((0, 1)))
+        return self.model.groups.labelled(self.stored["posterior"]["beta"].to_numpy().mean((0, 1)))
 
     @property
     def names(self) -> list[str]:
         if self.variances_fixed:
             return ["mu", "beta"]
-        present = set(self.idata["posterior"].data_vars)
-        if self.model.hierarchy.corr is None:
-            present -= {"corr"}
+        present = set(self.stored["posterior"].data_vars)
         return [name for name in _ORDER if name in present]
 
     @property
@@ -67,28 +68,29 @@ class RegressionFit(SampledFit):
     def describe(self) -> Description:
         return regression_prose.describe(self)
 
-    def labels(self, name: str) -> list[str]:
-        return np.array(super().labels(name), object)[self.rows_of(name)].tolist()
+    def for_arviz(self, draws: "xr.DataTree") -> "xr.DataTree":
+        from bayesstrata.regression.sampler.regression_idata import complete
 
-    def values(self, name: str) -> Array:
-        return super().values(name)[self.rows_of(name)]
+        complete(self.model, tree := super().for_arviz(draws))
+        return tree
 
     @cached_property
     def roots(self) -> Array:
         """Roots of Sigma at each draw, shaped (chain, draw, coefficient, varying)."""
-        posterior, varying = self.idata["posterior"], self.model.varying
+        posterior, varying = self.stored["posterior"], self.model.varying
         # An uncentred intercept can be so correlated with a slope that the root loses its digits.
         centred = "sd_centred" in posterior
         suffix = "_centred" if centred else ""
         loading = self.model.hierarchy.loading if centred else np.eye(len(varying))[:, varying]
-        sd, corr = (posterior[name + suffix].to_numpy() for name in ("sd", "corr"))
-        values, axes = np.linalg.eigh(corr)  # a given Sigma may be singular
-        return loading @ (sd[..., None] * axes * np.sqrt(np.maximum(values, 0))[..., None, :])
+        sd, q = posterior["sd" + suffix].to_numpy(), loading.shape[1]
+        if not self.model.is_correlated:
+            return loading * sd[..., None, :]
+        return loading @ (sd[..., None] * corr_root(posterior["corr" + suffix].to_numpy(), q))
 
     @property
     def sigmas(self) -> Array:
         """Each group's sigma at each draw, shaped (chain, draw, group); 1 for known errors."""
-        posterior = self.idata["posterior"]
+        posterior = self.stored["posterior"]
         shape = posterior["beta"].shape[:3]
         sigma = posterior["sigma"].to_numpy() if "sigma" in posterior else np.ones(shape[:2])
         return np.broadcast_to(sigma.reshape(*shape[:2], -1), shape)
@@ -106,20 +108,28 @@ class RegressionFit(SampledFit):
     @cached_property
     def validation(self) -> Validation:
         """The outcome when the model was fitted. Fits saved in format 1 left out the variances."""
-        unchecked = self.idata["posterior"].attrs.get("variances") == "unchecked"
+        unchecked = self.stored["posterior"].attrs.get("variances") == "unchecked"
         return regression_checks.validate(self, variances=not unchecked)
 
     def log_prior(self) -> dict[str, Array]:
         """Each top-level prior's log density at the draws, up to a constant."""
-        return self.model.hierarchy.log_density(self.idata["posterior"])
+        posterior, (A, b) = self.stored["posterior"], self.model.mu_equations
+        constant = np.log(A.diagonal() / np.sqrt(2 * np.pi)).sum() if A.any() else 0
+        found = {"mu": constant - ((posterior["mu"].to_numpy() @ A.T - b) ** 2).sum(-1) / 2}
+        return (
+            found if self.variances_fixed else found | self.model.hierarchy.log_density(posterior)
+        )
 
     def log_likelihood(self) -> Array:
         """log p(y_i | beta_i, sigma_i), shaped (chain, draw, group)."""
         groups, sigma = self.model.groups, self.sigmas
-        beta = groups.scaling.to_scaled(self.idata["posterior"]["beta"].to_numpy())
+        beta = groups.scaling.to_scaled(self.stored["posterior"]["beta"].to_numpy())
         residuals = np.einsum("grk,cdgk->cdgr", groups.R[..., :-1], beta) - groups.R[..., -1]
         rss = (residuals**2).sum(-1) * groups.scaling.y_scale**2
         return -(groups.n * np.log(2 * np.pi * sigma**2) + groups.log_det + rss / sigma**2) / 2
+
+    def units(self, by: str | None = None) -> Units:
+        return held_out.units(self, by)
 
     def predict(
         self,
@@ -194,8 +204,3 @@ class RegressionFit(SampledFit):
             f"Each group's {' and '.join(by_group)}: see summary() or tables(). Seed {self.seed}."
         )
         return Section("Posterior, with 95% intervals", shown, rest)
-
-    def rows_of(self, name: str) -> Any:
-        """A correlation matrix is listed by its entries above the diagonal."""
-        q = int(self.model.varying.sum())
-        return np.flatnonzero(np.tri(q, k=-1).T) if name.startswith("corr") else slice(None)

@@ -16,7 +16,7 @@ from bayesstrata.protocol import Replicates, Simulated, as_fit
 from bayesstrata.regression.data.groups import Groups
 from bayesstrata.regression.data.rank import ALIASED
 from bayesstrata.regression.data.rows import Rows
-from bayesstrata.regression.draws_layout import Variables, between_groups, dataset
+from bayesstrata.regression.draws_layout import GROUP, Variables, between_groups, dataset
 from bayesstrata.regression.random_coefficients import RandomCoefficients
 from bayesstrata.regression.regression_fit import RegressionFit
 
@@ -57,7 +57,7 @@ class GroupsSimulator:
             name, y = group_summary(groups, own)
             columns = replicate_factors(sources[0], rng), column
             new = [group_summary(groups, each)[1] for each in columns]
-            data = xr.DataArray(y, [posterior["group"]], name=name)
+            data = xr.DataArray(y, [posterior[GROUP]], name=name)
             name, labels = name.replace("_", " "), groups.labels
             notes.append(
                 f"The rows are {'not held' if groups.rows is None else 'many'}, so each group is "
@@ -99,7 +99,7 @@ class GroupsSimulator:
             for label, draws in rows[: first_group.get(name)]:
                 if label in values and draws.std() > 1e-9 * np.abs(draws).mean():  # not held fixed
                     ranks[label] = rank(draws, values[label], rng)
-        at_truth = fit.model.fit_of(true.idata).log_likelihood().sum()
+        at_truth = fit.model.fit_of(true.stored).log_likelihood().sum()
         return ranks | {"log likelihood": rank(fit.log_likelihood().sum(-1), at_truth, rng)}
 
 
@@ -118,7 +118,7 @@ def draw_prior(
     found: Variables = {"mu": (("coefficient",), mu)}
     if variances_of is not None:
         root = variances_of.roots[0, 0]
-        found["sigma"] = ("group",), np.tile(variances_of.sigmas[0, 0], (size, 1))
+        found["sigma"] = (GROUP,), np.tile(variances_of.sigmas[0, 0], (size, 1))
     else:
         sd = np.column_stack([prior.quantile(rng.random(size)) for prior in priors.sd])
         own_root = sd[..., None] * _lkj_root(priors.corr, size, q, rng)
@@ -129,10 +129,10 @@ def draw_prior(
         if priors.sigma_spread is not None:
             spread = priors.sigma_spread.quantile(rng.random(size))
             ratios = np.exp(spread[:, None] * rng.standard_normal((size, G)))
-            found["sigma"] = ("group",), found["sigma_typical"][1][:, None] * ratios
+            found["sigma"] = (GROUP,), found["sigma_typical"][1][:, None] * ratios
             found["sigma_spread"] = (), spread
     beta = mu[:, None] + rng.standard_normal((size, G, q)) @ root.mT
-    found["beta"] = ("group", "coefficient"), beta
+    found["beta"] = (GROUP, "coefficient"), beta
     one_chain = {name: (dims, each[None]) for name, (dims, each) in found.items()}
     return dataset(model, one_chain, {"sample_dims": ["chain", "draw"]})
 
@@ -149,7 +149,7 @@ def _lkj_root(shape: float | None, size: int, q: int, rng: np.random.Generator) 
 def replicate_factors(draws: RegressionFit, rng: np.random.Generator) -> Array:
     """The last column of each group's R for a new response: (chain, draw, group, p + 1)."""
     groups = draws.model.groups
-    beta = groups.scaling.to_scaled(draws.idata["posterior"]["beta"].to_numpy())
+    beta = groups.scaling.to_scaled(draws.stored["posterior"]["beta"].to_numpy())
     p = beta.shape[-1]
     noise = rng.standard_normal((*beta.shape[:-1], p + 1)) * (np.arange(p + 1) < groups.n[:, None])
     noise[..., p] = np.sqrt(rng.gamma(np.maximum(groups.n - p, 0) / 2, 2, beta.shape[:-1]))
@@ -177,7 +177,7 @@ def replicate_rows(draws: RegressionFit, rows: Rows, rng: np.random.Generator) -
 
 
 def _expected(draws: RegressionFit, X: Array, rows: Rows) -> Array:
-    beta = draws.idata["posterior"]["beta"].to_numpy()
+    beta = draws.stored["posterior"]["beta"].to_numpy()
     total = np.zeros((*beta.shape[:2], len(X)))
     for j, column in enumerate(X.T):
         total += beta[..., rows.codes, j] * column

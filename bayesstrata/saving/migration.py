@@ -5,6 +5,7 @@ Format 1 left defaults to be worked out on loading. Each step here writes out wh
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from bayesstrata.priors import Normal
@@ -63,3 +64,18 @@ def _regression(model: dict[str, Any]) -> None:
     """
     model["groups"]["design"]["empty_cells"] = []
     model.update(vary=[], fixed_by_default=[], residual_is_default=False, default_priors=None)
+
+
+def regression_draws(draws: xr.Dataset, model: Any) -> xr.Dataset:
+    """The groups' dim was "group", and corr was a whole matrix, even if Sigma was diagonal."""
+    from bayesstrata.regression.draws_layout import GROUP, coords
+
+    if "varying_other" in draws.dims:
+        matrices = [name for name in draws.data_vars if "varying_other" in draws[name].dims]
+        above = np.triu_indices(draws.sizes["varying"], 1)
+        dims, old = ("chain", "draw", "pair"), draws
+        draws = draws.drop_dims("varying_other")
+        if model.is_correlated:
+            pairs = {name: (dims, old[name].to_numpy()[..., *above]) for name in matrices}
+            draws = draws.assign(pairs).assign_coords(pair=coords(model)["pair"])
+    return draws.rename(group=GROUP) if "group" in draws.dims else draws

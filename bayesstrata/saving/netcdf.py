@@ -127,6 +127,8 @@ def _rebuild(tree: xr.DataTree) -> Any:
         state = migration.from_format_1(state, tree)
     model, idata = model_class(state["kind"]).from_state(state["model"]), tree.drop_nodes(_GROUP)
     idata.attrs = {}
+    if state["kind"] == "RandomCoefficients":
+        idata = idata.map_over_datasets(migration.regression_draws, kwargs={"model": model})
     if "columns" in state:
         set_frozen(model.strata, table=table_from_state(state["columns"]))
     if state["method"] == "ml":

@@ -14,6 +14,7 @@ from bayesstrata.core.summaries import Rows, without_false_moments
 from bayesstrata.fits import SampledFit
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Fixed, Normal
+from bayesstrata.protocol import Units
 from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.thetas.theta_fit import Matrix
 
@@ -44,6 +45,11 @@ class SampledStrataFit(StrataFit, SampledFit):
         for at in blocks(*theta.shape):
             values[at] = model.likelihood.log_density(model.link.to_eta(theta[at]))
         return values.reshape(self.stored["posterior"]["theta"].shape)
+
+    def units(self, by: str | None = None) -> Units:
+        from bayesstrata.strata.analyses.leave_one_out import HeldOutStrata
+
+        return HeldOutStrata(self.model)
 
     def true_moments(self, name: str, table: Array, rows: Rows = slice(None)) -> Array:
         model = self.model

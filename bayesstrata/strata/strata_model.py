@@ -272,6 +272,38 @@ class StrataModel(Printable):
             return power_scaling(self, names)
         return reweighting.power_scaling(self.fit_of(self.exact().stored), names)
 
+    def exact_leave_one_out(self) -> Any:
+        """What `bs.leave_one_out` returns."""
+        from bayesstrata.strata.analyses.leave_one_out import leave_one_out
+
+        return leave_one_out(self)
+
+    def exact_comparison(self, models: Mapping[str, Any], prior: Any) -> Any:
+        """What `bs.compare_models` returns for models like this one."""
+        from bayesstrata.strata.analyses.comparison import by_bayes_factors
+
+        return by_bayes_factors(models, prior)
+
+    def rivals(self) -> dict[str, Any]:
+        """The models, itself among them, that `bs.compare_models` takes if given only this one."""
+        from bayesstrata.strata.analyses.comparison import usual_models
+
+        return usual_models(self)
+
+    def scored_data(self) -> dict[str, Array]:
+        """The data whose log density is a stratum's score."""
+        return {"stratum": np.append(self.likelihood.y, self.own_estimates())}
+
+    def without(self, stratum: int) -> Self:
+        """The same priors and population, with one more stratum unsampled."""
+        other = self.with_priors(**self.prior_keywords(), **self._unsampled(stratum))
+        vars(other)["population"] = self.population
+        return other
+
+    def _unsampled(self, stratum: int) -> dict[str, Any]:
+        """The fields that change when a stratum loses its data."""
+        return {"strata": self.strata.without(stratum)}
+
     def notes(self) -> list[str]:
         """What a reader of any result should know about the model and its data."""
         return self.strata.notes()

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
+from scipy.spatial.distance import squareform
 
 import bayesstrata as bs
 from bayesstrata.priors import HalfNormal, Normal
@@ -123,13 +124,11 @@ def assert_arviz_plots(idata):
     import matplotlib.pyplot as plt
 
     assert set(GROUPS) <= set(idata.children)
-    # plot_prior_posterior makes a dimension of its own called "group".
-    population = idata.isel(group=0, drop=True) if "group" in idata["posterior"].dims else idata
     plots = [
         az.plot_ppc_dist(idata, num_samples=3),
         az.plot_ppc_dist(idata, group="prior_predictive", num_samples=3),
         az.plot_ppc_interval(idata),
-        az.plot_prior_posterior(population, var_names=["tau" if "tau" in idata["prior"] else "sd"]),
+        az.plot_prior_posterior(idata, var_names=["tau" if "tau" in idata["prior"] else "sd"]),
     ]
     for plot in plots:
         figure = plot.viz["figure"].item()
@@ -183,10 +182,10 @@ def test_prior_draws_follow_the_stated_priors():
     prior = regression_replicates.draw_prior(model, 4000, np.random.default_rng(3), np.zeros(3))
     corr, sd = flat(prior, "corr"), flat(prior, "sd")
     # Each correlation of LKJ(eta) in d dimensions is Beta(eta - 1 + d / 2, the same) on (-1, 1).
-    for pair in corr[:, *np.triu_indices(3, 1)].T:
+    for pair in corr.T:
         assert stats.kstest(pair, stats.beta(3.5, 3.5, -1, 2).cdf).pvalue > 1e-3
     assert stats.kstest(sd[:, 1], stats.halfnorm(scale=2).cdf).pvalue > 1e-3
-    root = sd[..., None] * np.linalg.cholesky(corr)
+    root = sd[..., None] * np.linalg.cholesky([np.eye(3) + squareform(each) for each in corr])
     assert_normal(np.matvec(np.linalg.inv(root), flat(prior, "beta")[:, 2]), 0, np.eye(3))
 
 

@@ -13,6 +13,7 @@ import pytest
 from pytensor.compile import Mode
 from scipy import stats
 from scipy.optimize._numdiff import approx_derivative
+from scipy.spatial.distance import squareform
 
 import bayesstrata as bs
 from bayesstrata.priors import Exponential, Fixed, Flat, HalfNormal, Normal, Uniform
@@ -45,7 +46,7 @@ def free_parameters(model, at):
     named = {prior: at[name] for prior, name in priors.subjects.items()}
     parts = [at["mu"], at["beta"][:, model.varying]]
     parts += [named["sd"][[not isinstance(prior, Fixed) for prior in priors.sd]]]
-    parts += [named["corr"][np.tril_indices(len(priors.sd), -1)]] if priors.corr else []
+    parts += [named["corr"]] if priors.corr else []
     scales = [name for name in ("sigma", "sigma_spread") if name in named]
     parts += [named[name] for name in scales if not isinstance(getattr(priors, name), Fixed)]
     parts += [at["sigma"]] if model.residual == "by_group" else []
@@ -55,7 +56,7 @@ def free_parameters(model, at):
 def scipy_density(model, at):
     priors, rows = model.hierarchy, model.groups.rows
     named = {prior: at[name] for prior, name in priors.subjects.items()}
-    corr = named.get("corr", np.eye(len(priors.sd)))
+    corr = np.eye(len(priors.sd)) + squareform(named.get("corr", []), checks=False)
     total = (model.corr - 1) * np.linalg.slogdet(corr)[1]
     pairs = [*zip(priors.sd, named["sd"], strict=True)]
     pairs += [(getattr(priors, k), named[k]) for k in ("sigma", "sigma_spread") if k in named]
@@ -142,7 +143,8 @@ def test_the_textbook_script():
     script = runpy.run_path(str(SCRIPT))["build"](
         rows.X, rows.y, rows.codes, scales, priors.sigma.scale
     )
-    assert_describes(model, script, lambda recorded: recorded | {"corr": recorded["Sigma_corr"]})
+    pairs = np.triu_indices(3, 1)
+    assert_describes(model, script, lambda at: at | {"corr": at["Sigma_corr"][pairs]})
 
 
 @pytest.mark.parametrize("name", ["uncentred", "common"])

@@ -137,7 +137,7 @@ def test_log_densities_at_the_draws(fit):
     by_row = stats.norm((rows.X * beta[rows.codes]).sum(1), sigma[rows.codes]).logpdf(rows.y)
     np.testing.assert_allclose(fit.log_likelihood()[0, 7], np.bincount(rows.codes, by_row))
     found, scales = fit.log_prior(), [prior.scale for prior in fit.model.hierarchy.sd]
-    sd, r = draws_of(fit, "sd_centred"), draws_of(fit, "corr_centred")[:, 0, 1]
+    sd, r = draws_of(fit, "sd_centred"), draws_of(fit, "corr_centred")[:, 0]
     expected = np.log(2 * stats.t(3, scale=scales).pdf(sd)).sum(1)
     np.testing.assert_allclose(found["sd"].ravel(), expected)
     np.testing.assert_allclose(found["corr"].ravel(), np.log(1 - r**2), atol=1e-12)
@@ -146,7 +146,7 @@ def test_log_densities_at_the_draws(fit):
 def test_predictions_follow_the_law_of_total_variance(fit):
     new, x = pd.DataFrame({"Subject": [308, "new"], "Days": 12}, ["a", "b"]), np.array([1, 12])
     mu, own, sd = draws_of(fit, "mu") @ x, draws_of(fit, "beta")[:, 0] @ x, draws_of(fit, "sd") * x
-    between = np.einsum("dj,djk,dk->d", sd, draws_of(fit, "corr"), sd).mean()
+    between = ((sd**2).sum(1) + 2 * sd.prod(1) * draws_of(fit, "corr")[:, 0]).mean()
     new_noise = draws_of(fit, "sigma_typical") ** 2 * np.exp(2 * draws_of(fit, "sigma_spread") ** 2)
     noise = np.array([(draws_of(fit, "sigma")[:, 0] ** 2).mean(), new_noise.mean()])
     variance = np.array([own.var(), mu.var() + between])

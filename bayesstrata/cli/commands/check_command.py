@@ -1,12 +1,14 @@
 """`bayesstrata check`: predictive checks, leave-one-out and model comparison."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
 import bayesstrata as bs
 from bayesstrata.cli.arguments import comma_list
 from bayesstrata.cli.options.subject import add_subject_options, is_saved_fit, read_subject
 from bayesstrata.cli.outputs import add_output_options, emit
+from bayesstrata.cli.workers import add_workers_option
 from bayesstrata.core.errors import DataError
 
 CHECKS = ["predictive", "leave-one-out", "compare"]
@@ -25,6 +27,20 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="A,B",
         help="the models' relative prior probabilities, in the table's order (default: equal)",
     )
+    add(
+        "--against",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FIT.nc",
+        help="compare with this saved fit of the same data; repeatable",
+    )
+    add("--loo", action="store_true", help="compare by leave-one-out, not by Bayes factors")
+    add("--by", choices=["row", "group"], help="what a regression leaves out")
+    add("--psis", action="store_true", help="leave out by importance sampling, even if exact can")
+    text = "the most new fits where importance sampling fails (default: 10)"
+    add("--refits", type=int, default=10, metavar="N", help=text)
+    add_workers_option(parser)
     add_output_options(parser)
 
 
@@ -34,18 +50,31 @@ def run(args: Namespace) -> int:
     from bayesstrata.core.display import Section
 
     subject = read_subject(args)
-    fit = subject if is_saved_fit(args) else subject.exact()
+    fit = subject if is_saved_fit(args) else _fitted(subject, args)
+    loo = {"by": args.by, "refits": args.refits, "executor": args.executor}
+    paths = [args.file, *args.against]
+    names = [path.stem for path in paths]
+    names = names if len(set(names)) == len(names) else list(map(str, paths))
+    rivals = dict(zip(names, [fit, *map(bs.load, args.against)], strict=True))
     jobs = {  # in this order, a bad --model-prior is refused before the longer checks
-        "compare": lambda: bs.compare_models(fit, prior=args.model_prior),
+        "compare": lambda: bs.compare_models(
+            rivals if args.against else fit,
+            prior=args.model_prior,
+            method="loo" if args.loo else None,
+            **loo,
+        ),
         "predictive": lambda: bs.predictive(fit, args.seed, draws=args.draws),
-        "leave-one-out": lambda: bs.leave_one_out(fit),
+        "leave-one-out": lambda: bs.leave_one_out(fit, method="psis" if args.psis else None, **loo),
     }
     demanded = set(args.only or ["predictive"])
-    if args.model_prior:
+    if args.model_prior or args.against or args.loo:
         demanded.add("compare")
+    if args.psis or (args.by and not args.only):
+        demanded.add("leave-one-out")
     results, skipped = {}, {}
     for name, job in jobs.items():
-        if name not in demanded and (args.only or not fit.model.has_exact):
+        has_no_rivals = name == "compare" and not fit.model.has_exact
+        if name not in demanded and (args.only or has_no_rivals):
             continue
         try:
             results[name] = job()
@@ -63,7 +92,11 @@ def run(args: Namespace) -> int:
         draw=lambda: _stacked(parts),
         also_in_json={"skipped": skipped},
     )
-    return emit(checks, args)
+    return emit(checks, args, all(getattr(part, "passed", True) for part in parts.values()))
+
+
+def _fitted(model: Any, args: Namespace) -> Any:
+    return model.exact() if model.has_exact and not args.psis else model.sample(seed=args.seed)
 
 
 def _stacked(checks: dict[str, Any]) -> Any:

@@ -21,7 +21,7 @@ _FEWEST_DRAWS = 1000
 
 def validate(fit: "RegressionFit", variances: bool = True) -> Validation:
     """At each draw of the variances, (draw - conditional mean) / conditional sd is N(0, 1)."""
-    roots, sigmas, posterior = fit.roots, fit.sigmas, fit.idata["posterior"]
+    roots, sigmas, posterior = fit.roots, fit.sigmas, fit.stored["posterior"]
     (chains, length, G), (p, q) = sigmas.shape, roots.shape[2:]
     total, cost = chains * length, G * (p + q) ** 2
     step = max(1, min(total // _FEWEST_DRAWS, total * cost // _EVERY_DRAW_UP_TO))

@@ -12,9 +12,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bayesstrata.core.errors import DataError
 from bayesstrata.mcmc.sampling import in_double_precision
-from bayesstrata.regression.draws_layout import PAIR, coords
-from bayesstrata.regression.hierarchy import DEFAULT_DF, DEFAULT_WIDTH, Hierarchy
+from bayesstrata.regression.draws_layout import GROUP, coords
+from bayesstrata.regression.hierarchy import DEFAULT_DF, Hierarchy
 
 if TYPE_CHECKING:
     from bayesstrata.regression.random_coefficients import RandomCoefficients
@@ -23,12 +24,12 @@ if TYPE_CHECKING:
 @in_double_precision()
 def build(model: "RandomCoefficients") -> pm.Model:
     """One line for each equation, with the group effects non-centred."""
-    priors = model.hierarchy
+    priors, groups = model.hierarchy, model.groups
     with pm.Model(coords=coords(model)) as graph:
-        mu = priors.mu.to_pymc("mu", "coefficient")
+        mu = priors.mu.to_pymc("mu", "coefficient", held=groups.scaling.to_user(groups.pooled_fit))
         root = _covariance_root(priors)
-        z = pm.Normal("z", dims=("group", "varying"))
-        beta = pm.Deterministic("beta", mu + z @ root.T, dims=("group", "coefficient"))
+        z = pm.Normal("z", dims=(GROUP, "varying"))
+        beta = pm.Deterministic("beta", mu + z @ root.T, dims=(GROUP, "coefficient"))
         _observe(model, beta, _sigma(priors))
     return graph
 
@@ -37,7 +38,9 @@ def _covariance_root(priors: Hierarchy) -> Any:
     """The root of Sigma, shaped (coefficient, varying)."""
     name = priors.subjects["sd"]
     if not priors.model.sd:
-        sd = pm.HalfStudentT(name, DEFAULT_DF, DEFAULT_WIDTH * priors.sd_units, dims="varying")
+        sd = pm.HalfStudentT(
+            name, DEFAULT_DF, [each.tau_scale for each in priors.sd], dims="varying"
+        )
     elif len(set(priors.sd)) == 1:
         sd = priors.sd[0].to_pymc(name, "varying")
     else:
@@ -46,14 +49,28 @@ def _covariance_root(priors: Hierarchy) -> Any:
     if priors.corr is None:
         return priors.loading * sd
 
-    corr_root = pm.LKJCorr("corr_root", n=len(priors.sd), eta=priors.corr, dims=PAIR)
-    pm.Deterministic(priors.subjects["corr"], corr_root @ corr_root.T, dims=PAIR)
+    pairs = np.triu_indices(len(priors.sd), 1)
+    corr_root = _lkj_root(priors.corr, len(priors.sd))
+    pm.Deterministic(priors.subjects["corr"], (corr_root @ corr_root.T)[pairs], dims="pair")
     root = priors.loading @ (sd[:, None] * corr_root)
     if priors.centred:
         own = root[priors.model.varying]
         own_sd = pm.Deterministic("sd", pt.sqrt((own**2).sum(1)), dims="varying")
-        pm.Deterministic("corr", own @ own.T / pt.outer(own_sd, own_sd), dims=PAIR)
+        pm.Deterministic("corr", (own @ own.T / pt.outer(own_sd, own_sd))[pairs], dims="pair")
     return root
+
+
+def _lkj_root(shape: float, q: int) -> Any:
+    """The root of an LKJ matrix, whose partial correlations are independent Betas on (-1, 1).
+
+    `pm.LKJCorr` is the same prior, but its draws have constant entries, which ArviZ warns of.
+    """
+    columns, rows = np.triu_indices(q, 1)
+    a = shape + (q - 2 - columns) / 2
+    partial = pt.eye(q)[rows, columns].set(2 * pm.Beta("corr_vine", a, a, dims="pair") - 1)
+    # Each takes its share of what those before it have left of the row's length.
+    log_left = pt.log(pt.maximum(1 - pt.tril(partial, -1) ** 2, 1e-300)) @ np.tri(q, k=-1).T
+    return partial * pt.exp(log_left / 2)
 
 
 def _sigma(priors: Hierarchy) -> Any:
@@ -65,8 +82,8 @@ def _sigma(priors: Hierarchy) -> Any:
         return priors.sigma.to_pymc("sigma") * ones
     typical = priors.sigma.to_pymc("sigma_typical")
     spread = priors.sigma_spread.to_pymc("sigma_spread")
-    z = pm.Normal("sigma_z", dims="group")
-    sigma = pm.Deterministic("sigma", typical * pt.exp(spread * z), dims="group")
+    z = pm.Normal("sigma_z", dims=GROUP)
+    sigma = pm.Deterministic("sigma", typical * pt.exp(spread * z), dims=GROUP)
     if priors.scatter.added.any():
         # A group with no scatter of its own is given a little, or its sigma would fall to 0.
         pm.Potential("ties", -priors.scatter.added / sigma**2 / 2)
@@ -77,11 +94,18 @@ def _observe(model: "RandomCoefficients", beta: Any, sigma: Any) -> None:
     groups, rows = model.groups, model.groups.rows
     if rows is None:
         # Groups read in pieces, or from a saved fit, hold only their triangular factors.
-        scaling, R = groups.scaling, pm.Data("R", groups.R)
+        scaling, R = groups.scaling, groups.R * groups.scaling.y_scale
         scaled = (beta - scaling.offset) @ scaling.inverse.T
-        residuals = ((R[..., :-1] * scaled[:, None]).sum(-1) - R[..., -1]) * scaling.y_scale
-        deviance = groups.n * pt.log(2 * np.pi * sigma**2) + (residuals**2).sum(-1) / sigma**2
-        pm.Potential("y", -(deviance + groups.log_det) / 2, dims="group")
+        pm.modelcontext(None).add_coord("rotated_row", range(R.shape[1]))
+        pm.CustomDist(
+            "y",
+            *((R[..., :-1] * scaled[:, None]).sum(-1), sigma, groups.n, groups.log_det),
+            logp=_group_logp,
+            random=_refuse_draws,
+            signature="(r),(),(),()->(r)",
+            observed=R[..., -1],
+            dims=(GROUP, "rotated_row"),
+        )
         return
     pm.modelcontext(None).add_coord("row", range(len(rows.y)))
     name, X, y = "y", rows.X, rows.y
@@ -92,3 +116,16 @@ def _observe(model: "RandomCoefficients", beta: Any, sigma: Any) -> None:
     expected = (pm.Data("X", X, dims=("row", "coefficient")) * beta[group]).sum(-1)
     sd = sigma[group] if rows.se is None else sigma[group] * pm.Data("se", rows.se, dims="row")
     pm.Normal(name, expected, sd, observed=y, dims="row")
+
+
+def _group_logp(y: Any, expected: Any, sigma: Any, n: Any, log_det: Any) -> Any:
+    """The log density of all a group's rows. Rotating them keeps their sum of squares."""
+    squares = ((y - expected) ** 2).sum(-1)
+    return -(n * pt.log(2 * np.pi * sigma**2) + log_det + squares / sigma**2) / 2
+
+
+def _refuse_draws(*_: Any, **__: Any) -> None:
+    raise DataError(
+        "This model does not hold its rows, so PyMC cannot replicate them. Use bs.predictive(fit), "
+        "or the graph of the same model built from the DataFrame."
+    )

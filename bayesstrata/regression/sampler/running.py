@@ -8,7 +8,13 @@ import xarray as xr
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
 from bayesstrata.mcmc import sampling
-from bayesstrata.regression.draws_layout import Variables, between_groups, dataset, sd_and_corr
+from bayesstrata.regression.draws_layout import (
+    GROUP,
+    Variables,
+    between_groups,
+    dataset,
+    sd_and_corr,
+)
 from bayesstrata.regression.ml.maximum import check_correlated
 from bayesstrata.regression.regression_fit import RegressionFit
 
@@ -41,7 +47,7 @@ def in_user_terms(
     if model.residual == "common":
         found["sigma"] = (), np.exp(draws["log_sigma"][..., 0])
     if model.residual == "by_group":
-        found["sigma"] = ("group",), np.exp(draws["log_sigma"])
+        found["sigma"] = (GROUP,), np.exp(draws["log_sigma"])
         found["sigma_typical"] = (), np.exp(draws["log_sigma_typical"])
         found["sigma_spread"] = (), draws["sigma_spread"]
     return _coefficients(target, draws, model.hierarchy.loading) | found
@@ -60,8 +66,8 @@ def sample_given(
     idata, draws = _run(target, settings)
     idata["posterior"].attrs["variances"] = "fixed"
     runs = draws["step"].shape[:2]
-    found = sd_and_corr(np.tile(root[model.varying], (*runs, 1, 1)))
-    found["sigma"] = ("group",), np.tile(sigma, (*runs, 1))
+    found = sd_and_corr(model, np.tile(root[model.varying], (*runs, 1, 1)))
+    found["sigma"] = (GROUP,), np.tile(sigma, (*runs, 1))
     return _result(model, idata, _coefficients(target, draws, root) | found)
 
 
@@ -92,7 +98,7 @@ def _coefficients(target: "Target", draws: dict[str, Array], loading: Array) -> 
     mu = target.origin + draws["step"] @ target.axes.T
     beta = draws["u"].mT @ loading.T
     beta += mu[:, :, None]
-    return {"mu": (("coefficient",), mu), "beta": (("group", "coefficient"), beta)}
+    return {"mu": (("coefficient",), mu), "beta": ((GROUP, "coefficient"), beta)}
 
 
 def _result(model: "RandomCoefficients", idata: xr.DataTree, found: Variables) -> RegressionFit:

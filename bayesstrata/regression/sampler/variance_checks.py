@@ -4,7 +4,6 @@ It is integrated over weighted points. The draws only say where to put those, so
 make the answer less precise, but not wrong. Nothing here is shared with the sampler's graph.
 """
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from scipy.special import gammaincinv, ndtr, ndtri, softmax
 from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.mcmc.validation import FEWEST_DRAWS, PROBABILITIES, Reference, compare
 from bayesstrata.priors import Fixed
-from bayesstrata.regression.draws_layout import between_groups
+from bayesstrata.regression.draws_layout import between_groups, corr_root, partial_angles
 from bayesstrata.regression.marginal import GroupLikelihood, own_scatter
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ class Variances:
         self.model, self.likelihood, priors = model, GroupLikelihood(model), model.hierarchy
         self.scales = [*priors.sd, *filter(None, [priors.sigma, priors.sigma_spread])]
         self.q = len(priors.sd)
-        self.pairs = np.tril_indices(self.q if priors.corr else 0, -1)
+        self.pairs = np.triu_indices(self.q if priors.corr else 0, 1)
         is_free = [not isinstance(prior, Fixed) for prior in self.scales]
         self.free = np.array(is_free + [True] * len(self.pairs[0]))
         self.by_group = priors.sigma_spread not in (None, Fixed(0))
@@ -48,12 +47,7 @@ class Variances:
         names = [name for name in ("sd", "sigma", "sigma_spread") if name in at]
         x = [np.log(at[name]).reshape(size, -1) for name in names]
         if "corr" in at:
-            values, axes = np.linalg.eigh(at["corr"].reshape(size, self.q, self.q))
-            R = np.linalg.qr((axes * np.sqrt(np.maximum(values, 1e-16))[:, None]).mT, mode="r")
-            L = (R * np.sign(R.diagonal(0, 1, 2))[..., None]).mT
-            to_the_right = np.sqrt((L[..., ::-1] ** 2).cumsum(-1))[..., ::-1]
-            a, b = self.pairs
-            x.append(np.arcsinh(L[:, a, b] / to_the_right[:, a, b + 1]))
+            x.append(partial_angles(corr_root(at["corr"], self.q)).reshape(size, -1))
         return np.hstack(x)[:, self.free]
 
     def weigh(self, points: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
@@ -70,7 +64,7 @@ class Variances:
 
         # Each partial correlation takes a share of what is left of its row of corr's root.
         L = np.tile(np.eye(q), (len(x), 1, 1))
-        for a, b, z in zip(*self.pairs, x[:, len(self.scales) :].T, strict=True):
+        for b, a, z in zip(*self.pairs, x[:, len(self.scales) :].T, strict=True):
             log_density += np.log(L[:, a, a] / np.cosh(z) ** 2)
             L[:, a, b], L[:, a, a] = L[:, a, a] * np.tanh(z), L[:, a, a] / np.cosh(z)
         if priors.corr:  # LKJ is |corr|^(shape - 1), and the rest is the Jacobian of L L'
@@ -116,7 +110,7 @@ class Variances:
 
 def compare_variances(fit: "RegressionFit") -> tuple[list[pd.DataFrame], str]:
     """Rows for `judge`, and a sentence on how they were made, or on why there are none."""
-    variances, posterior = Variances(fit), fit.idata["posterior"]
+    variances, posterior = Variances(fit), fit.stored["posterior"]
     dimension, G = int(variances.free.sum()), len(fit.model.groups.n)
     cannot = "The variances could not be checked, so only the diagnostics speak for them:"
     if dimension == 0 and not variances.by_group:
@@ -129,17 +123,17 @@ def compare_variances(fit: "RegressionFit") -> tuple[list[pd.DataFrame], str]:
     is_quadrature = dimension <= MOST_FOR_QUADRATURE and not variances.by_group
     rng = np.random.default_rng(int(posterior.attrs.get("seed", 0)))
     with np.errstate(all="ignore"):
-        guide = variances.of_draws(posterior)
+        guide = drawn = variances.of_draws(posterior)
         for _ in range(4 if dimension <= _MOST_TO_RETRY else 1):
             points, log_proposal = _points(guide, size, rng)
             log_density, found = variances.weigh(points, rng)
             log_weights = np.nan_to_num(log_density - log_proposal, nan=-1e300, posinf=-1e300)
             weights = softmax(log_weights)
-            if (effective := 1 / (weights @ weights)) > size / 4:
+            if (effective := _effective(weights)) >= (size / 4 if is_quadrature else FEWEST_DRAWS):
                 break
-            # The draws may be far from the posterior. Move towards the heaviest points.
+            # The draws may be far from the posterior. Cover the heaviest points as well.
             clipped = softmax(np.minimum(log_weights, np.quantile(log_weights, 0.95)))
-            guide = points[rng.choice(size, size, p=clipped)]
+            guide = np.vstack([drawn, points[rng.choice(size, 3 * len(drawn), p=clipped)]])
     if not effective >= FEWEST_DRAWS:
         return [], (
             f"{cannot} importance sampling left {effective:.0f} effective points, "
@@ -149,7 +143,7 @@ def compare_variances(fit: "RegressionFit") -> tuple[list[pd.DataFrame], str]:
     kept, tables = weights > 1e-12 / size, []
     is_exact = is_quadrature and effective > size / 4
     for name, values in found.items():
-        exact = values[kept].reshape(kept.sum(), -1).T[fit.rows_of(name)]
+        exact = values[kept].reshape(kept.sum(), -1).T
         tables += _rows(fit, name, exact, weights[kept], is_exact)
     rows = [each[each["ess"] >= FEWEST_DRAWS] for each in tables]
     scarce = sum(map(len, tables)) - sum(map(len, rows))
@@ -158,6 +152,11 @@ def compare_variances(fit: "RegressionFit") -> tuple[list[pd.DataFrame], str]:
     how = "quadrature" if is_exact else f"importance sampling ({effective:,.0f} effective points)"
     scope = f"The variances were checked against the marginal likelihood and the priors, by {how}."
     return rows, scope + (f" Too few effective draws for {scarce} comparisons." if scarce else "")
+
+
+def _effective(weights: Array) -> float:
+    """Kish's number of points, or fewer if one is so heavy that heavier ones may be unseen."""
+    return min(1 / (weights @ weights), 2 / weights.max())
 
 
 def _points(guide: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -193,7 +192,7 @@ def _rows(
     if scale == "atanh":
         varies &= np.abs(exact).max(1) < 1 - 1e-13
     tables = []
-    for block in blocks(int(varies.sum()), math.prod(draws.shape[1:]), 2**20):
+    for block in blocks(int(varies.sum()), draws[0].size, 2**20):
         at = np.flatnonzero(varies)[block]
         reference = _reference(transform(exact[at]), weights)
         reference = reference._replace(size=None) if is_exact else reference
@@ -212,7 +211,5 @@ def _reference(values: Array, weights: Array) -> Reference:
     sizes = []
     for series in (x, x**2, *(values <= cut[:, None] for cut in quantiles.T)):
         squares = (series - (series @ weights)[:, None]) ** 2
-        sizes.append(
-            np.minimum(squares @ weights / (squares @ weights**2), 1 / (weights @ weights))
-        )
+        sizes.append(np.minimum(squares @ weights / (squares @ weights**2), _effective(weights)))
     return Reference(mean, sd, (x**2) ** 2 @ weights / sd**4, quantiles, np.array(sizes))

@@ -1,7 +1,7 @@
 """Bayes factors between models of strata, and a posterior averaged over them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesstrata.analyses.cross_validation import NO_SPREAD
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, listed, unknown
@@ -16,18 +17,22 @@ from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import COLUMNS, check_range, tail_probabilities
 from bayesstrata.priors import Fixed, Flat
 from bayesstrata.strata.analyses.asking import floats_or_nan
-from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.exact import existence, marginals
 from bayesstrata.strata.exact.engine import Mixture
 from bayesstrata.strata.exact.mixture import Blend
 from bayesstrata.strata.exact.posterior import normalise
-from bayesstrata.strata.models import Anchored, Model1
-from bayesstrata.strata.requirements import allows, checkable_model, has_same_data
+from bayesstrata.strata.models import Anchored
+from bayesstrata.strata.requirements import (
+    allows,
+    checkable_model,
+    has_same_data,
+    require_finite_tau,
+)
 from bayesstrata.strata.strata_model import StrataModel
 
-NO_SPREAD = "tau = 0"
 NO_CLUSTERS = "tau_cluster = 0"
 AVERAGED = "averaged"
+_BY_SCORES = 'compare their leave-one-out scores, with method="loo" (--loo).'
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -141,48 +146,20 @@ class Comparison(Result):
         ]
 
 
-def compare_models(
-    *models: Any, prior: Sequence[float] | Mapping[str, float] | None = None
-) -> Comparison:
-    """Bayes factors, posterior probabilities of the models, and the headline averaged over them.
-
-    Given strata or one model, it compares Model 1, Model 2 and tau = 0 (and that model), with the
-    priors on tau on one scale. With equal weights Model 2 is Model 1, and counts once. With
-    clusters, tau_cluster = 0 is one more model. A model
-    of counts is compared with itself unanchored and with tau = 0. Or give several models or fits,
-    or a dict of them by name. `prior` holds the models' relative prior probabilities, which are
-    otherwise equal.
-
-    >>> import bayesstrata as bs
-    >>> strata = bs.Strata(estimate=[16.5, 17.3, 15.5], se=[0.8, 1.0, 0.8], weight=[1, 9, 10])
-    >>> compare_models(strata).table["probability"].round(2).to_dict()
-    {'Model 1': 0.27, 'Model 2': 0.16, 'tau = 0': 0.57}
-    """
-    named = _named(models[0] if len(models) == 1 else models)
-    if len(named) < 2 or AVERAGED in named:
-        raise DataError(f"Give strata, one model, or at least two models not named {AVERAGED!r}.")
+def by_bayes_factors(models: Mapping[str, Any], prior: Any) -> Comparison:
+    """Bayes factors, posterior probabilities of the models, and the headline averaged over them."""
+    named = {name: checkable_model(model, "Comparing models") for name, model in models.items()}
+    if AVERAGED in named:
+        raise DataError(f"Give at least two models, and name none of them {AVERAGED!r}.")
     _check_comparable(named)
     if not any(map(_is_possible, named.values())):
         raise DataError("tau = 0 is impossible: the census strata differ. Give tau a prior.")
     return Comparison(named, _probabilities(prior, list(named)))
 
 
-def _named(given: Any) -> dict[str, StrataModel]:
-    job = "Comparing models"
-    if isinstance(given, Mapping):
-        return {str(name): checkable_model(model, job) for name, model in given.items()}
-    if not isinstance(given, list | tuple):
-        return _usual(Model1(given) if isinstance(given, Strata) else checkable_model(given, job))
-    models = [checkable_model(model, job) for model in given]
-    names = [NO_SPREAD if model.tau_prior == Fixed(0) else model.name for model in models]
-    return {
-        name if names.count(name) == 1 else f"{name} ({position})": model
-        for position, (name, model) in enumerate(zip(names, models, strict=True), 1)
-    }
-
-
-def _usual(model: StrataModel) -> dict[str, StrataModel]:
+def usual_models(model: StrataModel) -> dict[str, StrataModel]:
     """Model 1, Model 2 and tau = 0, sharing the model's Z, h and priors, and the model itself."""
+    require_finite_tau(model, "Comparing models")
     siblings = {name: each for name, each in model.siblings().items() if name != Anchored.name}
     has_spread = model.tau != Fixed(0)
 
@@ -207,7 +184,7 @@ def _check_comparable(models: dict[str, StrataModel]) -> None:
         if not model.tau_prior.proper:
             raise DataError(
                 f"The Bayes factor of {name!r} is undefined: its {model.tau_prior} prior on tau "
-                "is improper. Use a proper prior, such as the default."
+                "is improper. Use a proper prior, such as the default, or " + _BY_SCORES
             )
         if model.tau_prior == Fixed(0) and _census_agrees(model):
             raise DataError(
@@ -223,8 +200,7 @@ def _check_comparable(models: dict[str, StrataModel]) -> None:
             cause = "they have different covariates" if all(flat) else "only one of them has it"
             raise DataError(
                 f"The Bayes factor between {pair} is undefined: the flat prior on mu is improper, "
-                f"and {cause}. Give every model a normal prior on mu, or compare their "
-                "leave-one-out scores."
+                f"and {cause}. Give every model a normal prior on mu, or " + _BY_SCORES
             )
 
 

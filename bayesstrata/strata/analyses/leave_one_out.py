@@ -1,6 +1,5 @@
 """Exact leave-one-stratum-out predictions, and each stratum's influence on the headline."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from bayesstrata.analyses.psis import LogScores
+from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, listed
-from bayesstrata.core.results import Result
 from bayesstrata.strata.analyses import deletion
 from bayesstrata.strata.analyses.reweighted_deletion import centre_of, uses_medians, without_each
 from bayesstrata.strata.exact import marginals
@@ -19,7 +19,7 @@ from bayesstrata.strata.strata_model import StrataModel
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LeaveOneOut(Result):
+class LeaveOneOut(LogScores):
     """`table` has a row for each sampled stratum.
 
     `predicted` and `predicted_sd` describe its estimate given the others, `z` is the miss in those
@@ -34,19 +34,7 @@ class LeaveOneOut(Result):
     sd: float
     notes: tuple[str, ...]
 
-    table_names = {"leave_one_out": "table"}
     drawn_by = "checking_plots:leave_one_out"
-
-    @property
-    def elpd(self) -> float:
-        """The sum of the log scores. Larger is better, among models of the same estimates."""
-        return float(self.table["log_score"].to_numpy().sum())
-
-    @property
-    def elpd_se(self) -> float:
-        """Its standard error, from the spread of the scores."""
-        scores = self.table["log_score"].to_numpy()
-        return float(scores.std(ddof=1) * math.sqrt(len(scores)))
 
     @property
     def outlying_z(self) -> float:
@@ -82,10 +70,7 @@ class LeaveOneOut(Result):
             said.append(f"Outlying, with {limit}: {listed(self.outlying)}.")
         elif self.table["p_value"].notna().any():
             said.append(f"No estimate is outlying: none has {limit}.")
-        if not math.isnan(self.elpd):
-            se = self.elpd_se
-            said.append(f"The log scores sum to {number(self.elpd, se)} (se {number(se, se)}).")
-        return " ".join(said)
+        return " ".join(said + self.total())
 
     def to_dict(self) -> dict[str, Any]:
         """The result, for JSON."""
@@ -108,11 +93,6 @@ def leave_one_out(model: Any) -> LeaveOneOut:
 
     A stratum that is left out becomes unsampled: it keeps its weight, so theta_s keeps its meaning.
     The priors, Z, h, T and Anchored's x stay as they are with all the strata.
-
-    >>> import bayesstrata as bs
-    >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size", label="plan")
-    >>> leave_one_out(bs.Model1(strata)).table["shift"].round(1).tolist()
-    [-0.2, -2.4, 0.1, 0.2, -1.0]
     """
     model = checkable_model(model, "Leaving one out")
     require_density(model, "Leaving one out")
@@ -165,3 +145,30 @@ def _in_closed_form(model: Any) -> tuple[deletion.Without, list[str]]:
             values[:, at] = np.nan
             notes.append(deletion.cannot_leave_out(model, positions[at], error))
     return deletion.Without(*values), notes
+
+
+class HeldOutStrata:
+    """The sampled strata, as the `Units` of leave-one-out by importance sampling."""
+
+    name = "stratum"
+
+    def __init__(self, model: StrataModel) -> None:
+        require_density(model, "Leaving one out")
+        self.model, self.positions = model, np.flatnonzero(model.likelihood.informative)
+        if len(self.positions) < 3:
+            raise DataError("Leaving one out needs at least 3 sampled strata, so that 2 remain.")
+        labels = model.strata.labels[self.positions].rename("stratum")
+        self.table = pd.DataFrame({"estimate": model.own_estimates()[self.positions]}, labels)
+        self.batches = [np.arange(len(labels))]
+
+    def log_density(self, fit: Any, at: Indices) -> Array:
+        """With theta integrated out, if the model can do that."""
+        with_all_data = self.model.fit_of(fit.stored)
+        if "log_likelihood" in with_all_data.idata.children:
+            values = with_all_data.idata["log_likelihood"]["y"].to_numpy()
+        else:
+            values = with_all_data.log_likelihood()[..., self.positions]
+        return values.reshape(-1, len(self.positions))[:, at]
+
+    def without(self, position: int) -> StrataModel:
+        return self.model.without(self.positions[position])

@@ -229,6 +229,11 @@ class CountsModel(StrataModel):
     def siblings(self) -> dict[str, StrataModel]:
         return {} if self.anchor is None else {"Not anchored": replace(self, anchored=False)}
 
+    def _unsampled(self, stratum: int) -> dict[str, Any]:
+        kept = np.arange(len(self.strata)) != stratum
+        counts = {role: n * kept for role in self._roles if (n := getattr(self, role)) is not None}
+        return counts | {"unsampled": self.unsampled | ~kept}
+
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""
         counts = {role: getattr(self, role) for role in self._roles}

@@ -170,6 +170,13 @@ class Strata(Printable):
         other._take_as_known()
         return other
 
+    def without(self, stratum: int) -> Self:
+        """The same strata, with one more unsampled."""
+        gone, other = np.arange(len(self)) == stratum, copy(self)
+        fields = "estimate", "se", "working_se"
+        set_frozen(other, **{name: np.where(gone, np.nan, getattr(self, name)) for name in fields})
+        return other
+
     def with_estimates(self, estimates: Array) -> Self:
         """The same design with other estimates, as in a simulation."""
         other = copy(self)

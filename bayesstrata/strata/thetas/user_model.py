@@ -180,6 +180,13 @@ class UserModel(Printable):
             "of yours. Sample it again under each prior, or use bs.power_scaling."
         )
 
+    def scored_data(self) -> NoReturn:
+        """Which of its data belong to a stratum is unknown."""
+        raise DataError(
+            "Leaving one out and comparing need the model, and this fit has only the draws of "
+            "yours. Use pm.compute_log_likelihood, and then az.loo or az.compare."
+        )
+
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""
         return vars(self) | {"strata": self.strata.to_state(), "outline": self.outline._asdict()}
