@@ -5,7 +5,7 @@ from typing import Any
 
 from bayesstrata.priors import Fixed, HalfCauchy, HalfNormal, HalfT
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.priors.prior_sets import around_mu, by_parameter, in_the_prior
+from bayesstrata.priors.prior_sets import around_mu, around_tau_cluster, by_parameter, in_the_prior
 from bayesstrata.protocol import Model
 
 
@@ -43,6 +43,8 @@ def variations(own: dict[str, Any]) -> dict[str, Any]:
             # As a half-t, a refit can use the default model's compiled code.
             "half-Cauchy": {"sd": {name: HalfT(1, _median(prior)) for name, prior in sds}},
         }
+    if "tau_cluster" in own:
+        priors |= around_tau_cluster(own["tau_cluster"])
     if "corr" in own:
         priors |= {"corr / 2": {"corr": own["corr"] / 2}, "corr x 2": {"corr": own["corr"] * 2}}
     for name in ("sigma", "sigma_spread"):

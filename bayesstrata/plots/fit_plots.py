@@ -27,8 +27,8 @@ def drawer(fit: Shareable, kind: str | None) -> Callable[..., Figure]:
     """The function that draws one of `fit.plots`, by default the first."""
     if kind is not None and str(kind) not in fit.plots:
         raise unknown("plot", kind, fit.plots)
-    if kind == "tau" and fit.model.tau_prior.family == "fixed":
-        raise DataError("tau is fixed, so it has no prior or posterior to plot.")
+    if kind in ("tau", "tau_cluster") and fit.model.prior_keywords()[kind].family == "fixed":
+        raise DataError(f"{kind} is fixed, so it has no prior or posterior to plot.")
     return resolve_name(f"bayesstrata.plots.{fit.plots[kind or next(iter(fit.plots))]}")
 
 

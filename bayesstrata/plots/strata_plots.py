@@ -136,8 +136,19 @@ def _draws(axes: Axes, fit: ThetaFit, name: str, edges: np.ndarray, per_log: boo
 @styled()
 def tau(fit: StrataFit) -> Figure:
     """The prior of tau against its posterior."""
-    model, prior = fit.model, fit.model.tau_prior
-    middle, wide = fit.summary("tau").iloc[0], fit.summary("tau", 0.99).iloc[0]
+    where = "within clusters" if fit.model.strata.clusters else "between strata"
+    return _spread(fit, "tau", f"Spread {where}")
+
+
+@styled()
+def tau_cluster(fit: StrataFit) -> Figure:
+    """The prior of tau_cluster against its posterior."""
+    return _spread(fit, "tau_cluster", "Spread between clusters")
+
+
+def _spread(fit: StrataFit, name: str, title: str) -> Figure:
+    model, prior = fit.model, fit.model.prior_keywords()[name]
+    middle, wide = fit.summary(name).iloc[0], fit.summary(name, 0.99).iloc[0]
     # On a plain axis, a long tail or a second mode would squeeze the rest against 0.
     per_log = middle["upper"] > 12 * middle["median"] or middle["upper"] > 400 * middle["lower"]
     if per_log:
@@ -148,25 +159,61 @@ def tau(fit: StrataFit) -> Figure:
         grid = np.linspace(max(start, 1e-4 * margin), wide["upper"] + margin, 401)
     figure = new_figure(7.0, 3.4)
     axes = figure.subplots()
-    _draws(axes, fit, "tau", grid[::8], per_log)
+    _draws(axes, fit, name, grid[::8], per_log)
     log_prior = prior.logpdf(grid) + per_log * np.log(grid)
     if fit.model.has_exact:
-        likelihood = model.engine.at(np.log(grid)).log_likelihood
-        density = np.exp(log_prior + likelihood - model.posterior.log_marginal_likelihood)
+        if name == "tau":
+            likelihood = model.engine.at(np.log(grid)).log_likelihood
+            density = np.exp(log_prior + likelihood - model.posterior.log_marginal_likelihood)
+        else:
+            density = next(model.marginals.mixtures(name)).pdf(grid) * grid**per_log
         axes.plot(grid, density, color=ACCENT, label="exact posterior")
     top, curve = axes.get_ylim()[1], np.exp(log_prior)
     curve = curve if prior.proper else curve / curve.max() * top / 3
     label = f"prior: {shortened(prior)}" + ("" if prior.proper else " (arbitrary height)")
     axes.plot(grid, curve, color=PRIOR, ls="--", label=label)
-    axes.set(title="Spread between strata", yticks=[], xlim=grid[[0, -1]])
+    axes.set(title=title, yticks=[], xlim=grid[[0, -1]])
     axes.set(
-        xlabel=_on_scale("τ", fit),
+        xlabel=_on_scale("τ", fit).replace("τ", symbol(name)),
         ylabel="density of log τ" if per_log else "density",
         ylim=(0, min(axes.get_ylim()[1], 3 * top)),
     )
     if per_log:
         log_x(axes)
     figure.legend(loc="outside lower center", ncols=3)
+    return figure
+
+
+@styled()
+def clusters(fit: StrataFit) -> Figure:
+    """Each cluster's mean, among its strata's own estimates. Many are put in order."""
+    model, own = fit.model, fit.model.own_estimates()
+    labels, index = model.strata.clusters
+    means = model.link.to_theta(fit.summary("mu_cluster")[_ENDS].to_numpy())
+    crowded, at = len(labels) > _MOST_LABELLED, np.arange(len(labels))
+    figure = new_figure(7.5, 6.0 if crowded else max(0.3 * len(labels), 1.0) + 1.3)
+    axes = figure.subplots()
+    if crowded:
+        at = means[:, 1].argsort().argsort()
+        axes.hlines(
+            at, means[:, 0], means[:, 2], POSTERIOR, lw=max(0.25, 150 / len(at)), alpha=0.25
+        )
+        axes.plot(means[:, 1], at, "o", color=POSTERIOR, ms=1.5, label="cluster's mean")
+        axes.set(yticks=[], ylabel=f"{len(at):,} clusters, in order of their medians")
+    else:
+        interval_rows(axes, means, POSTERIOR, "o", at + 0.15, "cluster's mean")
+        label_ticks(axes.yaxis, labels, _MOST_LABELLED)
+    style = {
+        "color": DIRECT,
+        "ms": 1 if crowded else 3.5,
+        "alpha": 0.7,
+        "rasterized": len(own) > 5000,
+    }
+    axes.plot(own, at[index] - 0.15, "s", label="stratum's own estimate", **style)
+    axes.axvline(fit.summary(model.centre)["median"].item(), color=MUTED, lw=0.7, ls=":", zorder=0)
+    axes.set(ylim=(len(at) - 0.4, -0.6), xlabel=_on_scale("θ", fit))
+    axes.set(title="Clusters: medians and 95% intervals")
+    figure.legend(loc="outside lower center", ncols=2, markerscale=3 if crowded else 1)
     return figure
 
 

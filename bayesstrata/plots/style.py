@@ -65,6 +65,7 @@ _SETTINGS: dict[Any, Any] = {
 }
 _SYMBOLS = {"theta_s": "θˢ", "theta": "θ", "mu": "μ", "tau": "τ", "beta": "β", "I2": "I²"}
 _SYMBOLS |= {"theta_new": "new θ", "theta_typical": "typical θ"}
+_SYMBOLS |= {"tau_cluster": "τ of clusters", "mu_cluster": "μ of cluster"}
 
 
 @contextmanager

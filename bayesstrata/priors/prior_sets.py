@@ -57,6 +57,12 @@ def in_the_prior(name: str) -> Iterator[None]:
         raise DataError(f"In the prior {name!r}: {error}") from None
 
 
+def around_tau_cluster(prior: Any) -> dict[str, Any]:
+    """A default set's priors on tau_cluster: this one made narrower and wider."""
+    factors = {"tau_cluster / 4": 1 / 4, "tau_cluster x 4": 4}
+    return {name: {"tau_cluster": prior.scaled(by)} for name, by in factors.items()}
+
+
 def around_mu(mu: Flat | Normal) -> dict[str, Normal]:
     """A default set's priors on mu: a normal one with its sd halved and doubled."""
     if isinstance(mu, Flat):

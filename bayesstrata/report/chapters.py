@@ -20,6 +20,8 @@ _CAPTIONS = {
     "forest": "Each stratum's own estimate and its posterior, above the summary.",
     "posterior": "The posterior of the headline quantity, with its 95% interval.",
     "tau": "The prior and posterior of the spread between strata.",
+    "tau_cluster": "The prior and posterior of the spread between clusters.",
+    "clusters": "The posterior of each cluster's mean, among the estimates of its strata.",
     "weights": "The estimates of strata above the line count for more than their weight.",
     "lines": "Partial pooling draws each group's own line towards the line of all groups.",
     "chains": "The chains should overlap, and show no drift.",

@@ -107,7 +107,8 @@ class StrataFit(ThetaFit):
 
     @property
     def _plot_kinds(self) -> list[str]:
-        return [*super()._plot_kinds, "tau", *(["weights"] if self.model.has_closed_form else [])]
+        kinds = [*super()._plot_kinds, "tau", *(["weights"] if self.model.has_closed_form else [])]
+        return kinds + (["tau_cluster", "clusters"] if self.model.strata.clusters else [])
 
     def describe(self) -> Description:
         return strata_prose.describe(self)

@@ -15,6 +15,14 @@ _NOTATION = (
     f"{NOTATION} theta_i is stratum i's true value and w_i its weight. "
     "mu is the centre of the strata, and tau their spread about it."
 )
+_CLUSTERS = (
+    " With clusters that is the spread within one, alpha_j is how far cluster j lies from the "
+    "centre, and tau_cluster is the spread of the alphas."
+)
+_NESTED = (
+    "A further level gave each cluster its own normal effect, with standard deviation tau_cluster, "
+    "so that tau measured the spread within clusters."
+)
 _BETA = (
     "A flat prior here would give the direct estimate, and beta = 0 the plain hierarchical one. "
     "The heavy tails let the data choose between them."
@@ -26,23 +34,25 @@ def describe(fit: "StrataFit") -> Description:
     model, strata, finding = fit.model, fit.model.strata, _finding(fit)
     printed = fit.results()
     results: list[Section | str] = [Section(text=finding), printed.pop("headline"), "answers"]
-    results += ["posterior", "forest", *printed.values()]
+    results += ["posterior", "forest", "clusters", *printed.values()]
     data = Section("", model.to_frame(), "\n".join(strata.notes()), most_rows=MOST_REPORTED_ROWS)
     reasons = Section("Priors, and the reasons for them", text="\n".join(_priors(model)))
+    notation = _NOTATION + (_CLUSTERS if strata.clusters else "")
     chapters: dict[str, list[Section | str]] = {
         "Results": [*results, "weights"] if strata.has_average else results,
         "Data": [data],
-        "Model and priors": [model.structure(_NOTATION), reasons, "tau"],
+        "Model and priors": [model.structure(notation), reasons, "tau", "tau_cluster"],
     }
     analysis = [
-        f"We analysed {len(strata):,} strata with {model.citation}.",
+        f"We analysed {strata.counted} with {model.citation}.",
+        *([_NESTED] if strata.clusters else []),
         f"The quantity of interest was {model.meaning(fit.headline)}.",
         *model.assumptions,
     ]
     if covariates := [name for name in model.coefficients if name != "Intercept"]:
         analysis.append(f"The covariates were {', '.join(covariates)}.")
     what = "Weighted average of" if strata.has_average else "Population mean from"
-    title, found = f"{what} {len(strata):,} strata", " ".join([finding, *fit.notes()])
+    title, found = f"{what} {strata.counted}", " ".join([finding, *fit.notes()])
     return Description(title, chapters, " ".join(analysis), model.priors(), found)
 
 
@@ -80,21 +90,32 @@ def _finding(fit: "StrataFit") -> str:
 
     if model.strata.has_average:
         return " ".join([said(fit, "theta_s"), said_direct(fit), said(fit, model.centre)])
-    spread = row("tau")
-    tau = number(spread["median"], spread["upper"] - spread["lower"])
+
+    def median(name: str) -> str:
+        return number(row(name)["median"], row(name)["upper"] - row(name)["lower"])
+
+    spread, new = f"between strata (tau) has posterior median {median('tau')}", "a new stratum"
+    if model.strata.clusters:
+        spread = (
+            f"within clusters (tau) has posterior median {median('tau')}, that between them "
+            f"(tau_cluster) {median('tau_cluster')}"
+        )
+        new += " of a new cluster"
     return (
-        f"{said(fit, fit.headline)} The standard deviation between strata (tau) has posterior "
-        f"median {tau}, and I2 {row('I2')['median']:.0f}%. The 95% prediction interval for the "
-        f"true value in a new stratum is {_interval(row('theta_new'))[1]}. {said(fit, 'theta_s')}"
+        f"{said(fit, fit.headline)} The standard deviation {spread}, and I2 "
+        f"{row('I2')['median']:.0f}%. The 95% prediction interval for the true value in {new} is "
+        f"{_interval(row('theta_new'))[1]}. {said(fit, 'theta_s')}"
     )
 
 
 def _priors(model: StrataModel) -> list[str]:
     """A paragraph for each prior."""
-    tau, reasons = model.tau_prior, model.prior_reasons() | {"beta": _BETA}
-    if not tau.proper:
-        reasons["tau"] += " It is improper; the posterior is proper."
-    elif not isinstance(tau, Fixed):
-        low, high = map(number, tau.quantile([0.025, 0.975]))
-        reasons["tau"] += f" It puts 95% of its probability between {low} and {high}."
+    reasons = model.prior_reasons() | {"beta": _BETA}
+    spreads = {name: tau for name, tau in model.prior_keywords().items() if name != "mu"}
+    for name, tau in spreads.items():
+        if not tau.proper:
+            reasons[name] += " It is improper; the posterior is proper."
+        elif not isinstance(tau, Fixed):
+            low, high = map(number, tau.quantile([0.025, 0.975]))
+            reasons[name] += f" It puts 95% of its probability between {low} and {high}."
     return [f"{name} ~ {prior}. {reasons[name]}" for name, prior in model.priors().items()]

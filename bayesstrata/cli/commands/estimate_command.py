@@ -33,7 +33,14 @@ def add_estimator_options(parser: ArgumentParser) -> Any:
 def own_models(args: Namespace, strata: "Strata") -> list["NormalModel"]:
     """The model that the options describe, if they describe one."""
     general = args.h or args.t or args.t_matrix or args.no_intercept
-    is_given = args.model or args.tau or args.mu != "flat" or args.not_widened or general
+    is_given = (
+        args.model
+        or args.tau
+        or args.tau_cluster
+        or args.mu != "flat"
+        or args.not_widened
+        or general
+    )
     return [strata_input.build_model(args, strata)] if is_given else []
 
 

@@ -31,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Simulate, print and write."""
+    from bayesstrata.strata.estimators.procedures import suited
     from bayesstrata.strata.estimators.simulation import DEFAULT, simulate
 
     if args.has_counts:
@@ -40,7 +41,7 @@ def run(args: Namespace) -> int:
         if not (args.estimate or args.units or args.unsampled):
             args.estimate = args.truth  # a design need not have been sampled yet
         design = strata = strata_input.read_strata(args, _EXTRA)
-        estimators = [*(args.estimators or DEFAULT), *own_models(args, strata)]
+        estimators = [*(args.estimators or suited(DEFAULT, strata)), *own_models(args, strata)]
     if "truth" not in args.values:
         if not strata.sampled.all():
             raise DataError("Unsampled strata need true values too. Name their column in --truth.")

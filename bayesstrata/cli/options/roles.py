@@ -51,6 +51,7 @@ VARIANCE = Role(
 )
 WEIGHT = Role("weight", "its weight or population size", ("weight", "weights", "size"))
 LABEL = Role("label", "its name", ("label", "stratum", "study"), text=True)
+CLUSTER = Role("cluster", "its cluster, such as the study of an effect", text=True, shares=True)
 COVARIATES = Role(
     "covariates", "columns that help predict the strata", factors=True, many=True, shares=True
 )

@@ -38,6 +38,7 @@ ROLES = [
     Role("n", "its number of respondents, so that the models allow for an estimated se"),
     roles.WEIGHT,
     roles.LABEL,
+    roles.CLUSTER,
     *covariate_options.ROLES,
 ]
 _UNITS = Role("units", "each respondent's answer; --weight is then the stratum's population size")
@@ -92,6 +93,7 @@ def add_model_options(parser: ArgumentParser) -> None:
     )
     add("--not-widened", action="store_true", help="anchored: the same spread whatever x is")
     add("--tau", metavar="PRIOR", help="such as 'half-normal(5)', or a number to fix it")
+    add("--tau-cluster", metavar="PRIOR", help="with --cluster: the same, between clusters")
     add("--mu", metavar="PRIOR", default="flat", help="flat (the default) or 'normal(MEAN, SD)'")
     add("--t-matrix", metavar="FILE", type=Path, help="general model: T, as labels against labels")
     add("--no-intercept", action="store_true", help="general model: Z is the covariates alone")
@@ -211,4 +213,6 @@ def build_model(args: Namespace, strata: "Strata") -> "NormalModel":
     if args.not_widened and name != "anchored":
         raise DataError("--not-widened belongs to --model anchored.")
     options = {"widened": False} if args.not_widened else general
-    return model_class(MODELS[name])(strata, args.tau, args.mu, **options)
+    return model_class(MODELS[name])(
+        strata, args.tau, args.mu, tau_cluster=args.tau_cluster, **options
+    )

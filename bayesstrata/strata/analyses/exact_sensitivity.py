@@ -23,7 +23,7 @@ from bayesstrata.priors import (
     UniformShrinkage,
 )
 from bayesstrata.priors.base import ScalePrior
-from bayesstrata.priors.prior_sets import around_mu, by_parameter, in_the_prior
+from bayesstrata.priors.prior_sets import around_mu, around_tau_cluster, by_parameter, in_the_prior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
 from bayesstrata.strata.analyses.asking import variables_of
 from bayesstrata.strata.analyses.ensemble import Ensemble
@@ -35,29 +35,36 @@ class Choice(NamedTuple):
 
     tau: ScalePrior
     mu: Flat | Normal
+    tau_cluster: ScalePrior | None
 
 
 def sensitivity(
     model: StrataModel, priors: Mapping[str, Any] | None, all_models: bool | None, level: float
 ) -> Sensitivity:
-    """Sort the rows by model and prior on mu, and integrate each such group once."""
+    """Sort the rows by model and by every prior but tau's, and integrate each such group once."""
     choices = read_choices(model, priors)
     kinds = {model.name: model}
     with _quietly():
-        siblings = model.siblings() if all_models and model.has_closed_form else {}
+        siblings = (
+            model.siblings()
+            if all_models and (model.has_closed_form or model.strata.clusters)
+            else {}
+        )
     if model.name in siblings:
         kinds |= siblings | kinds
     elif all_models and priors is not None:
         raise DataError("This model has no Model 1 or Model 2 form. Leave all_models out.")
 
-    variants = {(name, each.mu_prior): each for name, each in kinds.items()}
+    own = model.prior_keywords().get("tau_cluster")
+    variants = {(name, each.mu_prior, own): each for name, each in kinds.items()}
     rows, left_out = {}, []
     for kind in kinds:
-        for name, (tau, mu) in choices.items():
-            if (kind, mu) not in variants:
+        for name, (tau, mu, between) in choices.items():
+            if (kind, mu, between) not in variants:
+                others = {"mu": mu} | ({"tau_cluster": between} if between else {})
                 with _quietly():
-                    variants[kind, mu] = kinds[kind].with_priors(mu=mu)
-            variant = variants[kind, mu]
+                    variants[kind, mu, between] = kinds[kind].with_priors(**others)
+            variant = variants[kind, mu, between]
             label = f"{kind}: {name}" if len(kinds) > 1 else name
             if kind != model.name:
                 tau = tau.scaled(variant.tau_unit / model.tau_unit)
@@ -86,10 +93,13 @@ def sensitivity(
         )
     mu_texts = {variant: str(variant.mu_prior) for variant in variants.values()}
     about = [(variant.name, str(tau), mu_texts[variant]) for variant, tau in rows.values()]
+    table = pd.DataFrame(about, pd.Index(list(rows), name="prior"), ["model", "tau", "mu"], object)
+    if own:
+        table.insert(2, "tau_cluster", [str(each.tau_cluster_prior) for each, _ in rows.values()])
     return Sensitivity(
         variables_of(model),
         model.labels,
-        pd.DataFrame(about, pd.Index(list(rows), name="prior"), ["model", "tau", "mu"], object),
+        table,
         _Groups.of([(model, model.tau_prior), *rows.values()]).describe,
         level,
         notes,
@@ -100,15 +110,19 @@ def sensitivity(
 def read_choices(model: StrataModel, priors: Mapping[str, Any] | None) -> dict[str, Choice]:
     """The priors that a user's set stands for, or the default set."""
     choices, variances, unit = {}, model.sampling_variances, model.tau_unit
+    own = model.prior_keywords()
     for name, given in (_default_set(model) if priors is None else priors).items():
         with in_the_prior(name):
             if isinstance(given, str) and is_default(given):
                 given = model.default_tau_prior
-            given, tau = by_parameter(given, Choice._fields), model.tau_prior
+            given, tau = by_parameter(given, own), model.tau_prior
             if "tau" in given:
                 tau = as_scale_prior(given["tau"], "tau").for_variances(variances, unit)
             mu = as_location_prior(given["mu"], "mu") if "mu" in given else model.mu_prior
-            choices[name] = Choice(tau, mu)
+            between = own.get("tau_cluster")
+            if "tau_cluster" in given:
+                between = model.with_priors(tau_cluster=given["tau_cluster"]).tau_cluster_prior
+            choices[name] = Choice(tau, mu, between)
     return choices
 
 
@@ -133,6 +147,11 @@ def _default_set(model: StrataModel) -> dict[str, Any]:
         "Jeffreys": Jeffreys(),
         "flat": Uniform(),
     }
+    if model.strata.clusters:
+        between = model.with_priors(tau_cluster=None).tau_cluster_prior
+        priors |= around_tau_cluster(between) | {
+            "tau_cluster half-normal": {"tau_cluster": HalfNormal(spread / model.tau_unit)}
+        }
     if isinstance(model.mu_prior, Normal):
         priors |= around_mu(model.mu_prior) | {"mu flat": {"mu": Flat()}}
     return priors

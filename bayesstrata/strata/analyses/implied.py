@@ -68,6 +68,10 @@ def implied(model: Any, priors: Any = None, *, level: float = 0.95) -> Implied:
     choices = read_choices(model, named(model.tau_prior if priors is None else priors))
     if about_mu := [name for name, choice in choices.items() if choice.mu != model.mu_prior]:
         raise DataError(f"This table is about tau, but {listed(about_mu)} is a prior on mu.")
+    if any(
+        each.tau_cluster != model.prior_keywords().get("tau_cluster") for each in choices.values()
+    ):
+        raise DataError("This table is about tau, the spread within clusters, and not tau_cluster.")
     columns = [*(f"tau_{end}" for end in _ENDS), "spread", *(f"shrinkage_{end}" for end in _ENDS)]
     rows = [_row(model, choice.tau, level) for choice in choices.values()]
     table = pd.DataFrame(rows, pd.Index(list(choices), name="prior"), columns)
