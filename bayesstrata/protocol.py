@@ -162,7 +162,7 @@ class ExactModel(Model, Protocol):
     def exact_power_scaling(self, names: Sequence[str] | None) -> Any:
         """What `bs.power_scaling` returns."""
 
-    def exact_leave_one_out(self) -> Any:
+    def exact_leave_one_out(self, by: str | None) -> Any:
         """What `bs.leave_one_out` returns."""
 
     def exact_comparison(self, models: Mapping[str, Any], prior: Any) -> Any:

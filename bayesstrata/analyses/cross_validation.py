@@ -37,6 +37,7 @@ def leave_one_out(
     `model` is a model or its fit. `method` is "exact", the default where the model allows it, or
     "psis", which needs a sampled fit. A regression is left out `by` "row" or "group". Where PSIS
     fails, the model is sampled again, up to `refits` times, on the `executor` if there is one.
+    Normal estimates in clusters are left out a "cluster" at a time, unless `by` is "stratum".
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size", label="plan")
@@ -46,10 +47,12 @@ def leave_one_out(
     own, refits = checked_model(model), whole_number(refits, "refits", 0)
     if method not in (None, "exact", "psis"):
         raise unknown("method", method, ["exact", "psis"])
-    if "stratum" in own.scored_data() and by not in (None, "stratum"):
+    if "stratum" in (units := own.scored_data()) and by not in (None, *units):
         raise DataError(f"Strata are left out one at a time, not by {by!r}. Leave out `by`.")
     if method != "psis" and has_exact(own):
-        return own.exact_leave_one_out()
+        return own.exact_leave_one_out(by)
+    if by == "cluster":
+        raise DataError('PSIS leaves out one stratum at a time. For clusters, use method="exact".')
     if method == "exact":
         raise DataError(f'This {own.name} model has no exact leave-one-out. Use method="psis".')
     fit = sampled(model)
@@ -151,7 +154,7 @@ class ScoreComparison(Result):
 
     @property
     def by(self) -> str:
-        """What was left out: "row", "group" or "stratum"."""
+        """What was left out: "row", "group", "stratum" or "cluster"."""
         return str(self.scores.index.name)
 
     @property

@@ -117,7 +117,8 @@ def leave_one_out(result: "LeaveOneOut", canvas: Canvas = style.new_figure) -> F
         table = table.loc[extremity.nsmallest(MOST_LABELLED).index].sort_values("shift")
     figure = canvas(WIDTH, _height(len(table)))
     if count > MOST_LABELLED:
-        figure.suptitle(f"The {len(table)} most outlying or influential of {count:,} strata")
+        units = "clusters" if table.index.name == "cluster" else "strata"
+        figure.suptitle(f"The {len(table)} most outlying or influential of {count:,} {units}")
     misses, shifts = style.row_panels(figure, table.index, 2)
     rows, limit = np.arange(len(table)), result.outlying_z
     misses.axvspan(-limit, limit, color=FAINT, alpha=0.6, linewidth=0)

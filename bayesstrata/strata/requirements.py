@@ -9,13 +9,15 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.protocol import model_of
-from bayesstrata.strata.strata_model import StrataModel
+from bayesstrata.strata.strata_model import MCMC_ONLY, StrataModel
 
 
 def exact_model(subject: Any, job: str) -> StrataModel:
     """The model that a user gave, or its fit's, for a job that needs an exact answer."""
     model = model_of(subject)
     if not getattr(model, "has_exact", False):
+        if getattr(model, "cluster_layer", None):
+            raise DataError(f"{job} needs an exact answer. {MCMC_ONLY} Use sample().")
         raise DataError(
             f"{job} needs a model of strata with an exact answer, such as bs.Anchored(strata), or "
             f"its fit. This {type(model).__name__} has none."

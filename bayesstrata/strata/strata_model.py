@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from bayesstrata.strata.strata_replicates import StrataSimulator
 
 CHOSEN = "Chosen by the analyst."
+MCMC_ONLY = "With clusters, only normal estimates and a normal layer have one."
 NO_WEIGHTS = (
     "No weights were given, so the headline is {}. To make it theta_s, give weights, or "
     'weight="equal" (--weight equal).'
@@ -213,7 +214,9 @@ class StrataModel(Printable):
     def posterior(self) -> Posterior[Any]:
         """The exact posterior as arrays, which `exact` reads and `validate` compares with."""
         if not self.has_exact:
-            raise DataError(f"This {self.name} model has no exact method. Use sample().")
+            raise DataError(
+                f"This {self.name} model has no exact answer. {MCMC_ONLY} Use sample()."
+            )
         return integrate(self.engine, self.tau_prior)
 
     @property
@@ -244,7 +247,7 @@ class StrataModel(Printable):
         if self.has_exact:
             return exact_checks.against_exact(fit, self)
         verdict = (
-            "This likelihood has no closed form, so the draws were not validated against one. "
+            f"The draws were not validated against an exact answer. {MCMC_ONLY} "
             "They rest on the diagnostics alone."
         )
         return Validation(None, verdict, pd.DataFrame())
@@ -272,11 +275,11 @@ class StrataModel(Printable):
             return power_scaling(self, names)
         return reweighting.power_scaling(self.fit_of(self.exact().stored), names)
 
-    def exact_leave_one_out(self) -> Any:
+    def exact_leave_one_out(self, by: str | None) -> Any:
         """What `bs.leave_one_out` returns."""
         from bayesstrata.strata.analyses.leave_one_out import leave_one_out
 
-        return leave_one_out(self)
+        return leave_one_out(self, by)
 
     def exact_comparison(self, models: Mapping[str, Any], prior: Any) -> Any:
         """What `bs.compare_models` returns for models like this one."""
@@ -291,8 +294,10 @@ class StrataModel(Printable):
         return usual_models(self)
 
     def scored_data(self) -> dict[str, Array]:
-        """The data whose log density is a stratum's score."""
-        return {"stratum": np.append(self.likelihood.y, self.own_estimates())}
+        """The data whose log density is a score, by what can be left out: the usual first."""
+        data, clusters = np.append(self.likelihood.y, self.own_estimates()), self.strata.clusters
+        whole = {"cluster": np.append(data, clusters.index)} if clusters and self.has_exact else {}
+        return whole | {"stratum": data}
 
     def without(self, stratum: int) -> Self:
         """The same priors and population, with one more stratum unsampled."""

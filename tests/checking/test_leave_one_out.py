@@ -151,13 +151,13 @@ def test_correlated_predictions_match_dense_algebra():
     result = bs.leave_one_out(model)
     assert np.allclose(result.table[["predicted", "predicted_sd", "log_score"]].T, expected)
     assert result.elpd == pytest.approx(expected[2].sum())
-    refits = np.array([deletion.refit(model, i) for i in range(6)])
+    refits = np.array([deletion.refit(model, row) for row in np.eye(len(model.strata))[:6]])
     assert np.allclose(refits[:, [1, 2, 0]].T, expected)
 
 
 def test_correlated_anchored_predictions_agree_by_both_routes():
     model = bs.Anchored(random_strata(6, 25, full=True, covariates=1))
-    refits = np.array([deletion.refit(model, i) for i in range(25)])
+    refits = np.array([deletion.refit(model, row) for row in np.eye(len(model.strata))[:25]])
     assert np.allclose(np.array(deletion.downdate(model)).T[:, :6], refits[:, :6], rtol=1e-6)
 
 

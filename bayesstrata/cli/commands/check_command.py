@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="compare with this saved fit of the same data; repeatable",
     )
     add("--loo", action="store_true", help="compare by leave-one-out, not by Bayes factors")
-    add("--by", choices=["row", "group"], help="what a regression leaves out")
+    add("--by", choices=["row", "group", "stratum", "cluster"], help="what to leave out at a time")
     add("--psis", action="store_true", help="leave out by importance sampling, even if exact can")
     text = "the most new fits where importance sampling fails (default: 10)"
     add("--refits", type=int, default=10, metavar="N", help=text)

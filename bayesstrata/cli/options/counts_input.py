@@ -6,7 +6,7 @@ from typing import Any
 import bayesstrata as bs
 from bayesstrata.cli.arguments import comma_list, flag
 from bayesstrata.cli.options import covariate_options, guesses
-from bayesstrata.cli.options.roles import LABEL, WEIGHT, Role, add_input_options
+from bayesstrata.cli.options.roles import CLUSTER, LABEL, WEIGHT, Role, add_input_options
 from bayesstrata.cli.options.strata_input import MODELS, take_equal_weight
 from bayesstrata.core.errors import DataError
 from bayesstrata.kinds import KINDS, model_class
@@ -47,6 +47,7 @@ ROLES = [
     ),
     WEIGHT,
     LABEL,
+    CLUSTER,
     *covariate_options.ROLES,
 ]
 
@@ -82,6 +83,7 @@ def add_counts_options(parser: ArgumentParser, extra: tuple[Role, ...] = ()) -> 
         help="fractions are a survey's effective counts, even if they look like shares or totals",
     )
     add("--tau", metavar="PRIOR", help="on the log odds or log scale (default 'half-normal(1)')")
+    add("--tau-cluster", metavar="PRIOR", help="with --cluster: the same, between clusters")
     add("--mu", metavar="PRIOR", help="flat or 'normal(MEAN, SD)', on the same scale")
     add(
         "--anchored",
@@ -128,7 +130,7 @@ def read_counts(args: Namespace, extra: tuple[Role, ...] = ()) -> Any:
         )
     if kind == "Proportions":
         guesses.check_controls(args)
-    priors = {name: getattr(args, name) for name in ("tau", "mu") if getattr(args, name)}
+    priors = {name: text for name in ("tau", "mu", "tau_cluster") if (text := getattr(args, name))}
     if args.normal:
         strata = bs.log_odds_ratios(frame=frame, **given, **rule)
         model = model_class(MODELS[args.normal])(strata, **priors)

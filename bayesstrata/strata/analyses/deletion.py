@@ -15,7 +15,7 @@ are then integrated out as usual. Arrays are shaped (value of tau, stratum left 
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, wofz
@@ -36,7 +36,6 @@ from bayesstrata.strata.exact.posterior import (
     normalise,
 )
 from bayesstrata.strata.exact.quadrature import roughness
-from bayesstrata.strata.exact.reduction import reduce
 
 if TYPE_CHECKING:
     from bayesstrata.strata.normal_model import NormalModel
@@ -228,41 +227,37 @@ def _under_cauchy(b: Array, precision: Array) -> tuple[Array, anchor.Beta]:
     return np.log(w.real), anchor.Beta(np.ones((*b.shape, 1)), mean[..., None], variance[..., None])
 
 
-def refit(model: "NormalModel", stratum: int) -> Without:
-    """One stratum the slow way. A `DataError` says why the rest cannot be fitted."""
+def refit(model: "NormalModel", a: Array) -> Without:
+    """The slow way, without the strata where `a` is positive. What is predicted is a'Y.
+
+    A `DataError` says why the rest cannot be fitted.
+    """
     strata, Z, x = model.strata, model.design, model.anchor
-    Y = strata.estimate.copy()
-    Y[stratum] = np.nan
-    rest = ~np.isnan(Y)
+    rest = strata.sampled & (a == 0)
     check_columns(Z[rest], model.coefficients)
-    Sigma = strata.variance if strata.covariance is None else strata.covariance
-    mu = model.mu.arrays(Z.shape[1]) if isinstance(model.mu, Normal) else None
-    # If only this stratum told beta from mu, beta keeps its Cauchy prior, which has no moments.
-    loses_beta = x is not None and mu is None and spans(Z[rest], x[rest])
-    T, h = model.population.T, model.population.h
-    reduction = reduce(Y, Sigma, Z, T, h, None if loses_beta else x, mu)
-    posterior = integrate(reduction, model.tau_prior)
+    # If only these strata told beta from mu, beta keeps its Cauchy prior, which has no moments.
+    loses_beta = x is not None and not isinstance(model.mu, Normal) and spans(Z[rest], x[rest])
+    reduction = model.reduced(np.where(rest, strata.estimate, np.nan), None if loses_beta else x)
+    posterior = integrate(engine := model.engine_of(reduction), model.tau_prior)
     log_score = model.posterior.log_marginal_likelihood - posterior.log_marginal_likelihood
     if loses_beta:
         return Without(*np.array([log_score, np.nan, np.inf, np.nan, np.nan, np.inf, 0]))
 
-    # Y_i = theta_i + its sampling error, of which the others' errors explain c'(Y - theta).
-    c = np.zeros(len(Y))
-    if Sigma.ndim == 2:
-        c[rest] = np.linalg.lstsq(Sigma[np.ix_(rest, rest)], Sigma[rest, stratum])[0]
-    unexplained = max(strata.variance[stratum] - strata.times_covariance(c)[stratum], 0)
-    target = reduction.combinations((np.arange(len(Y)) == stratum) - c[None])
-    own = posterior.nodes.given_tau(target).averaged(posterior.mass[:, None])
-    own = replace(own, variances=own.variances + unexplained, offset=own.offset + c[rest] @ Y[rest])
-    seen = strata.estimate[stratum]
-    p_value = 2 * np.minimum(own.cdf(seen), own.between(seen, math.inf))
-    headline = posterior.mixture(targets_of(model, model.headline, engine=reduction))
+    # a'Y = a'theta + its sampling error, of which the others' errors explain c'(Y - theta).
+    c, Y, Sigma_a = np.zeros(len(a)), np.nan_to_num(strata.estimate), strata.times_covariance(a)
+    if strata.covariance is not None and Sigma_a[rest].any():
+        c[rest] = np.linalg.lstsq(strata.covariance[np.ix_(rest, rest)], Sigma_a[rest])[0]
+    unexplained = max((a - c) @ Sigma_a, 0)
+    own: Any = posterior.mixture(engine.combinations((a - c)[None]))
+    own = replace(own, variances=own.variances + unexplained, offset=own.offset + c @ Y)
+    p_value = 2 * np.minimum(own.cdf(a @ Y), own.between(a @ Y, math.inf))
+    headline = posterior.mixture(targets_of(model, model.headline, engine=engine), True)
     return Without(
         *np.hstack([log_score, own.mean, own.sd, p_value, headline.mean, headline.sd, 0])
     )
 
 
-def cannot_leave_out(model: "NormalModel", stratum: int, error: DataError) -> str:
+def cannot_leave_out(label: str, error: DataError) -> str:
     """The note on a refit that failed."""
     reason = str(error).removesuffix(" Leave it out.")
-    return f"The model cannot be fitted without {model.strata.labels[stratum]!r}. {reason}"
+    return f"The model cannot be fitted without {label!r}. {reason}"

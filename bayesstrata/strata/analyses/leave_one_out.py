@@ -13,6 +13,7 @@ from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.strata.analyses import deletion
 from bayesstrata.strata.analyses.reweighted_deletion import centre_of, uses_medians, without_each
+from bayesstrata.strata.data.clustering import Clusters
 from bayesstrata.strata.exact import marginals
 from bayesstrata.strata.requirements import checkable_model, require_density
 from bayesstrata.strata.strata_model import StrataModel
@@ -20,12 +21,13 @@ from bayesstrata.strata.strata_model import StrataModel
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LeaveOneOut(LogScores):
-    """`table` has a row for each sampled stratum.
+    """`table` has a row for each sampled stratum, or each sampled cluster.
 
     `predicted` and `predicted_sd` describe its estimate given the others, `z` is the miss in those
     sds, `p_value` is the two-sided chance of such a miss, and `log_score` is the log predictive
     density. `mean` and `sd` describe the model's headline without the estimate, and `shift` is the
-    change in the mean, in posterior sds given all the data.
+    change in the mean, in posterior sds given all the data. A cluster's `estimate` is the
+    precision-weighted mean of its strata's, and its `log_score` is for all of them together.
     """
 
     model: StrataModel
@@ -79,71 +81,107 @@ class LeaveOneOut(LogScores):
         return totals | {"strata": self.table.to_dict("index"), "notes": list(self.notes)}
 
     def sections(self) -> list[Section]:
-        table, name = self.table, self.model.headline
-        text = f"mean and sd: {name} without the stratum's estimate. {self.model.explain(name)}"
+        table, name, unit = self.table, self.model.headline, self.table.index.name
+        text = f"mean and sd: {name} without the {unit}'s estimate. {self.model.explain(name)}"
+        if unit == "cluster":
+            text += " A cluster's estimate is the precision-weighted mean of its strata's."
         if len(table) > Section.most_rows:
             table = table.sort_values("shift", key=abs, ascending=False)
             text += " The most influential come first."
-        title = f"Leaving out one stratum at a time ({self.model.name})"
+        title = f"Leaving out one {unit} at a time ({self.model.name})"
         return [Section(title, table, "\n".join([text, self.verdict, *self.notes]))]
 
 
-def leave_one_out(model: Any) -> LeaveOneOut:
+def leave_one_out(model: Any, by: str | None = None) -> LeaveOneOut:
     """Predict each stratum from the others, and find the headline without its estimate. Exact.
 
     A stratum that is left out becomes unsampled: it keeps its weight, so theta_s keeps its meaning.
-    The priors, Z, h, T and Anchored's x stay as they are with all the strata.
+    The priors, Z, h, T and Anchored's x stay as they are with all the strata. Whole clusters
+    are left out, if there are any, unless `by` is "stratum".
     """
     model = checkable_model(model, "Leaving one out")
     require_density(model, "Leaving one out")
-    if model.strata.clusters:
-        raise DataError("Leaving one out needs strata without clusters.")
-    strata, prior = model.strata, model.tau_prior
-    positions = np.flatnonzero(model.likelihood.informative)
-    limit = model.moment_limit - 1
+    strata, prior, layer = model.strata, model.tau_prior, model.cluster_layer
+    units, name = Clusters(strata.labels, np.arange(len(strata))), "stratum"
+    shares = model.likelihood.informative * 1.0  # of each stratum in its unit's estimate
+    if layer and by != "stratum":
+        units, name, shares = layer.clusters, "cluster", np.nan_to_num(strata.working_se**-2)
+        shares /= units.sums(shares).clip(1e-300)[units.index]
+    counts = units.sums(shares > 0)
+    positions = np.flatnonzero(counts)
+    limit = model.moment_limit - counts[positions]
     if len(positions) < 3:
-        raise DataError("Leaving one out needs at least 3 sampled strata, so that 2 remain.")
-    if limit <= 0:
+        what = "strata" if name == "stratum" else "clusters"
+        raise DataError(f"Leaving one out needs at least 3 sampled {what}, so that 2 remain.")
+    if limit.max() <= 0:
         raise DataError(
-            f"With one stratum left out, the {prior} prior on tau gives an improper posterior. "
+            f"With one {name} left out, the {prior} prior on tau gives an improper posterior. "
             "Use a proper prior, such as the default."
         )
 
-    work = _in_closed_form if model.has_closed_form else without_each
-    without, notes = work(model)
+    if model.has_closed_form or layer:
+        without, notes = _of_normal_estimates(model, units, shares)
+    else:
+        without, notes = without_each(model)
     # Without a stratum, theta_s has an unsampled part, which is as wide as tau.
-    new_limit = model.row_limits("theta_new", limit)[0]
-    own_limit = new_limit if strata.has_average else model.row_limits(model.headline, limit)[0]
+    new_limit = _limits(model, "theta_new", limit)
+    own_limit = new_limit if strata.has_average else _limits(model, model.headline, limit)
+    if layer:  # and as wide as tau_cluster, of which one cluster fewer may now speak
+        sizes = layer.clusters.sums(shares > 0)[layer.clusters.index]
+        is_whole = np.isclose(units.sums((shares > 0) / sizes.clip(1))[positions], 1)
+        new_limit = np.minimum(limit, list(map(layer.moment_limit, limit, is_whole)))
+        own_limit = np.where(np.isinf(own_limit), own_limit, new_limit)
+    for orders, which in [np.unique(limit, return_inverse=True)]
+        for each in ("theta_new", "theta_new" if strata.has_average else model.headline)
+    )
+    if layer:  # and as wide as tau_cluster, of which one cluster fewer may now speak
+        sizes = layer.clusters.sums(shares > 0)[layer.clusters.index]
+        empties = units.sums((shares > 0) / sizes.clip(1))[positions] > 1 - 1e-9
+        new_limit = np.minimum(
+            limit, [layer.moment_limit(*each) for each in zip(limit, empties, strict=True)]
+        )
+        own_limit = np.where(np.isinf(own_limit), own_limit, new_limit)
     for order, means, sds in [
         (new_limit, without.predicted, without.predicted_sd),
         (own_limit, without.mean, without.sd),
     ]:
-        means[:] = means if order > 1 or uses_medians(model) else np.nan
-        sds[:] = sds if order > 2 else np.inf
+        means[(order <= 1) & (not uses_medians(model))], sds[order <= 2] = np.nan, np.inf
     if np.isinf(without.sd).any() and not uses_medians(model):
         notes.append("An infinite sd means that too few strata remain for that sd to exist.")
 
     full = model.posterior.mixture(marginals.targets_of(model, model.headline))
-    mean, sd, estimate = centre_of(model, full).item(), full.sd.item(), strata.estimate[positions]
+    mean, sd = centre_of(model, full).item(), full.sd.item()
+    estimate = units.sums(np.where(shares > 0, shares * strata.estimate, 0))[positions]
     with np.errstate(divide="ignore", invalid="ignore"):
         miss, shift = estimate - without.predicted, (without.mean - mean) / (sd or np.nan)
         z = np.where(np.isinf(without.predicted_sd), np.nan, miss / without.predicted_sd)
     columns = {"estimate": estimate, "predicted": without.predicted}
     columns |= {"predicted_sd": without.predicted_sd, "z": z, "p_value": without.p_value}
     columns |= {"log_score": without.log_score, "mean": without.mean, "sd": without.sd}
-    table = pd.DataFrame(columns | {"shift": shift}, strata.labels[positions].rename("stratum"))
+    table = pd.DataFrame(columns | {"shift": shift}, units.labels[positions].rename(name))
     return LeaveOneOut(model, table, mean, sd, tuple(notes))
 
 
-def _in_closed_form(model: Any) -> tuple[deletion.Without, list[str]]:
-    values, notes = np.array(deletion.downdate(model)), []
-    positions = np.flatnonzero(model.strata.sampled)
+def _limits(model: StrataModel, name: str, tau_limits: Array) -> Array:
+    """The order below which a variable has moments, for each such order of tau's."""
+    distinct, which = np.unique(tau_limits, return_inverse=True)
+    return np.array([model.row_limits(name, each)[0] for each in distinct])[which]
+
+
+def _of_normal_estimates(
+    model: Any, units: Clusters, shares: Array
+) -> tuple[deletion.Without, list[str]]:
+    """By downdating where that is possible and accurate, and otherwise by refitting."""
+    positions, notes = np.flatnonzero(units.sums(shares)), []
+    values = np.full((len(deletion.Without._fields), len(positions)), np.nan)
+    if model.has_closed_form:
+        values[:] = deletion.downdate(model)
     for at in np.flatnonzero(~(values[-1] <= deletion.TOLERANCE)):
         try:
-            values[:, at] = deletion.refit(model, positions[at])
+            values[:, at] = deletion.refit(model, shares * (units.index == positions[at]))
         except DataError as error:
             values[:, at] = np.nan
-            notes.append(deletion.cannot_leave_out(model, positions[at], error))
+            notes.append(deletion.cannot_leave_out(units.labels[positions[at]], error))
     return deletion.Without(*values), notes
 
 

@@ -56,7 +56,7 @@ def without_each(model: Any) -> tuple[Without, list[str]]:
             quantiles, values = _refit(model, stratum)
         except DataError as error:
             quantiles, values = 0 * _SCORES, [math.nan] * 4
-            notes.append(cannot_leave_out(model, stratum, error))
+            notes.append(cannot_leave_out(model.strata.labels[stratum], error))
         eta[:, stratum] = np.interp(scores, _SCORES, quantiles)
         weights[:, stratum] = normalise(-(scores**2) / 2)[0]
         columns = found.log_score, found.predicted, found.mean, found.sd, found.error

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.priors.base import ScalePrior
+from bayesstrata.strata.clusters.cluster_layer import ClusterLayer
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.models import Model1
 from bayesstrata.strata.population import Population
@@ -40,6 +41,14 @@ class Approximation(Model1):
         """The sampler's target takes this prior, so it must not follow the working variances."""
         return self.counts.tau_prior
 
+    @cached_property
+    def tau_cluster_prior(self) -> ScalePrior:
+        return self.counts.tau_cluster_prior
+
+    @cached_property
+    def cluster_layer(self) -> ClusterLayer | None:
+        return self.counts.cluster_layer
+
 
 def approximate(model: "CountsModel") -> tuple[Approximation, Array, Array]:
     """Replace each log likelihood by the parabola that fits it where the posterior lies.
@@ -53,10 +62,13 @@ def approximate(model: "CountsModel") -> tuple[Approximation, Array, Array]:
         _, score, information = _WEIGHTS @ values / _WEIGHTS.sum()
         information = np.maximum(information, _LEAST_INFORMATION)
         working = Strata(
-            mean + score / information, information**-0.5, covariates=model.design[:, 1:]
+            mean + score / information,
+            information**-0.5,
+            covariates=model.design[:, 1:],
+            cluster=model.cluster,
         )
         normal = Approximation(working, mu=model.mu_prior, counts=model)
-        blocks = normal.marginals.mixtures("theta")
+        blocks = normal.marginals.mixtures("theta", moments_only=True)
         new_mean, new_sd = np.hstack([[each.mean, each.sd] for each in blocks])
         if (np.abs(new_mean - mean) + np.abs(new_sd - sd) < _SETTLED * new_sd).all():
             break

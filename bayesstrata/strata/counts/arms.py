@@ -113,6 +113,7 @@ class Counts(Inputs):
             "se": np.where(unsampled, np.nan, se),
             "weight": self.given.get("weight", self.equal),
             "label": self.given.get("label"),
+            "cluster": self.given.get("cluster"),
             "unsampled": unsampled,
             "remarks": [EFFECTIVE] if self.has_fractions else [],
             **self.covariates,

@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from bayesstrata.mcmc import sampling
+from bayesstrata.strata.clusters import cluster_forms
 from bayesstrata.strata.counts.approximation import approximate
 from bayesstrata.strata.sampler import reparameterised, textbook
 
@@ -34,13 +35,17 @@ def _conditional(model: "CountsModel") -> None:
     its shrunken working estimate, in units of its approximate sd given mu and tau.
     """
     normal, eta_mean, eta_sd = approximate(model)
-    tau, _, _, mu = reparameterised.population(normal)
-    mu = mu[0] if model.has_one_mean else pm.Data("Z", model.design) @ mu
-    mean, sd = model.population.anchored_in_pymc(mu, tau)
+    tau, tau_cluster, beta, mu = reparameterised.population(normal)
+    Z_mu = mu[0] if model.has_one_mean else pm.Data("Z", model.design) @ mu
+    mean, sd = model.population.anchored_in_pymc(Z_mu, tau)
 
-    residual = pm.Data("working_estimate", normal.strata.estimate) - mean
+    y = pm.Data("working_estimate", normal.strata.estimate)
     v = pm.Data("working_variance", normal.strata.se**2)
-    shrinkage = v / (v + sd**2)
+    if tau_cluster is not None:
+        mean += cluster_forms.alpha(
+            normal, (tau_cluster, beta, mu), y - mean, 1 / (v + sd**2), False
+        )
+    residual, shrinkage = y - mean, v / (v + sd**2)
     u = sd * residual / (v + sd**2) + pt.sqrt(shrinkage) * pm.Flat("z", dims="stratum")
     pm.Potential("delta_prior", -0.5 * (u**2).sum())  # u = delta / sd is standard normal
     pm.Potential("delta_jacobian", 0.5 * pt.log(shrinkage).sum())
@@ -54,9 +59,12 @@ def _conditional(model: "CountsModel") -> None:
 def sample(model: "CountsModel", form: str, settings: sampling.Settings) -> xr.DataTree:
     """Draws of theta_s, mu, tau, theta and, if the model is anchored, beta."""
     graph = build(model, form)
-    keep = [name for name in ("theta_s", "mu", "tau", "theta", "beta") if name in graph.named_vars]
+    names = ["theta_s", "mu", "tau", "theta", *model.extra_variables, "mu_cluster"]
+    keep = [name for name in names if name in graph.named_vars]
     idata = sampling.sample(graph, keep, settings)
-    counts = xr.Dataset.from_dataframe(model.to_frame().drop(columns="estimate"))
+    counts = xr.Dataset.from_dataframe(
+        model.to_frame().drop(columns=["estimate", "cluster"], errors="ignore")
+    )
     counts = counts.assign_coords(stratum=model.strata.labels.to_numpy(object))
     posterior = idata["posterior"].to_dataset()[keep].assign_attrs(form=form)
     groups = {

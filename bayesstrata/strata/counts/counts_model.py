@@ -18,6 +18,7 @@ from bayesstrata.mcmc import sampling
 from bayesstrata.priors import Fixed, Flat, HalfNormal, Normal
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.priors.text import as_location_prior, as_scale_prior, is_default
+from bayesstrata.strata.clusters.cluster_layer import checked_prior
 from bayesstrata.strata.counts.arms import Counts
 from bayesstrata.strata.counts.likelihoods import CountLikelihood
 from bayesstrata.strata.data.covariates import Covariates
@@ -47,12 +48,14 @@ class CountsModel(StrataModel):
 
     _: KW_ONLY
     label: Any = None
+    cluster: Any = None
     covariates: Any = None
     factors: Any = ()
     formula: str | None = None
     unsampled: Chosen = ()
     tau: ScalePrior | float | str | None = None
     mu: Flat | Normal | str | None = None
+    tau_cluster: ScalePrior | float | str | None = None
     anchored: bool | None = None
     effective: bool = False
     widened: bool = True
@@ -65,7 +68,7 @@ class CountsModel(StrataModel):
     _data_equations: ClassVar[tuple[str, str]]  # the likelihood, and the name of eta
 
     def __post_init__(self) -> None:
-        given = {role: getattr(self, role) for role in [*self._roles, "weight", "label"]}
+        given = {role: getattr(self, role) for role in [*self._roles, "weight", "label", "cluster"]}
         covariates = self.covariates, self.factors, self.formula
         counts = Counts(given, self.unsampled, *covariates, self.effective)
         likelihood, strata, checked = self._read(counts)
@@ -75,6 +78,8 @@ class CountsModel(StrataModel):
         checked |= {"covariates": strata.predictors, "factors": (), "formula": None}
         checked["tau"] = None if is_default(self.tau) else as_scale_prior(self.tau, "tau")
         checked["mu"] = None if is_default(self.mu) else as_location_prior(self.mu, "mu")
+        checked["tau_cluster"] = checked_prior(self.tau_cluster, strata.clusters)
+        checked["cluster"] = strata.clusters and Saved(strata.clusters.of_strata.tolist())
         set_frozen(self, **checked)
         self._check_proper()
 
@@ -98,7 +103,9 @@ class CountsModel(StrataModel):
         """
         check_keywords(options, signature(cls).parameters)
         given = signature(cls).bind(*columns, **options).arguments
-        names = {role: given.pop(role, None) for role in [*cls._roles, "weight", "label"]}
+        names = {
+            role: given.pop(role, None) for role in [*cls._roles, "weight", "label", "cluster"]
+        }
         model = cls(**from_columns(frame, names, covariates, factors, formula), **given)
         set_frozen(model.strata, table=as_frame(frame).copy(deep=False))
         return model
@@ -154,7 +161,7 @@ class CountsModel(StrataModel):
 
     @property
     def has_exact(self) -> bool:
-        return True
+        return self.strata.clusters is None
 
     @property
     def sampling_variances(self) -> Array:
@@ -163,6 +170,12 @@ class CountsModel(StrataModel):
     @property
     def default_tau_prior(self) -> ScalePrior:
         return HalfNormal(1.0)
+
+    @cached_property
+    def tau_cluster_prior(self) -> ScalePrior:
+        if not isinstance(self.tau_cluster, ScalePrior):
+            return HalfNormal(1.0)
+        return self.tau_cluster.for_variances(self.sampling_variances)
 
     @cached_property
     def mu_prior(self) -> Flat | Normal:
@@ -237,6 +250,8 @@ class CountsModel(StrataModel):
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""
         counts = {role: getattr(self, role) for role in self._roles}
+        if self.strata.clusters:
+            counts |= {"cluster": list(self.cluster), "tau_cluster": self.tau_cluster_prior.text()}
         return counts | {
             "weight": self.strata.given_weight,
             "label": self.strata.labels.tolist(),
@@ -244,7 +259,7 @@ class CountsModel(StrataModel):
             "unsampled": self.unsampled,
             "tau": self.tau_prior.text(),
             "mu": self.mu_prior.text(),
-            "defaults": [name for name in ("tau", "mu") if getattr(self, name) is None],
+            "defaults": [name for name in self.prior_keywords() if getattr(self, name) is None],
             "anchored": self.anchor is not None,
             "effective": self.effective,
             "widened": self.widened,
@@ -254,7 +269,10 @@ class CountsModel(StrataModel):
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The model that `to_state` described."""
-        given = {**state, "label": Saved(state["label"])}
+        given = {
+            **state,
+            **{key: Saved(state[key]) for key in ("label", "cluster") if key in state},
+        }
         given["covariates"] = Covariates.from_state(given["covariates"])
         defaults = {name: given.pop(name) for name in given.pop("defaults")}
         model = cls(**given)
@@ -270,7 +288,8 @@ class CountsModel(StrataModel):
         given = {role: n for role, n in counts.items() if n is not None}
         whole = {role: n if (n % 1).any() else n.astype(int) for role, n in given.items()}
         table = {"weight": self.strata.weight, **whole, "estimate": self.own_estimates()}
-        return pd.DataFrame(table, self.strata.labels.rename("stratum"))
+        frame = pd.DataFrame(table, self.strata.labels.rename("stratum"))
+        return self.strata.clusters.beside(frame) if self.strata.clusters else frame
 
     def shortened(self, table: pd.DataFrame) -> pd.DataFrame:
         """Each arm's events and trials share a column, as 3/20."""
@@ -304,4 +323,8 @@ class CountsModel(StrataModel):
     def prior_reasons(self) -> dict[str, str]:
         mu = f"The default, which is wide on the log {self._compared} scale."
         tau = f"The default. It allows {self._compared} that differ severalfold between strata."
-        return {"mu": CHOSEN if self.mu else mu, "tau": CHOSEN if self.tau is not None else tau}
+        between = tau.replace("strata", "clusters")
+        defaults = {"mu": mu, "tau": tau, "tau_cluster": between}
+        return {
+            name: why if getattr(self, name) is None else CHOSEN for name, why in defaults.items()
+        }

@@ -36,6 +36,7 @@ def log_odds_ratios(
     non_events: Any = None,
     control_non_events: Any = None,
     label: Any = None,
+    cluster: Any = None,
     covariates: Any = None,
     factors: Any = (),
     formula: str | None = None,
@@ -64,7 +65,12 @@ def log_odds_ratios(
         raise unknown("rule for double-zero tables", double_zero, DOUBLE_ZERO_RULES)
     given = {"events": events, "trials": trials, "non_events": non_events}
     given |= {"control_events": control_events, "control_trials": control_trials}
-    given |= {"control_non_events": control_non_events, "weight": weight, "label": label}
+    given |= {
+        "control_non_events": control_non_events,
+        "weight": weight,
+        "label": label,
+        "cluster": cluster,
+    }
     if frame is not None:
         given = from_columns(frame, given, covariates, factors, formula)
         covariates, factors, formula = map(given.pop, ["covariates", "factors", "formula"])
