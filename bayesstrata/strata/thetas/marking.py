@@ -47,11 +47,11 @@ def mark(model: "StrataModel", idata: Any, var_name: str) -> Validation:
         lines += [f"No fault was found in {', '.join(agreeing)}."] if agreeing else []
     else:
         lines = [judged.verdict.strip(), f"Compared: {', '.join(rows)}."]
-    stats = tree["sample_stats"] if "sample_stats" in tree.children else {}
+    stats: Any = tree["sample_stats"] if "sample_stats" in tree.children else {}
     if diverged := int(stats["diverging"].sum()) if "diverging" in stats else 0:
         notes.append(
-            f"{diverged:,} draws diverged, so the sampler may have missed part of the posterior. "
-            "Raise target_accept or, if theta is centred, write it as mu + tau * z."
+            f"{diverged:,} of the draws diverged, so the sampler may have missed part of the "
+            "posterior. Raise target_accept or, if theta is centred, write it as mu + tau * z."
         )
     if any(found.values()):
         priors = " and ".join(f"{name} ~ {prior}" for name, prior in model.priors().items())

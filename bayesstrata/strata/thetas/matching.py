@@ -77,7 +77,8 @@ def _plain(group: xr.Dataset) -> xr.Dataset:
             text = list(map(", ".join, zip(*levels, strict=True)))
             old = {dim, *index.names} & set(group.coords)
             group = group.drop_vars(old).assign_coords({dim: text})
-    for holder in (group, *group.variables.values()):
+    holders: list[Any] = [group, *group.variables.values()]
+    for holder in holders:
         holder.attrs = {
             name: value
             if np.asarray(value, object).ndim < 2 and _is_storable(value)
@@ -145,8 +146,8 @@ def check_order(tree: xr.DataTree, estimate: Array) -> None:
         if values.shape != estimate.shape or values.dtype.kind not in "fiu":
             continue
         y = values.to_numpy()
-        alike = [np.allclose(a, b, 1e-6, 0) for a, b in [(y, estimate), np.sort([y, estimate])]]
-        if alike == [False, True]:
+        is_same_set = np.allclose(np.sort(y), np.sort(estimate), 1e-6, 0)
+        if is_same_set and not np.allclose(y, estimate, 1e-6, 0):
             raise DataError(
                 f"The draws have no labels, and their observed {name!r} holds the strata's data in "
                 "another order. Give theta a dim whose coords are the strata's labels."

@@ -210,7 +210,7 @@ class ThetaFit(Fit):
 
     def _combinations(self, title: str, labels: pd.Index, rows: Matrix) -> Quantities:
         theta = self._theta_draws()
-        draws = np.hstack([rows @ theta[at].T for at in blocks(*theta.shape, _BLOCK)])
+        draws = np.hstack([rows @ theta[at].T for at in blocks(len(theta), theta[0].size, _BLOCK)])
         return Quantities.from_draws(title, labels, draws)
 
     def _estimated_averages(

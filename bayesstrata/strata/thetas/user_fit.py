@@ -51,9 +51,9 @@ class UserFit(ThetaFit, SampledFit):
         return ["theta_s", *self.leading_variables[1:], "theta"]
 
     @cached_property
-    def leading_variables(self) -> list[str]:  # type: ignore[override]
+    def leading_variables(self) -> list[str]:
         """theta_s, and the short variables that are neither over the strata nor a layer's z."""
-        posterior, model = self.stored["posterior"], self.model
+        posterior, model = self.stored["posterior"].dataset, self.model
         theta = self.stored[model.group][model.var_name]
 
         def is_listed(name: str) -> bool:
@@ -127,6 +127,8 @@ class UserFit(ThetaFit, SampledFit):
             "Data": [Section("", model.data_table(), most_rows=MOST_REPORTED_ROWS)],
             "Model and priors": [*model.sections()],
         }
+        if not self.has_direct:  # the weights are among the results
+            del chapters["Data"]
         count = f"{len(model.strata):,} strata"
         analysis = f"We analysed {count} with a model of our own. The quantity of interest was "
         return Description(
@@ -140,7 +142,7 @@ class UserFit(ThetaFit, SampledFit):
     @cached_property
     def _theta(self) -> Array:
         model = self.model
-        return matching.in_order(self.stored[model.group][model.var_name], model.order)
+        return matching.in_order(self.stored[model.group].dataset[model.var_name], model.order)
 
     def _theta_draws(self) -> Array:
         return self._theta.reshape(-1, self._theta.shape[-1])

@@ -3,6 +3,7 @@
 The graph itself is not kept, so that a fit can be pickled and saved without any code in it.
 """
 
+import re
 import warnings
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ class Outline(NamedTuple):
     lines: list[str]
     priors: dict[str, str]  # the top-level ones
     layers: list[str]  # the other free variables
+    foreign: list[str]  # the variables in the draws that the model lacks
     log_prior: dict[str, Array]
     log_likelihood: Array | None
     obstacle: str = ""
@@ -50,12 +52,14 @@ def outline(model: Any, tree: xr.DataTree, theta: xr.DataArray) -> Outline:
             f"The draws lack the model's {listed(lacking)}. Pass the model that was sampled, with "
             "all of its draws, or leave model out."
         )
-    lines = [line.strip() for line in graph.str_repr().splitlines() if " = Data(" not in line]
-    distributions = dict(line.split(" ~ ", 1) for line in lines if " ~ " in line)
+    # Our flat priors hold a value for prior predictive draws, which is no part of the model.
+    lines = _lines(re.sub(r"~ Flat\(.*\)", "~ Flat()", graph.str_repr()))
+    own = _lines(str(model).partition("------")[0]) if is_bambi else []
+    distributions = dict(line.split(" ~ ", 1) for line in [*lines, *own] if " ~ " in line)
     priors = {name: distributions.get(name, "not printed by PyMC") for name in top}
-    if is_bambi:
-        lines.insert(0, f"Bambi: {model.formula.main}, family {model.family.name}")
-    known = lines, priors, [name for name in free if name not in top]
+    expected = {*graph.named_vars, theta.name, "theta_s"}
+    foreign = [name for name in map(str, posterior) if name not in expected and name[-2:] != "__"]
+    known = own or lines, priors, [name for name in free if name not in top], foreign
     if obstacle := _obstacle(graph, tree):
         return Outline(*known, {}, None, obstacle)
     try:
@@ -64,6 +68,11 @@ def outline(model: Any, tree: xr.DataTree, theta: xr.DataArray) -> Outline:
         reason = str(error).partition("\n")[0]
         return Outline(*known, {}, None, f"the model cannot be evaluated at the draws: {reason}")
     return Outline(*known, _totals(prior), sum(_totals(likelihood).values(), np.zeros(())))
+
+
+def _lines(printed: str) -> list[str]:
+    lines = map(str.strip, printed.splitlines())
+    return [line for line in lines if line and " = Data(" not in line]
 
 
 def _obstacle(graph: Any, tree: xr.DataTree) -> str:
@@ -167,10 +176,10 @@ def _is_bambi(model: Any) -> bool:
 def _from_groups(tree: xr.DataTree) -> Outline:
     """With no graph to tell a prior from a layer, only single numbers count as top-level."""
     if not {"log_prior", "log_likelihood"} <= set(tree.children):
-        return Outline([], {}, [], {}, None, _NO_MODEL)
+        return Outline([], {}, [], [], {}, None, _NO_MODEL)
     prior, likelihood = (tree[name].to_dataset() for name in ("log_prior", "log_likelihood"))
     single = prior[[name for name, values in prior.items() if values.ndim == 2]]
-    return Outline([], {}, [], _totals(single), sum(_totals(likelihood).values(), np.zeros(())))
+    return Outline([], {}, [], [], _totals(single), sum(_totals(likelihood).values(), np.zeros(())))
 
 
 def _totals(densities: xr.Dataset) -> dict[str, Array]:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.display import Printable, Section
-from bayesstrata.core.errors import DataError
+from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs.columns import is_frame
 from bayesstrata.protocol import model_of
 from bayesstrata.strata.data.cells import Cells
@@ -131,15 +131,18 @@ class UserModel(Printable):
         notes = [] if self.var_name == "theta" else [f"theta is {self.var_name!r} in the draws."]
         if not self.is_labelled:
             notes.append("The draws have no labels, and were taken to be in the table's order.")
+        if foreign := self.outline.foreign:
+            notes.append(
+                f"The model that was given has no {listed(foreign)}, though the draws have. Check "
+                "that it is the one that was sampled."
+            )
         return notes if self.strata.size is not None else [*notes, "The strata count equally."]
 
     def sections(self) -> list[Section]:
         title, lines = f"Your model, {len(self.strata):,} strata", "\n".join(self.equations())
         if not lines:
             return [Section(title, text="Only its draws were given.")]
-        return [
-            Section(title, lines=lines, text="As PyMC prints it. Normal takes a mean and an sd.")
-        ]
+        return [Section(title, lines=lines, text="Here Normal takes a mean and an sd, as in PyMC.")]
 
     def data_table(self) -> pd.DataFrame:
         """A row for each stratum: its weight and any data."""

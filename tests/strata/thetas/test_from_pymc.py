@@ -188,6 +188,7 @@ def test_power_scaling_of_a_users_graph_is_the_exact_one(form, tmp_path):
     found = bs.power_scaling(bs.load(tmp_path / "fit.nc"), names).values
     # Over seeds, each has an sd of under 3% of its value, or 0.002.
     np.testing.assert_allclose(found, bs.power_scaling(model, names).values, 0.12, 0.008)
+    assert "has no 'z'" in str(fit) if form == "centred" else "has no" not in str(fit)
     with pytest.raises(bs.DataError, match="lack the model's 'tau'"):
         bs.from_pymc(draws.drop_vars("tau"), STRATA, model=graph)
 
