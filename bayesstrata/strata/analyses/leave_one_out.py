@@ -131,16 +131,6 @@ def leave_one_out(model: Any, by: str | None = None) -> LeaveOneOut:
         is_whole = np.isclose(units.sums((shares > 0) / sizes.clip(1))[positions], 1)
         new_limit = np.minimum(limit, list(map(layer.moment_limit, limit, is_whole)))
         own_limit = np.where(np.isinf(own_limit), own_limit, new_limit)
-    for orders, which in [np.unique(limit, return_inverse=True)]
-        for each in ("theta_new", "theta_new" if strata.has_average else model.headline)
-    )
-    if layer:  # and as wide as tau_cluster, of which one cluster fewer may now speak
-        sizes = layer.clusters.sums(shares > 0)[layer.clusters.index]
-        empties = units.sums((shares > 0) / sizes.clip(1))[positions] > 1 - 1e-9
-        new_limit = np.minimum(
-            limit, [layer.moment_limit(*each) for each in zip(limit, empties, strict=True)]
-        )
-        own_limit = np.where(np.isinf(own_limit), own_limit, new_limit)
     for order, means, sds in [
         (new_limit, without.predicted, without.predicted_sd),
         (own_limit, without.mean, without.sd),
