@@ -54,7 +54,8 @@ class Population(NamedTuple):
 
         if self.x is None:
             return mu, tau
-        x, spread = pm.Data("x", self.x), pm.Data("spread", np.sqrt(self.T))
+        x = pm.Data("x", self.x, dims="stratum")
+        spread = pm.Data("spread", np.sqrt(self.T), dims="stratum")
         return mu + self.beta_in_pymc() * x, tau * spread
 
     def anchored_equations(self) -> list[str]:

@@ -14,6 +14,7 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.priors.base import custom_dist
 from bayesstrata.strata.counts import hypergeometric, interpolation
 from bayesstrata.strata.counts.likelihoods import Binomial, Hypergeometric
+from bayesstrata.strata.counts.rates import LARGEST_MEAN
 
 _FUNCTIONS: dict[str, Any] = {
     "exact": hypergeometric.evaluate,
@@ -115,6 +116,7 @@ def _poisson_random(mean: Array, *, rng: Any, size: Any) -> Array:
 
 def poisson(name: str, mean: Any, **options: Any) -> Any:
     """`pm.Poisson`, or for effective counts the same formula."""
+    mean = pt.minimum(mean, LARGEST_MEAN)
     if options["observed"].dtype != "float64":
         return pm.Poisson(name, mean, **options)
     formula = {"logp": _poisson_logp, "random": _poisson_random}

@@ -20,7 +20,7 @@ from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.integrated.densities import Density, LogDensity
 from bayesstrata.strata.likelihood import LOG
 
-_LARGEST_MEAN = 1e18  # that NumPy can draw from; only the far tails of a prior reach it
+LARGEST_MEAN = 1e18  # that NumPy can draw from; only the far tails of a prior reach it
 
 
 def _poisson(eta: float, y: float, exposure: float, _: float, __: float) -> LogDensity:
@@ -44,7 +44,7 @@ class Poisson(CountLikelihood):
 
     def draw(self, eta: Array, rng: np.random.Generator) -> Array:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            expected = np.nan_to_num(self.exposure * np.exp(eta)).clip(max=_LARGEST_MEAN)
+            expected = np.nan_to_num(self.exposure * np.exp(eta)).clip(max=LARGEST_MEAN)
         return rng.poisson(expected).astype(float)
 
     def rough_estimate(self) -> Array:

@@ -28,9 +28,12 @@ def complete(model: "StrataModel", tree: xr.DataTree) -> None:
         # A textbook form may need link(theta) or z. PyMC draws afresh whatever it cannot find.
         layers = [rv.tag.inverse[0] if rv.name == "z" else rv for rv in graph.free_RVs]
         missing = {rv.name: _linked for rv in layers if rv.name not in posterior}
-        for name, compute in (missing | ({"z": _scores} if "z" in graph else {})).items():
-            values = lazy(partial(compute, model, posterior), posterior["theta"].shape, "stratum")
-            tree["posterior"][name] = values
+        missing |= {"z": _scores} if "z" in graph else {}
+        for node in tree.children.values():
+            if set(posterior) <= set(draws := node.to_dataset()):  # also any draws from the prior
+                for name, compute in missing.items():
+                    shape = draws["theta"].shape
+                    node[name] = lazy(partial(compute, model, draws), shape, "stratum")
 
     priors = model.fit_of(tree).log_prior()
     tree["log_prior"] = group({name: (SAMPLE_DIMS, priors[name]) for name in priors}, posterior)
