@@ -19,6 +19,7 @@ KINDS = {
     "Model2": Kind("strata.models", option="2"),
     "GeneralModel": Kind("strata.models", option="general"),
     "Proportions": Kind("strata.counts.proportions"),
+    "BetaBinomial": Kind("strata.counts.beta_binomial"),
     "OddsRatios": Kind("strata.counts.odds_ratios"),
     "Rates": Kind(
         "strata.counts.rates",

@@ -33,6 +33,8 @@ MODELS = {
     "Proportions": lambda: bs.Proportions(EVENTS, TRIALS, [100, 300, 600, 200, 50]),
     "OddsRatios": lambda: bs.OddsRatios(EVENTS, TRIALS, [3, 5, 14, 9, 4], TRIALS),
     "Rates": lambda: bs.Rates(EVENTS, [150.5, 200, 400, 350, 110]),
+    "BetaBinomial": lambda: bs.BetaBinomial(EVENTS, TRIALS, tau="half-normal(0.5)"),
+    "Model1 with nu": lambda: bs.Model1(bs.Strata([3, 5, 9, 4, 30], [1, 1, 2, 1, 2]), nu=4),
     "RandomCoefficients": lambda: bs.RandomCoefficients(sleep()),
 }
 EXACT = [kind for kind in MODELS if kind != "RandomCoefficients"]
@@ -65,7 +67,7 @@ def assert_is_a_result(result, tmp_path):
 
 
 def test_no_kind_is_left_out():
-    assert set(MODELS) == set(KINDS)
+    assert set(MODELS) >= set(KINDS)
 
 
 def test_a_fit_summarises_what_its_draws_show(fit, tmp_path):

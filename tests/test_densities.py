@@ -52,12 +52,12 @@ COUNTS = {
 }
 
 
-def log_density(kind, model, tau=None, mu=None, beta=None, theta=None):
+def log_density(kind, model, tau=None, mu=None, beta=None, theta=None, root=None):
     """Of the parameters that are given, with the rest integrated out."""
     fixed = isinstance(model.tau_prior, priors.Fixed)
     tau = model.tau_prior.value if fixed else tau.item()
     total = 0 if fixed else model.tau_prior.logpdf(tau)
-    _, T, h, x = model.population
+    _, T, h, x, _ = model.population
     T, has_prior = np.diag(T) if T.ndim == 1 else T, str(model.mu_prior) != "flat"
     if mu is None:
         mu_prior = (np.array([0.5]), np.array([3.0])) if has_prior else None
@@ -79,18 +79,26 @@ def log_density(kind, model, tau=None, mu=None, beta=None, theta=None):
     if theta is None:
         return total + stats.multivariate_normal.logpdf(Y, mean, tau**2 * T + np.diag(SE**2))
     likelihood = COUNTS[kind][1](theta) if kind in COUNTS else stats.norm.logpdf(Y, theta, SE)
+    if model.nu:  # with `root`, the t is written as a normal over the root of a chi-squared
+        scale, nu = tau * np.sqrt(T.diagonal()), model.nu
+        if root is None:
+            return total + (stats.t.logpdf(theta, nu, mean, scale) + likelihood).sum()
+        mixing = stats.chi.logpdf(root, nu, scale=nu**-0.5)
+        return total + (stats.norm.logpdf(theta, mean, scale / root) + mixing + likelihood).sum()
     return total + stats.multivariate_normal.logpdf(theta, mean, tau**2 * T) + likelihood.sum()
 
 
 def gaps(kind, model, form):
     """At a few points: the form's log density in the model's parameters, less the model's."""
     graph = model.to_pymc(form)
-    names = [name for name in ("mu", "tau", "beta", "theta") if name in graph.named_vars]
+    names = [name for name in ("mu", "tau", "beta", "theta", "root") if name in graph.named_vars]
     names = [name for name in names if name != "tau" or model.tau_prior.family != "fixed"]
     outputs = [graph.logp(), *graph.replace_rvs_by_values([graph[name] for name in names])]
     function = graph.compile_fn(outputs, inputs=graph.value_vars, mode="FAST_COMPILE")
     shapes = {
-        each.name: (5,) if each.name == "z" or each.name.endswith("_z__") else (1,) * each.ndim
+        each.name: (5,)
+        if each.name in ("z", "z_tails") or each.name.endswith("_z__")
+        else (1,) * each.ndim
         for each in graph.value_vars
     }
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])
@@ -131,4 +139,15 @@ def test_every_form_has_the_models_density(kind, tau):
     if kind not in COUNTS:
         forms += ["marginal"] if tau == "fixed(0.7)" else ["marginal", "collapsed"]
     for form in forms:
+        assert np.ptp(list(gaps(kind, model, form))) < 1e-4, form
+
+
+@pytest.mark.mcmc
+@pytest.mark.parametrize(
+    "kind",
+    ["Anchored", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ["Model2", *COUNTS])],
+)
+def test_every_form_has_a_student_t_layers_density(kind):
+    model = replace(MODELS[kind], nu=3)
+    for form in "centred", "noncentred", "conditional":
         assert np.ptp(list(gaps(kind, model, form))) < 1e-4, form

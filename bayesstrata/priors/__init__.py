@@ -6,7 +6,7 @@ True
 """
 
 from bayesstrata.priors.beliefs import below, between
-from bayesstrata.priors.location import Flat, Normal
+from bayesstrata.priors.location import Flat, Logistic, Normal
 from bayesstrata.priors.presets import LogitProportion, LogOddsRatio
 from bayesstrata.priors.scale import (
     DuMouchel,
@@ -37,6 +37,7 @@ __all__ = [
     "Jeffreys",
     "LogNormal",
     "LogOddsRatio",
+    "Logistic",
     "LogitProportion",
     "Normal",
     "Uniform",

@@ -25,6 +25,10 @@ class Flat(Prior):
         """0 for each coefficient: the density counts as 1."""
         return np.zeros(mu.shape)
 
+    def pymc_logpdf(self, name: str, mu: Any) -> Any:
+        """The log density of the coefficients, for a `pm.Potential`."""
+        return 0 * mu.sum()
+
     def to_pymc(self, name: str, dims: str | None = None, held: Array | None = None) -> Any:
         """Add a variable with this prior to the PyMC model in context.
 
@@ -90,6 +94,18 @@ class Normal(Prior):
             np.sqrt(2 * np.pi) * np.array(self.sd)
         )
 
+    def draw(self, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+        """Draws shaped (draw, coefficient)."""
+        return rng.normal(*self.arrays(shape[1]), shape)
+
+    def pymc_logpdf(self, name: str, mu: Any) -> Any:
+        """The log density of the coefficients, for a `pm.Potential`."""
+        import pymc as pm
+
+        mean, sd = self.arrays(len(pm.modelcontext(None).coords["coefficient"]))
+        mean, sd = pm.Data(f"{name}_mean", mean), pm.Data(f"{name}_sd", sd)
+        return -(0.5 * ((mu - mean) / sd) ** 2 + pm.math.log(sd * np.sqrt(2 * np.pi))).sum()
+
     def to_pymc(self, name: str, dims: str | None = None, held: Array | None = None) -> Any:
         """Add a variable with this prior to the PyMC model in context."""
         import pymc as pm
@@ -97,3 +113,34 @@ class Normal(Prior):
         size = len(pm.modelcontext(None).coords[dims]) if dims else 1
         mean, sd = (values if dims else values[0] for values in self.arrays(size))
         return pm.Normal(name, pm.Data(f"{name}_mean", mean), pm.Data(f"{name}_sd", sd), dims=dims)
+
+
+@dataclass(frozen=True)
+class Logistic(Prior):
+    """The prior on a log odds under which the probability is uniform. It is `BetaBinomial`'s.
+
+    >>> print(Logistic())
+    logistic
+    """
+
+    family = "logistic"
+
+    def log_density(self, mu: Array) -> Array:
+        """That of each coefficient."""
+        return -np.logaddexp(0, mu) - np.logaddexp(0, -mu)
+
+    def draw(self, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+        """Draws shaped (draw, coefficient)."""
+        return rng.logistic(size=shape)
+
+    def pymc_logpdf(self, name: str, mu: Any) -> Any:
+        """The log density of the coefficients, for a `pm.Potential`."""
+        import pymc as pm
+
+        return -(pm.math.log1pexp(mu) + pm.math.log1pexp(-mu)).sum()
+
+    def to_pymc(self, name: str, dims: str | None = None, held: Array | None = None) -> Any:
+        """Add a variable with this prior to the PyMC model in context."""
+        import pymc as pm
+
+        return pm.Logistic(name, 0, 1, dims=dims)

@@ -65,7 +65,7 @@ def around_tau_cluster(prior: Any) -> dict[str, Any]:
 
 def around_mu(mu: Flat | Normal) -> dict[str, Normal]:
     """A default set's priors on mu: a normal one with its sd halved and doubled."""
-    if isinstance(mu, Flat):
+    if not isinstance(mu, Normal):
         return {}
     factors = {"mu sd / 2": 0.5, "mu sd x 2": 2}
     return {name: replace(mu, sd=np.multiply(mu.sd, by).tolist()) for name, by in factors.items()}

@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from bayesstrata.core.errors import DataError, unknown
 from bayesstrata.priors import beliefs, presets, scale
 from bayesstrata.priors.base import Prior, ScalePrior
-from bayesstrata.priors.location import Flat, Normal
+from bayesstrata.priors.location import Flat, Logistic, Normal
 from bayesstrata.priors.tabulated import (
     Tabulated,
     is_distribution,
@@ -23,7 +23,7 @@ from bayesstrata.priors.tabulated import (
 
 _MAKERS: dict[str, Callable[..., Prior]] = {
     kind.family: kind
-    for kind in [*vars(scale).values(), Flat, Normal, *vars(presets).values()]
+    for kind in [*vars(scale).values(), Flat, Logistic, Normal, *vars(presets).values()]
     if isinstance(kind, type) and hasattr(kind, "family")
 } | {"below": beliefs.below, "between": beliefs.between}
 _BY_LETTERS = {family.replace("-", ""): family for family in _MAKERS}

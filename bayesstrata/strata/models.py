@@ -80,10 +80,10 @@ class Model2(NormalModel):
 
     @cached_property
     def population(self) -> Population:
-        return Population.of(self.design, T=1 / self.strata.weight)
+        return Population.of(self.design, T=1 / self.strata.weight).with_tails(self.nu)
 
     def _delta_equations(self) -> list[str]:
-        return ["delta_i ~ Normal(0, tau^2 / w_i)"]
+        return [self.layer.equation(" / w_i")]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -148,10 +148,14 @@ class Anchored(NormalModel):
     def population(self) -> Population:
         Z, w, sampled = self.design, self.strata.sampled_weight, self.strata.sampled
         anchored = Population.anchored(Z, self.strata.times_covariance(w), w, self.widened)
-        if anchored.x is None or self.has_one_mean or not isinstance(self.mu, Flat):
-            return anchored
         # If the covariates already span x, the data cannot speak of beta.
-        return Population.of(Z) if matrices.spans(Z[sampled], anchored.x[sampled]) else anchored
+        is_lost = (
+            anchored.x is not None
+            and not self.has_one_mean
+            and isinstance(self.mu, Flat)
+            and matrices.spans(Z[sampled], anchored.x[sampled])
+        )
+        return (Population.of(Z) if is_lost else anchored).with_tails(self.nu)
 
     @property
     def tau_unit(self) -> float:
@@ -186,7 +190,7 @@ class GeneralModel(NormalModel):
     def in_pymc(self, mu: Any, tau: Any, w: Any, normal: Callable[..., Any]) -> None:
         import pymc as pm
 
-        (Y, se), (_, T, h, _) = self.likelihood.in_pymc(), self.population
+        (Y, se), (_, T, h, *_) = self.likelihood.in_pymc(), self.population
         root_T = pm.Data("root_T", np.sqrt(T) if T.ndim == 1 else np.linalg.cholesky(T))
         theta = normal("theta", mu + pm.Data("h", h, dims="stratum"), tau * root_T, dims="stratum")
         normal("y", theta, se, observed=Y, dims="stratum")
@@ -195,9 +199,11 @@ class GeneralModel(NormalModel):
     @cached_property
     def population(self) -> Population:
         T, h = (None if given is None else np.asarray(given) for given in (self.T, self.h))
-        return Population.of(self.design, T, h)
+        return Population.of(self.design, T, h).with_tails(self.nu)
 
     def _delta_equations(self) -> list[str]:
+        if self.nu:
+            return [self.layer.equation(" T_i").replace("= ", "= h_i + ", 1)]
         return ["delta ~ Normal(h, tau^2 T)"]
 
     def __post_init__(self) -> None:
@@ -258,10 +264,13 @@ def _checked_T(T: Any, keys: matrices.Keys) -> Array:
     return T.diagonal() if np.count_nonzero(T) == len(T) else T
 
 
-def fit(strata: Strata, *, tau: Any = None, mu: Any = "flat", **settings: Any) -> SampledStrataFit:
+def fit(
+    strata: Strata, *, tau: Any = None, mu: Any = "flat", nu: float | None = None, **settings: Any
+) -> SampledStrataFit:
     """Sample the default model: `Anchored` if the strata have weights, and `Model1` if not.
 
-    `tau` and `mu` are the priors, and the other settings are those of `sample`.
+    `tau` and `mu` are the priors, and `nu` asks for Student-t tails. The other settings are those
+    of `sample`.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
@@ -270,4 +279,4 @@ def fit(strata: Strata, *, tau: Any = None, mu: Any = "flat", **settings: Any) -
     """
     # Anchored protects a weighted average. Without one, the usual random-effects model serves.
     kind = Anchored if isinstance(strata, Strata) and strata.has_average else Model1
-    return kind(strata, tau, mu).sample(**settings)
+    return kind(strata, tau, mu, nu=nu).sample(**settings)

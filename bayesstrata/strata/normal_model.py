@@ -27,6 +27,7 @@ from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.exact.posterior import integrate
 from bayesstrata.strata.exact.reduction import Reduction, reduce
 from bayesstrata.strata.likelihood import NormalErrors
+from bayesstrata.strata.population import checked_nu
 from bayesstrata.strata.sampled_fit import SampledStrataFit
 from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.strata_model import CHOSEN, StrataModel
@@ -46,12 +47,15 @@ class NormalModel(StrataModel):
     scaled to the standard errors: uniform-shrinkage with weights, and half-Cauchy without.
     `mu` is flat or `bs.priors.Normal`. If the strata have clusters, tau is the spread within a
     cluster, and `tau_cluster` is the prior on the spread between them: by default a half-Cauchy.
+    With `nu`, each delta is Student-t with that many degrees of freedom and scale tau, so that an
+    outlying stratum pulls less on the others.
     """
 
     strata: Strata
     tau: ScalePrior | float | str | None = None
     mu: Flat | Normal | str = "flat"
     tau_cluster: ScalePrior | float | str | None = field(default=None, kw_only=True)
+    nu: float | None = field(default=None, kw_only=True)
 
     _default_mark: ClassVar[str] = "(default, scaled to the standard errors)"
 
@@ -60,10 +64,15 @@ class NormalModel(StrataModel):
         tau = None if is_default(self.tau) else as_scale_prior(self.tau, "tau")
         mu = Flat() if is_default(self.mu) else as_location_prior(self.mu, "mu")
         vars(self).update(
-            tau=tau, mu=mu, tau_cluster=checked_prior(self.tau_cluster, self.strata.clusters)
+            tau=tau,
+            mu=mu,
+            nu=checked_nu(self.nu),
+            tau_cluster=checked_prior(self.tau_cluster, self.strata.clusters),
         )
         if isinstance(self.mu, Normal):
             self.mu.arrays(len(self.coefficients))
+
+        self._check_tails()
 
     def _checked_strata(self) -> Strata:
         if not isinstance(self.strata, Strata):
@@ -118,7 +127,7 @@ class NormalModel(StrataModel):
 
     def reduced(self, Y: Array, x: Array | None) -> Reduction:
         """The same for other estimates, of which more may be missing, and perhaps without x."""
-        strata, (Z, T, h, _) = self.strata, self.population
+        strata, (Z, T, h, *_) = self.strata, self.population
         Sigma = strata.variance if strata.covariance is None else strata.covariance
         prior = self.mu.arrays(Z.shape[1]) if isinstance(self.mu, Normal) else None
         return reduce(
@@ -127,7 +136,7 @@ class NormalModel(StrataModel):
 
     @cached_property
     def engine(self) -> Engine[Any]:
-        return self.engine_of(self.reduction)
+        return super().engine if self.nu else self.engine_of(self.reduction)
 
     def engine_of(self, reduction: Reduction) -> Engine[Any]:
         """The engine of this model with the data of a reduction."""
@@ -136,10 +145,6 @@ class NormalModel(StrataModel):
         return ClusterEngine(
             Nested.of(reduction, layer.clusters.index), self.tau_cluster_prior, layer.means
         )
-
-    @property
-    def has_exact(self) -> bool:
-        return True
 
     @property
     def has_closed_form(self) -> bool:
@@ -158,8 +163,9 @@ class NormalModel(StrataModel):
         The forms are those of `to_pymc`; "auto" is "conditional", but "marginal" for many strata
         and "collapsed" for a posterior with two modes.
         """
-        # beta's Cauchy tails call for shorter steps.
-        run = sampling.Settings.of(settings, target_accept=0.8 if self.anchor is None else 0.9)
+        # Heavy tails, beta's or the layer's, call for shorter steps.
+        accept = 0.95 if self.nu else 0.8 if self.anchor is None else 0.9
+        run = sampling.Settings.of(settings, target_accept=accept)
         run.check_storage(len(self.strata), "Ask for fewer draws, or use the exact method.")
         self.posterior  # noqa: B018
         from bayesstrata.strata.sampler import forms
@@ -172,7 +178,7 @@ class NormalModel(StrataModel):
         "noncentred" (the default) and "centred" are the textbook forms. "conditional" has the
         same density in coordinates that make the posterior nearly a standard normal.
         "marginal" also integrates theta out, and so has no theta or theta_s; "collapsed" leaves
-        only tau.
+        only tau. Those two need a normal layer.
         """
         from bayesstrata.strata.sampler import forms
 
@@ -191,7 +197,8 @@ class NormalModel(StrataModel):
     def _siblings(self) -> Mapping[str, StrataModel]:
         kinds = map(model_class, ["Model1", "Model2", "Anchored"])
         return {
-            kind.name: kind(self.strata, mu=self.mu, tau_cluster=self.tau_cluster) for kind in kinds
+            kind.name: kind(self.strata, mu=self.mu, nu=self.nu, tau_cluster=self.tau_cluster)
+            for kind in kinds
         }
 
     def with_data(self, y: Array) -> Self:
@@ -201,7 +208,12 @@ class NormalModel(StrataModel):
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""
         priors = {"tau": self.tau_prior.text(), "mu": self.mu_prior.text()}
-        state = {"strata": self.strata.to_state(), **priors, "tau_is_default": self.tau is None}
+        state = {
+            "strata": self.strata.to_state(),
+            **priors,
+            "tau_is_default": self.tau is None,
+            "nu": self.nu,
+        }
         if self.strata.clusters:
             state["tau_cluster"] = self.tau_cluster_prior.text()
             state["tau_cluster_is_default"] = self.tau_cluster is None

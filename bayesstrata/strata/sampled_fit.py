@@ -13,7 +13,7 @@ from bayesstrata.core.quantities import Quantities
 from bayesstrata.core.summaries import Rows, without_false_moments
 from bayesstrata.fits import SampledFit
 from bayesstrata.mcmc.validation import Validation
-from bayesstrata.priors import Fixed, Normal
+from bayesstrata.priors import Fixed, Flat
 from bayesstrata.protocol import Units
 from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.thetas.theta_fit import Matrix
@@ -28,10 +28,8 @@ class SampledStrataFit(StrataFit, SampledFit):
 
     def log_prior(self) -> dict[str, Array]:
         model, found = self.model, {}
-        if isinstance(model.mu_prior, Normal):
-            mean, sd = model.mu_prior.arrays(len(model.coefficients))
-            scores = (np.moveaxis(self.values("mu"), 0, -1) - mean) / sd
-            found["mu"] = -(0.5 * scores**2 + np.log(sd * math.tau**0.5)).sum(-1)
+        if not isinstance(model.mu_prior, Flat):
+            found["mu"] = model.mu_prior.log_density(np.moveaxis(self.values("mu"), 0, -1)).sum(-1)
         for name, prior in model.prior_keywords().items():
             if name != "mu" and not isinstance(prior, Fixed):
                 found[name] = prior.logpdf(self.values(name)[0])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section
-from bayesstrata.core.errors import DataError, real_number
+from bayesstrata.core.errors import DataError, listed, real_number
 from bayesstrata.core.quantities import Quantities
 from bayesstrata.core.summaries import COLUMNS, without_false_moments
 from bayesstrata.mcmc.sampling import Settings
@@ -69,6 +69,50 @@ class StrataFit(ThetaFit):
         new = self._new_strata(title, labels, model.centred(Z), model.new_delta_variance(weight))
         limits = model.row_limits("theta_new", model.moment_limit).repeat(len(Z))
         return _within(new, limits, model.link.is_positive)
+
+    def outliers(self) -> pd.DataFrame:
+        """The strata that a Student-t layer treats as outlying, furthest first.
+
+        `distance` is a stratum's delta over tau sqrt(T), all at their posterior medians. If the
+        population is normal, some stratum passes the `limit` in at most about 5% of data sets.
+        """
+        if not self.model.nu:
+            raise DataError(
+                "Only a Student-t layer treats strata as outlying. Give nu=4 (--nu 4), or use "
+                "bs.leave_one_out."
+            )
+        return self._outliers.copy()
+
+    @cached_property
+    def _outliers(self) -> pd.DataFrame:
+        model, (Z, T, h, x, layer) = self.model, self.model.population
+
+        def median(name: str) -> Array:
+            return self.summary(name)["median"].to_numpy()
+
+        centre = Z @ median("mu") + h + (0 if x is None else x * median("beta"))
+        scale, used = median("tau") * np.sqrt(T), model.likelihood.informative
+        limit = layer.outlying_distance(int(used.sum()), Z.shape[1])
+        # Pooling brings a stratum nearer the centre, so only those that start far off need a look.
+        is_far = np.abs(model.link.to_eta(model.strata.estimate) - centre) > 0.8 * limit * scale
+        rows = np.flatnonzero(used & (scale > 0) & (is_far | model.open_ended))
+        theta = self.summary_of_rows("theta", rows)["median"].to_numpy() if len(rows) else rows
+        distance = (model.link.to_eta(theta) - centre[rows]) / scale[rows]
+        table = {"median": theta, "distance": distance, "limit": limit}
+        found = pd.DataFrame(table, model.strata.labels[rows].rename("stratum"))
+        return found[np.abs(distance) > limit].sort_values("distance", key=abs, ascending=False)
+
+    def _outlier_notes(self) -> list[str]:
+        if not self.model.nu:
+            return []
+        if (found := self._outliers).empty:
+            return ["No stratum is treated as outlying."]
+        limit = found["limit"].iloc[0]
+        return [
+            f"Treated as outlying: {listed(found.index)}. Each lies over {limit:.1f} times tau "
+            "from the centre, which is rare in a normal population. It is pooled little, and has "
+            "little say in mu and tau."
+        ]
 
     def draw(self, draws: int = 1000, chains: int = 4, seed: int | None = None) -> "xr.DataTree":
         """Fresh, independent draws from the exact posterior, with the groups of `idata`."""
@@ -142,8 +186,9 @@ class StrataFit(ThetaFit):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        summary = self.summary(self._shown()).to_dict("index")
-        return super().to_dict() | {"summary": summary, **self.model.figures(self)}
+        model, summary = self.model, self.summary(self._shown()).to_dict("index")
+        tails = {"nu": model.nu, "outliers": self._outliers.to_dict("index")} if model.nu else {}
+        return super().to_dict() | {"summary": summary, **model.figures(self), **tails}
 
     def leading_rows(self) -> pd.DataFrame:
         if self.model.strata.has_average:
@@ -151,7 +196,8 @@ class StrataFit(ThetaFit):
         return self.summary([self.headline, "theta_new", "theta_s"])
 
     def notes(self) -> list[str]:
-        return [*self.model.findings(self), *self.model.notes(), *super().notes()]
+        own = [*self.model.findings(self), *self._outlier_notes(), *self.model.notes()]
+        return [*own, *super().notes()]
 
     def sections(self, answers: Iterable[Section] = ()) -> list[Section]:
         """What printing shows. The `answers` to further questions follow the headline."""
@@ -194,7 +240,7 @@ class StrataFit(ThetaFit):
             )
             table = self.summary(names)[COLUMNS]
             words = [model.explain(*names), NO_WEIGHTS.format(self.headline)]
-        title = f"{title} ({model.name}; {how}; 95% equal-tailed intervals)"
+        title = f"{title} ({model.title}; {how}; 95% equal-tailed intervals)"
         words += [*_lacking_sds(table), *self.notes()]
         return Section(title, table, "\n".join(words), most_rows=len(table))
 
@@ -234,11 +280,13 @@ class StrataFit(ThetaFit):
         raise NotImplementedError
 
     def _draw_new(self, z: Array, spread: float = 1.0) -> Array:
-        """Draws of z'mu + N(0, spread tau^2), and a new cluster's alpha, by the fit's seed."""
-        tau = self.values("tau")
-        noise = np.random.default_rng([self.seed or 0, 1]).standard_normal(tau.shape)
-        sd = np.hypot(spread**0.5 * tau, self._tau_cluster() if spread else 0)
-        return np.tensordot(z, self.values("mu"), 1) + sd * noise
+        """Draws of z'mu + delta, of scale sqrt(spread) tau, and of a new cluster's alpha."""
+        scale = np.hypot(spread**0.5 * self.values("tau"), self._tau_cluster() if spread else 0)
+        mean, rng = (
+            np.tensordot(z, self.values("mu"), 1),
+            np.random.default_rng([self.seed or 0, 1]),
+        )
+        return self.model.layer.draw(mean, scale * rng.standard_normal(scale.shape), scale, rng)
 
     def _tau_cluster(self) -> Array | float:
         return self.values("tau_cluster") if self.model.strata.clusters else 0.0

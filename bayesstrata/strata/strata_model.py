@@ -14,7 +14,7 @@ import pandas as pd
 
 from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.display import Printable, Section
-from bayesstrata.core.errors import DataError
+from bayesstrata.core.errors import DataError, listed
 from bayesstrata.mcmc.sampling import choose_seed
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.priors import Flat, Normal
@@ -27,7 +27,7 @@ from bayesstrata.strata.exact.engine import Engine
 from bayesstrata.strata.exact.marginals import Marginals
 from bayesstrata.strata.exact.posterior import Posterior, integrate
 from bayesstrata.strata.likelihood import IDENTITY, Likelihood, Link
-from bayesstrata.strata.population import Population
+from bayesstrata.strata.population import Layer, Population
 from bayesstrata.strata.sampler import exact_checks
 
 if TYPE_CHECKING:
@@ -62,14 +62,16 @@ class StrataModel(Printable):
     name: ClassVar[str]
     citation: ClassVar[str]  # completes "We analysed 12 strata with ..."
     link: ClassVar[Link] = IDENTITY
-    measure: ClassVar[str] = "estimate"  # what theta is
-    scale: ClassVar[str] = ""  # what mu is, if the link makes it something else
+    measure: str = "estimate"  # what theta is
+    scale: str = ""  # what mu is, if the link makes it something else
     _default_mark: ClassVar[str] = "(default)"
 
     strata: Strata
     tau: Any  # the priors as given; None means the default
     mu: Any
     tau_cluster: Any = None
+    nu: float | None = None  # of a Student-t layer
+    per: float = 1.0  # the size to which theta refers, as in a rate per 100,000
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -79,17 +81,31 @@ class StrataModel(Printable):
     @cached_property
     def population(self) -> Population:
         """Where the thetas come from: by default as in Model 1."""
-        return Population.of(self.design)
+        return Population.of(self.design).with_tails(self.nu)
+
+    @property
+    def layer(self) -> Layer:
+        """The distribution of the strata about their linear predictor."""
+        return self.population.layer
+
+    @property
+    def title(self) -> str:
+        """The name, with any unusual layer."""
+        return self.name + self.layer.title
 
     @cached_property
     def engine(self) -> Engine[Any]:
         """The posterior given tau, on which everything exact rests."""
-        raise NotImplementedError
+        from bayesstrata.strata.integrated.lattice import Lattice  # which loads Numba
+
+        return Lattice(
+            self.likelihood, self.layer.density, self.link, self.population, self.mu_prior
+        )
 
     @property
     def has_exact(self) -> bool:
         """Whether it has an engine, and so an answer that needs no sampler."""
-        return False
+        return True
 
     @property
     def has_closed_form(self) -> bool:
@@ -146,7 +162,7 @@ class StrataModel(Printable):
     def in_pymc(self, mu: Any, tau: Any, w: Any, normal: Callable[..., Any]) -> None:
         """The model's PyMC lines, given the priors' variables. With covariates, `mu` is Z mu.
 
-        `normal` is `pm.Normal`, adapted to a non-centred form and to unusual strata.
+        `normal` is `pm.Normal`, adapted to the layer, a non-centred form and unusual strata.
         """
         raise NotImplementedError
 
@@ -311,7 +327,7 @@ class StrataModel(Printable):
 
     def notes(self) -> list[str]:
         """What a reader of any result should know about the model and its data."""
-        return self.strata.notes()
+        return [*self.layer.notes(), *self.strata.notes()]
 
     def findings(self, fit: "StrataFit") -> list[str]:
         """What a reader should know about the headline of one fit."""
@@ -343,7 +359,7 @@ class StrataModel(Printable):
 
     def structure(self, text: str = "") -> Section:
         """The equations, as printed."""
-        title = f"{self.name}, {self.strata.counted}"
+        title = f"{self.title}, {self.strata.counted}"
         return Section(title, lines="\n".join(self.equations()), text=text)
 
     def prior_section(self) -> Section:
@@ -431,7 +447,8 @@ class StrataModel(Printable):
             taus, rows = ["tau", "tau_cluster"], ["mu_cluster", "theta"]
         if self.strata.has_average:
             return ["theta_s", "mu", *taus, *rows]
-        return [*dict.fromkeys(["mu", self.centre]), *taus, "I2", "theta_new", "theta_s", *rows]
+        taus += ["I2"] if self.layer.variance < np.inf else []
+        return [*dict.fromkeys(["mu", self.centre]), *taus, "theta_new", "theta_s", *rows]
 
     def labels(self, variable: str) -> list[str]:
         """The rows of a variable, as a summary names them."""
@@ -455,7 +472,7 @@ class StrataModel(Printable):
             "theta_typical": f"the {self.measure} in the median stratum of the population{where}"
             if self.scale
             else f"the mean of the population of strata{where}",
-            "tau": "the standard deviation between strata",
+            "tau": f"the {self.layer.spread} between strata",
             "I2": "the percentage of a typical estimate's variance that lies between strata",
             "theta_new": f"the true value in a new stratum{where}",
             "beta": "the slope on x, which grows with a stratum's weight and sampling variance",
@@ -478,14 +495,20 @@ class StrataModel(Printable):
         `prior` is that on tau, if it is not the model's own.
         """
         is_flat = isinstance(self.mu_prior, Flat)
-        theta = self.link.moment_limit(prior or self.tau_prior, limit)
+        tails, of_delta = self.layer.tails(prior or self.tau_prior, limit)
+        theta, mu = self.link.moment_limit(tails, of_delta), np.full(len(self.coefficients), limit)
+        if is_flat and of_delta < limit:  # a coefficient that rests on one stratum has its tails
+            Z = self.design[self.likelihood.two_sided]
+            inverse = np.linalg.pinv(Z)
+            alone = np.isclose(np.vecdot(Z, inverse.T), 1)
+            mu[(np.abs(inverse[:, alone]) > 1e-9).any(1)] = of_delta
         # Whatever no data pin down is as wide as tau makes it.
         is_open, order = {
             "theta_s": ([self.open_ended.any()], theta),
             "theta": (self.open_ended, theta),
-            "theta_typical": ([is_flat], theta),
+            "theta_typical": ([is_flat], self.link.moment_limit(tails, mu.min())),
             "theta_new": ([True], theta),
-            "mu": ([is_flat] * len(self.coefficients), limit),
+            "mu": ([is_flat] * len(self.coefficients), mu),
             "tau": ([True], limit),
             "beta": ([True], limit + 1),  # a Cauchy, cut off at about tau
             "I2": ([False], limit),
@@ -496,15 +519,38 @@ class StrataModel(Printable):
         return limits if layer is None else np.minimum(limits, layer.row_limits(name, limit))
 
     def I2(self, tau: Array) -> Array:
-        """100 tau^2 / (tau^2 + a typical sampling variance). With clusters, give the total tau."""
+        """The percentage of variance between strata. With clusters, give the total tau."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(tau > 0, 100 / (1 + self.typical_variance / tau**2), 0.0)
+            return np.where(tau > 0, 100 / (1 + self._tau2_at_half / tau**2), 0.0)
 
     def tau_at(self, I2: Array) -> Array:
         """The inverse of `I2`, extended so that limits outside 0 to 100 exclude nothing."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            tau = np.sqrt(self.typical_variance * I2 / (100 - I2))
+            tau = np.sqrt(self._tau2_at_half * I2 / (100 - I2))
         return np.select([I2 < 0, I2 >= 100], [-np.inf, np.inf], tau)
+
+    @property
+    def _tau2_at_half(self) -> float:
+        """The tau^2 at which I2 is 50."""
+        if self.layer.variance == np.inf:
+            raise DataError("With nu of 2 or less the strata have no finite variance, and no I2.")
+        return self.typical_variance / self.layer.variance
+
+    def _check_tails(self) -> None:
+        """A Student-t layer needs an integral for each stratum, over its own sampling error."""
+        if not self.nu:
+            return
+        strata = self.strata
+        if strata.census.any():
+            raise DataError(
+                f"nu cannot be used with census strata: {listed(strata.labels[strata.census])}. "
+                "Give them a small standard error, or leave out nu."
+            )
+        if strata.covariance is not None or strata.clusters or self.population.T.ndim == 2:
+            raise DataError(
+                "nu needs independent strata, but these have correlated errors, clusters or a "
+                "full T. Leave out nu, or combine correlated estimates into one."
+            )
 
     def _hold_defaults(self, priors: Mapping[str, Any]) -> None:
         """Keep a saved fit's default priors as they were, whatever today's rule would give."""

@@ -44,7 +44,7 @@ def describe(fit: "StrataFit") -> Description:
         "Model and priors": [model.structure(notation), reasons, "tau", "tau_cluster"],
     }
     analysis = [
-        f"We analysed {strata.counted} with {model.citation}.",
+        f"We analysed {strata.counted} with {model.citation}{model.layer.exception}.",
         *([_NESTED] if strata.clusters else []),
         f"The quantity of interest was {model.meaning(fit.headline)}.",
         *model.assumptions,
@@ -101,10 +101,11 @@ def _finding(fit: "StrataFit") -> str:
             f"(tau_cluster) {median('tau_cluster')}"
         )
         new += " of a new cluster"
+    I2 = f", and I2 {row('I2')['median']:.0f}%" if "I2" in fit.names else ""
     return (
-        f"{said(fit, fit.headline)} The standard deviation {spread}, and I2 "
-        f"{row('I2')['median']:.0f}%. The 95% prediction interval for the true value in {new} is "
-        f"{_interval(row('theta_new'))[1]}. {said(fit, 'theta_s')}"
+        f"{said(fit, fit.headline)} The {model.layer.spread} {spread}{I2}. The 95% prediction "
+        f"interval for the true value in {new} is {_interval(row('theta_new'))[1]}. "
+        f"{said(fit, 'theta_s')}"
     )
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 from bayesstrata.analyses.calibration import rank
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
-from bayesstrata.priors import Flat, Normal
+from bayesstrata.priors import Flat
 from bayesstrata.protocol import Replicates, Simulated
 from bayesstrata.strata.exact.draws import posterior_group
 from bayesstrata.strata.exact.reduction import transform
@@ -35,21 +35,19 @@ class StrataSimulator:
         self, size: int, rng: np.random.Generator, held: Mapping[str, Any] | None = None
     ) -> xr.Dataset:
         """An improper prior's parameter stays at its value in `held`, or else near the data."""
-        model, (Z, _, h, x) = self.model, self.model.population
+        model, (Z, _, h, x, layer) = self.model, self.model.population
         origin = model.reduction.origin if model.has_closed_form else 0.0
         held = {"mu": origin, "tau": model.typical_variance**0.5, **(held or {})}
         prior, (n, p) = model.tau_prior, Z.shape
         tau = prior.quantile(rng.random(size)) if prior.proper else np.full(size, held["tau"])
-        if isinstance(model.mu_prior, Normal):
-            mu = rng.normal(*model.mu_prior.arrays(p), (size, p))
-        else:
-            mu = np.full((size, p), held["mu"])
+        is_flat = isinstance(model.mu_prior, Flat)
+        mu = np.full((size, p), held["mu"]) if is_flat else model.mu_prior.draw((size, p), rng)
         beta, z = rng.standard_cauchy(size), rng.standard_normal((size, n))
-        eta = mu @ Z.T + (0 if x is None else beta[:, None] * x)
-        eta += h + transform(model.root_T, tau[:, None] * z)
+        mean = mu @ Z.T + (0 if x is None else beta[:, None] * x) + h
+        eta = layer.draw(mean, transform(model.root_T, tau[:, None] * z), tau[:, None], rng)
         of_clusters = {}
-        if layer := model.cluster_layer:
-            of_clusters, alpha = layer.draw({"mu": mu, "beta": beta}, rng)
+        if clusters := model.cluster_layer:
+            of_clusters, alpha = clusters.draw({"mu": mu, "beta": beta}, rng)
             eta += alpha
         with np.errstate(over="ignore"):  # beta's Cauchy tail
             draws = {"mu": mu, "tau": tau, "theta": model.link.to_theta(eta), "beta": beta}
@@ -92,7 +90,7 @@ class StrataSimulator:
         if not model.tau_prior.proper:
             raise DataError(
                 f"Calibration draws tau from its prior, and {model.tau_prior} is improper. "
-                "Use a proper prior, such as the default."
+                "Give tau a proper prior, such as a half-normal."
             )
         require_density(model, "Calibration")
         if model.strata.census.all():

@@ -16,6 +16,11 @@ def test_proportions():
     assert_same_distribution(build("proportions", *TABLES[:2], W), packaged)
 
 
+def test_beta_binomial():
+    packaged = bs.BetaBinomial(*TABLES[:2], W).to_pymc()
+    assert_same_distribution(build("beta_binomial", *TABLES[:2], W), packaged)
+
+
 def test_rates():
     packaged = bs.Rates(*TABLES[:2], W, per=10, mu="normal(0, 10)").to_pymc()
     assert_same_distribution(build("rates", TABLES[0], TABLES[1] / 10, W), packaged)

@@ -51,6 +51,11 @@ def test_the_graph_can_be_transformed_and_starts_inside_the_priors_support():
     assert graph.initial_point()["tau_interval__"] == pytest.approx(0)
 
 
+def test_student_t():
+    packaged = bs.Model1(medicaid(), "half-normal(10)", nu=4).to_pymc()
+    assert_same_distribution(build("student_t", Y, SE, W), packaged)
+
+
 def test_general_model():
     rng = np.random.default_rng(0)
     Sigma, T = dense.random_covariance(rng, 5), dense.random_covariance(rng, 5)

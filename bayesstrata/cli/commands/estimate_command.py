@@ -39,6 +39,7 @@ def own_models(args: Namespace, strata: "Strata") -> list["NormalModel"]:
         or args.tau_cluster
         or args.mu != "flat"
         or args.not_widened
+        or args.nu
         or general
     )
     return [strata_input.build_model(args, strata)] if is_given else []

@@ -7,7 +7,7 @@ import bayesstrata as bs
 from bayesstrata.cli.arguments import comma_list, flag
 from bayesstrata.cli.options import covariate_options, guesses
 from bayesstrata.cli.options.roles import CLUSTER, LABEL, WEIGHT, Role, add_input_options
-from bayesstrata.cli.options.strata_input import MODELS, take_equal_weight
+from bayesstrata.cli.options.strata_input import MODELS, add_nu_option, take_equal_weight
 from bayesstrata.core.errors import DataError
 from bayesstrata.kinds import KINDS, model_class
 
@@ -85,6 +85,8 @@ def add_counts_options(parser: ArgumentParser, extra: tuple[Role, ...] = ()) -> 
     add("--tau", metavar="PRIOR", help="on the log odds or log scale (default 'half-normal(1)')")
     add("--tau-cluster", metavar="PRIOR", help="with --cluster: the same, between clusters")
     add("--mu", metavar="PRIOR", help="flat or 'normal(MEAN, SD)', on the same scale")
+    add_nu_option(add)
+    add("--beta-binomial", action="store_true", help="proportions from a beta distribution")
     add(
         "--anchored",
         action=BooleanOptionalAction,
@@ -130,7 +132,11 @@ def read_counts(args: Namespace, extra: tuple[Role, ...] = ()) -> Any:
         )
     if kind == "Proportions":
         guesses.check_controls(args)
+        kind = "BetaBinomial" if args.beta_binomial else kind
+    elif args.beta_binomial:
+        raise DataError("--beta-binomial is for events out of trials, with no control arm.")
     priors = {name: text for name in ("tau", "mu", "tau_cluster") if (text := getattr(args, name))}
+    priors["nu"] = args.nu
     if args.normal:
         strata = bs.log_odds_ratios(frame=frame, **given, **rule)
         model = model_class(MODELS[args.normal])(strata, **priors)

@@ -1,6 +1,7 @@
 """The options that describe strata and their model, for every command that takes them."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -95,8 +96,15 @@ def add_model_options(parser: ArgumentParser) -> None:
     add("--tau", metavar="PRIOR", help="such as 'half-normal(5)', or a number to fix it")
     add("--tau-cluster", metavar="PRIOR", help="with --cluster: the same, between clusters")
     add("--mu", metavar="PRIOR", default="flat", help="flat (the default) or 'normal(MEAN, SD)'")
+    add_nu_option(add)
     add("--t-matrix", metavar="FILE", type=Path, help="general model: T, as labels against labels")
     add("--no-intercept", action="store_true", help="general model: Z is the covariates alone")
+
+
+def add_nu_option(add: Callable[..., Any]) -> None:
+    """Add --nu to a group of options."""
+    text = "Student-t tails between strata, such as 4, for outliers (default: normal)"
+    add("--nu", metavar="DF", type=float, help=text)
 
 
 def read_strata(args: Namespace, extra: tuple[Role, ...] = ()) -> "Strata":
@@ -214,5 +222,5 @@ def build_model(args: Namespace, strata: "Strata") -> "NormalModel":
         raise DataError("--not-widened belongs to --model anchored.")
     options = {"widened": False} if args.not_widened else general
     return model_class(MODELS[name])(
-        strata, args.tau, args.mu, tau_cluster=args.tau_cluster, **options
+        strata, args.tau, args.mu, nu=args.nu, tau_cluster=args.tau_cluster, **options
     )

@@ -63,7 +63,7 @@ class ClusterLayer:
     @cached_property
     def means(self) -> Array:
         """Each cluster's weighted averages of Z, x and h: (cluster, coefficient + 2)."""
-        Z, _, h, x = self.model.population
+        Z, _, h, x, _ = self.model.population
         columns = np.column_stack([Z, np.zeros(len(h)) if x is None else x, h])
         return self.clusters.means(columns, self.model.strata.weight)
 

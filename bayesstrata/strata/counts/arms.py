@@ -74,11 +74,11 @@ class Counts(Inputs):
     def counted(self, role: str) -> Array:
         """A column of counts, 0 in an unsampled stratum that has none."""
         values = np.nan_to_num(self.numbers(role, self.unsampled))
-        refuse(values < 0, self.place, f"{self.title(role)} is negative", "Give a count.")
+        refuse(values < -1e-9, self.place, f"{self.title(role)} is negative", "Give a count.")
         # A count worked out as a share times a total may be off in its last bits.
         is_whole = np.isclose(values, values.round(), rtol=1e-12, atol=1e-9)
         self.has_fractions |= not is_whole.all()
-        return np.where(is_whole, values.round(), values)
+        return np.where(is_whole, np.abs(values.round()), values)
 
     def check_fractions(self, role: str, y: Array, n: Array | None = None) -> None:
         """Fractions are effective counts, unless the whole column looks like something else."""

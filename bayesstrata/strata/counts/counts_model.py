@@ -24,9 +24,7 @@ from bayesstrata.strata.counts.likelihoods import CountLikelihood
 from bayesstrata.strata.data.covariates import Covariates
 from bayesstrata.strata.data.strata import Chosen, Strata
 from bayesstrata.strata.data.vectors import from_columns
-from bayesstrata.strata.exact.engine import Engine
-from bayesstrata.strata.integrated.densities import NORMAL_LAYER
-from bayesstrata.strata.population import Population
+from bayesstrata.strata.population import Population, checked_nu
 from bayesstrata.strata.sampled_fit import SampledStrataFit
 from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.strata_model import CHOSEN, StrataModel
@@ -56,6 +54,7 @@ class CountsModel(StrataModel):
     tau: ScalePrior | float | str | None = None
     mu: Flat | Normal | str | None = None
     tau_cluster: ScalePrior | float | str | None = None
+    nu: float | None = None
     anchored: bool | None = None
     effective: bool = False
     widened: bool = True
@@ -80,7 +79,8 @@ class CountsModel(StrataModel):
         checked["mu"] = None if is_default(self.mu) else as_location_prior(self.mu, "mu")
         checked["tau_cluster"] = checked_prior(self.tau_cluster, strata.clusters)
         checked["cluster"] = strata.clusters and Saved(strata.clusters.of_strata.tolist())
-        set_frozen(self, **checked)
+        set_frozen(self, **checked, nu=checked_nu(self.nu))
+        self._check_tails()
         self._check_proper()
 
     @classmethod
@@ -150,14 +150,8 @@ class CountsModel(StrataModel):
             Sigma_w = w * np.where(used, self._working_variance, 0)
             anchored = Population.anchored(Z, Sigma_w, w, self.widened)
             if anchored.x is not None and self.likelihood.pins_down(np.c_[Z, anchored.x]):
-                return anchored
-        return Population.of(Z)
-
-    @cached_property
-    def engine(self) -> Engine[Any]:
-        from bayesstrata.strata.integrated.lattice import Lattice  # which loads Numba
-
-        return Lattice(self.likelihood, NORMAL_LAYER, self.link, self.population, self.mu_prior)
+                return anchored.with_tails(self.nu)
+        return Population.of(Z).with_tails(self.nu)
 
     @property
     def has_exact(self) -> bool:
@@ -199,7 +193,7 @@ class CountsModel(StrataModel):
     def _check_proper(self) -> None:
         if isinstance(self.mu_prior, Normal):
             self.mu_prior.arrays(len(self.coefficients))
-        elif not self.likelihood.pins_down(self.design):
+        elif isinstance(self.mu_prior, Flat) and not self.likelihood.pins_down(self.design):
             raise DataError(
                 "The posterior is improper: the zero counts leave mu unbounded, and its prior is "
                 "flat. Use a normal prior, such as the default."
@@ -261,6 +255,7 @@ class CountsModel(StrataModel):
             "mu": self.mu_prior.text(),
             "defaults": [name for name in self.prior_keywords() if getattr(self, name) is None],
             "anchored": self.anchor is not None,
+            "nu": self.nu,
             "effective": self.effective,
             "widened": self.widened,
             "cautious_direct": self.cautious_direct,

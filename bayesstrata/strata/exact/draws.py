@@ -19,6 +19,7 @@ def posterior_group(model: "StrataModel", draws: dict[str, Array], chains: int) 
         draws["mu"] = draws["mu"].ravel()
     if model.anchor is None:
         draws.pop("beta", None)
+    draws |= model.layer.parameters(draws["mu"], draws["tau"])
     length = len(draws["tau"]) // chains
     coords = {"chain": np.arange(chains), "draw": np.arange(length)}
     coords |= {"stratum": model.strata.labels.to_numpy(object)}

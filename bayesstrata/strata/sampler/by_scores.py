@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesstrata.priors import Normal
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.sampler import coordinates
 from bayesstrata.strata.sampler.coordinates import LOWER_BEND, SHARPNESS, UPPER_BEND, Ramps
@@ -65,10 +64,8 @@ def log_normal(x: Any, sd: Any = 1.0) -> Any:
 
 
 def record_mu(model: "NormalModel", mu: Any) -> None:
-    """Name the vector mu, and add any normal prior on it."""
-    if isinstance(model.mu, Normal):
-        mean, sd = model.mu.arrays(len(model.coefficients))
-        pm.Potential("mu_prior", log_normal(mu - pm.Data("mu_mean", mean), pm.Data("mu_sd", sd)))
+    """Name the vector mu, and add its prior."""
+    pm.Potential("mu_prior", model.mu_prior.pymc_logpdf("mu", mu))
     if model.has_one_mean:
         pm.Deterministic("mu", mu[0])
     else:

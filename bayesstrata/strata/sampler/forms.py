@@ -32,6 +32,8 @@ def build(model: "NormalModel", form: str | None) -> pm.Model:
         raise DataError("An infinite tau has no density to sample. Use given(tau) or exact().")
     if model.tau_prior == Fixed(0) and (form == "conditional" or model.strata.census.any()):
         raise DataError("With tau = 0 this model has no density to sample. Use the exact method.")
+    if model.nu and form in ("marginal", "collapsed"):
+        raise DataError(f'A Student-t layer has no {form} form. Use "conditional".')
     if form == "collapsed":
         if model.strata.clusters:
             raise DataError('With clusters there is no collapsed form. Use "marginal".')
@@ -46,7 +48,9 @@ def build(model: "NormalModel", form: str | None) -> pm.Model:
 def sample(model: "NormalModel", form: str, settings: sampling.Settings) -> xr.DataTree:
     """Draws of theta_s, mu, tau, theta and, for Anchored, beta."""
     form = textbook.named_form(form, ["auto", *FORMS])
-    if form == "auto":
+    if form == "auto" and model.nu:
+        form = "conditional"
+    elif form == "auto":
         samples_theta = len(model.strata) <= MOST_SAMPLED_STRATA and model.tau_prior != Fixed(0)
         form = "conditional" if samples_theta else "marginal"
         form = (

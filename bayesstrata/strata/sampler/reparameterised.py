@@ -4,6 +4,7 @@ The free variables are flat. Every density of the model enters as a potential, w
 model's own equations, beside the Jacobian of the change of variables.
 """
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.clusters import cluster_forms
 from bayesstrata.strata.exact.reduction import transform
-from bayesstrata.strata.sampler import by_scores, coordinates, textbook
+from bayesstrata.strata.sampler import approximation, by_scores, coordinates, textbook
 from bayesstrata.strata.sampler.coordinates import Curves
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def build(model: "NormalModel", marginal: bool) -> pm.Model:
     """The conditional form samples theta; the marginal form integrates it out."""
     data = _independent_strata(model)
     with pm.Model(coords=textbook.coords(model), check_bounds=False) as graph:
-        tau, tau_cluster, beta, mu = population(model)
+        tau, tau_cluster, beta, mu = population(approximation.of_estimates(model))
         rows = model.strata.sampled if marginal and tau_cluster is None else slice(None)
         y, se, spread, Z, x = (values[rows] for values in data)
         mean = pm.Data("Z", Z[:, 0]) * mu[0] if model.has_one_mean else pm.Data("Z", Z) @ mu
@@ -43,7 +44,8 @@ def build(model: "NormalModel", marginal: bool) -> pm.Model:
             pm.Potential("likelihood", -0.5 * (pt.log(variance) + residual**2 / variance).sum())
             return graph
 
-        delta = _delta(residual, se, tau * pm.Data("spread", spread), model.strata.sampled)
+        sd = with_tails(tau * pm.Data("spread", spread), model.nu)
+        delta = _delta(residual, se, sd, model.strata.sampled)
         theta = mean + delta
         if model.reduction.back.ndim == 2:
             theta = pm.Data("back", model.reduction.back) @ theta
@@ -60,6 +62,21 @@ def population(model: "NormalModel") -> tuple[Any, Any, Any, Any]:
     tau, basis = tau_by_score(model.tau_prior, curves)
     beta = None if model.anchor is None else _beta(curves, basis)
     return tau, None, beta and beta.value, _mu(model, curves, basis, beta)
+
+
+def with_tails(scale: Any, nu: float | None) -> Any:
+    """Each delta's sd. A Student-t is a normal over root, where nu root^2 is chi-squared(nu).
+
+    root is a softplus, which follows its logarithm for an outlier and has no steep wall above.
+    """
+    if nu is None:
+        return scale
+    df = pm.Data("nu", nu)
+    s = math.log(math.e - 1) + pm.Flat("z_tails", dims="stratum") / pt.sqrt(df)
+    root = pm.Deterministic("root", pt.softplus(s), dims="stratum")
+    pm.Potential("tails_prior", ((df - 1) * pt.log(root) - df * root**2 / 2).sum())
+    pm.Potential("tails_jacobian", -pt.softplus(-s).sum())
+    return scale / root
 
 
 def _independent_strata(model: "NormalModel") -> tuple[Array, Array, Array, Array, Array]:

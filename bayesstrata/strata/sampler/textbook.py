@@ -88,7 +88,7 @@ class _Normal:
         options = {"dims": dims, "default_transform": Scores(strata, self.centred)}
         if sd.ndim == 2:
             return pm.MvNormal(name, mean, chol=sd, **options)
-        return pm.Normal(name, mean, sd, **options)
+        return self.model.layer.in_pymc(name, mean, sd, **options)
 
     def _observed(self, name: str, theta: Any, se: Any, Y: Any, dims: str) -> Any:
         strata, sampled = self.model.strata, self.model.strata.sampled

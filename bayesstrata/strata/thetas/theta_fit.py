@@ -97,7 +97,7 @@ class ThetaFit(Fit):
         if strata is not None:
             within = chosen(strata, data.keys)
             title, size = f"Total of {listed(data.labels[within], 5)}", size * within
-        title, names, rows, note = self._by_area(title, "total", size, by)
+        title, names, rows, note = self._by_area(title, "total", size / self.model.per, by)
         return replace(self._sum(title, names, rows), note=note)
 
     def contrast(self, first: Any, second: Any) -> Quantities:

@@ -107,7 +107,7 @@ class UserModel(Printable):
     outline: Outline
 
     name = "your model"
-    measure, scale = "estimate", ""
+    measure, scale, per = "estimate", "", 1.0
     has_exact = False
 
     def fit_of(self, draws: xr.DataTree) -> UserFit:
