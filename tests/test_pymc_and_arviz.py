@@ -22,6 +22,7 @@ import xarray as xr
 from scipy import special, stats
 
 import bayesstrata as bs
+from tests.regression import usual_calls
 from tests.strata.dense import medicaid
 from tests.test_contract import EVENTS, EXACT, MODELS, TRIALS
 
@@ -79,12 +80,12 @@ FITS = {
         for name in ["strata_exact", "strata_mcmc", "anchored_proportions", "double_zero"]
     },
 }
-QUICK, COMPILED = ["census, unsampled and covariates"], ["Model1", "OddsRatios"]
+QUICK, COMPILED = ["census, unsampled and covariates", "no rows"], ["Model1", "OddsRatios"]
 
 
 @cache
 def fitted(name):
-    fit = FITS[name]()
+    fit = (FITS | usual_calls.FITS)[name]()
     return fit, fit.model.to_pymc()
 
 
@@ -270,9 +271,14 @@ def uncompiled():
         yield
 
 
-@pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in FITS]
+    ("name", "call"),
+    [
+        pytest.param(name, call, marks=[] if name in QUICK else pytest.mark.slow)
+        for fits, calls in [(FITS, CALLS), (usual_calls.FITS, usual_calls.CALLS)]
+        for name in fits
+        for call in calls
+    ],
 )
 def test_the_usual_calls(name, call, request):
     fit, graph = fitted(name)

@@ -38,7 +38,9 @@ def complete(model: "RandomCoefficients", tree: xr.DataTree) -> None:
     free = [rv.name for rv in graph.free_RVs]
     # Given variances are stored with a sigma for each group, even if the graph has only one.
     wanted = [name for name in free if name not in posterior or name == "sigma"]
-    tree["posterior"] = posterior.assign({name: added[name] for name in wanted})
+    whole = posterior.assign({name: added[name] for name in wanted})
+    # az.summary puts beta's values under the wrong labels if it meets beta's dims in another order.
+    tree["posterior"] = whole[["beta", *(name for name in whole.data_vars if name != "beta")]]
 
     priors = {name: (SAMPLE_DIMS, values) for name, values in fit.log_prior().items()}
     tree["log_prior"] = group(priors, posterior)

@@ -98,7 +98,7 @@ def _coefficients(target: "Target", draws: dict[str, Array], loading: Array) -> 
     mu = target.origin + draws["step"] @ target.axes.T
     beta = draws["u"].mT @ loading.T
     beta += mu[:, :, None]
-    return {"mu": (("coefficient",), mu), "beta": ((GROUP, "coefficient"), beta)}
+    return {"beta": ((GROUP, "coefficient"), beta), "mu": (("coefficient",), mu)}
 
 
 def _result(model: "RandomCoefficients", idata: xr.DataTree, found: Variables) -> RegressionFit:
