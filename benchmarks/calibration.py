@@ -19,6 +19,10 @@ def calibrations():
     yield "BCG with latitude", bs.calibrate(model, 2000, seed=1), True
     yield "Medicaid", bs.calibrate(bs.Anchored(plans), 200, seed=1, **SHORT_RUNS), True
     yield "Sleep study", bs.calibrate(bs.RandomCoefficients(sleep), 100, seed=1, **SHORT_RUNS), True
+    y, n = [0, 3, 12, 7, 5], [15, 20, 40, 35, 11]
+    tables = bs.OddsRatios(y, n, [3, 5, 14, 9, 4], n)
+    for model in bs.Proportions(y, n, [1, 3, 6, 2, 1]), bs.Rates(y, n), tables:
+        yield "Five small strata", bs.calibrate(model, 500, seed=1), True
     model = bs.Model1(plans, HalfNormal(1))
     wrong = bs.calibrate(model, 1000, truth=replace(model, tau=HalfNormal(1.5)), seed=1)
     yield "Medicaid, tau 1.5 times too narrow", wrong, False

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import expit, ndtri
 
 import bayesstrata as bs
 
@@ -14,7 +14,8 @@ REPLICATES = 1000
 
 
 def tables():
-    return {"coverage_mu": of_mu(), "coverage_rows": of_rows(), "coverage_anchored": of_anchored()}
+    normal = {"coverage_mu": of_mu(), "coverage_rows": of_rows()}
+    return normal | {"coverage_anchored": of_anchored(), "coverage_counts": of_counts()}
 
 
 def marked(value, is_met):
@@ -184,3 +185,41 @@ def heaviest_covers(design, truth):
         for _ in range(REPLICATES)
     )
     return np.mean([covers(fit.summary(f"theta[{len(truth)}]"), truth[-1]) for fit in fits])
+
+
+# The model, its strata, the trials in each, and the sds of log w and of the true values.
+COUNT_DESIGNS = [
+    ("Proportions", 2, 10, 2, 1),
+    ("Proportions", 3, 10, 2, 1),
+    ("Proportions", 4, 10, 2, 1),
+    ("Proportions", 5, 8, 2, 1),
+    ("Proportions", 5, 30, 2, 0.5),
+    ("Proportions", 8, 30, 1, 0.5),
+    ("Proportions", 30, 30, 1, 0.5),
+    ("Rates", 5, 10, 2, 0.7),
+    ("Rates", 30, 30, 1, 0.4),
+    ("OddsRatios", 5, 20, 2, 0.8),
+    ("OddsRatios", 15, 30, 1, 0.7),
+]
+
+
+def of_counts(designs=COUNT_DESIGNS, replicates=400):
+    yield ["Model", "Strata", "n", "Sd of log w", "Sd of true values", "Not anchored", "Default"]
+    for kind, count, n, log_sd, spread in designs:
+        rng, z = np.random.default_rng(1), ndtri((np.arange(count) + 0.5) / count)
+        w, n_each, eta = np.exp(log_sd * z), np.full(count, n), spread * z - 1
+        truth = {"Proportions": expit(eta), "Rates": np.exp(eta), "OddsRatios": eta + 1}[kind]
+        covered = []
+        for _ in range(replicates):
+            y = rng.poisson(n * truth) if kind == "Rates" else rng.binomial(n, expit(eta))
+            controls = [rng.binomial(n_each, expit(-1)), n_each] if kind == "OddsRatios" else []
+            both = [getattr(bs, kind)(y, n_each, *controls, w, anchored=a) for a in (False, None)]
+            covered.append([average_covers(model, truth, rng) for model in both])
+        plain, default = np.mean(covered, 0)
+        yield [kind, count, n, log_sd, spread, f"{plain:.2f}", marked(default, default >= 0.89)]
+
+
+def average_covers(model, truth, rng):
+    """Independent draws take less time than exact quantiles. 10 of 399 cut off 2.5%, on average."""
+    errors = (model.posterior.draw(399, rng)["theta"] - truth) @ model.strata.weight
+    return 10 <= np.sum(errors < 0) <= 389

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import bayesstrata as bs
 
@@ -17,6 +18,23 @@ def random_model(seed):
     w = rng.lognormal(0, rng.choice([0.1, 1, 2]), n)
     theta = rng.choice([0, 0.5, 2, 10]) * rng.normal(size=n) + rng.choice([0, 0, 1, 3]) * np.log(w)
     return [bs.Model1, bs.Model2, bs.Anchored][seed % 3](bs.Strata(rng.normal(theta, se), se, w))
+
+
+def random_counts(seed):
+    """2 to 40 strata of 1 to thousands of trials, from rare events to common, half with weights."""
+    rng = np.random.default_rng(seed)
+    count = rng.choice([2, 3, 5, 8, 15, 40])
+    n = np.ceil(rng.choice([8, 30, 300, 5000]) * rng.lognormal(0, 0.5, count)).astype(int)
+    w, base = rng.lognormal(0, rng.choice([0.5, 1, 2]), count), rng.choice([0, -1, -3])
+    eta = rng.choice([0, 0.3, 1]) * rng.normal(size=count) + rng.choice([0, 0, 0.4]) * np.log(w)
+    y, w = rng.binomial(n, expit(base + eta)), w if seed % 2 else None
+    if seed % 3 == 0:
+        return bs.Proportions(y, n, w)
+    if seed % 3 == 1:
+        return bs.Rates(rng.poisson(n * np.exp(base + eta)), n, w)
+    controls = rng.binomial(n, expit(base))
+    controls[0] = max(controls[0], not y[0])  # so that some table has an event
+    return bs.OddsRatios(y, n, controls, n, w)
 
 
 def random_regression(seed):
@@ -53,6 +71,7 @@ def outcomes(make, runs, first=1000):
 
 def table(runs=600):
     warnings.simplefilter("ignore", bs.FitWarning)
-    rows = [*outcomes(random_model, runs), *outcomes(random_regression, runs)]
+    makers = random_model, random_counts, random_regression
+    rows = [row for make in makers for row in outcomes(make, runs)]
     counts = pd.DataFrame(rows).groupby("model").sum().reset_index()
     return [[name.capitalize() for name in counts], *counts.to_numpy().tolist()]

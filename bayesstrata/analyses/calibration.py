@@ -28,7 +28,7 @@ from bayesstrata.protocol import Model, as_fit, checked_model
 
 FALSE_ALARM_RATE = 0.01  # shared among all the tests of one calibration
 MOST_SIMULATIONS = 1_000_000
-_USUAL_SIMULATIONS = {"exact": 1000, "mcmc": 200}
+_METHODS = ["exact", "mcmc"]
 _THINNED_DRAWS = 200  # so few of a run are nearly independent
 _JOB = 10  # simulations sent to a worker at a time
 
@@ -119,8 +119,9 @@ def calibrate(
     """Check `exact()` or `sample()` by fitting data simulated from the model's own prior.
 
     The design and the priors are the model's, and its data are not otherwise used. `method` is
-    "exact" (1,000 simulations; the default for strata) or "mcmc" (200), and `settings` go to
-    `sample`. Give `truth`, another model of the same design, to simulate from that instead and see
+    "exact", the default where the model allows, or "mcmc", and `settings` go to `sample`. There are
+    1,000 simulations by default for a normal model's exact method, and otherwise 200.
+    Give `truth`, another model of the same design, to simulate from that instead and see
     what a wrong model costs. The result is the same on any `executor`.
 
     >>> import bayesstrata as bs
@@ -136,14 +137,15 @@ def calibrate(
     if not all(map(np.array_equal, *designs)):
         raise DataError("`truth` must be a model of the same strata, or of the same groups.")
     method = method or ("exact" if model.has_exact else "mcmc")
-    if str(method) not in _USUAL_SIMULATIONS:
-        raise unknown("method", method, _USUAL_SIMULATIONS)
+    if str(method) not in _METHODS:
+        raise unknown("method", method, _METHODS)
     if method == "exact" and not model.has_exact:
         raise DataError('This model has no exact method. Calibrate it with method="mcmc".')
     if method == "exact" and settings:
         raise DataError(f"The exact method runs no sampler. Leave out {listed(settings)}.")
     Settings.of({name: value for name, value in settings.items() if name != "form"})
-    count = _USUAL_SIMULATIONS[method] if simulations is None else simulations
+    is_quick = method == "exact" and getattr(model, "has_closed_form", False)
+    count = (1000 if is_quick else 200) if simulations is None else simulations
     count = whole_number(count, "simulations", 20)
     limits.check(count, MOST_SIMULATIONS, "simulations", "Ask for fewer.")
 

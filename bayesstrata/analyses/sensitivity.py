@@ -1,4 +1,4 @@
-"""`sensitivity` and `power_scaling`: exact for the normal strata models, from draws otherwise."""
+"""`sensitivity` and `power_scaling`: exact where the model allows, from draws otherwise."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -24,7 +24,7 @@ def sensitivity(
 ) -> Sensitivity:
     """The posterior under each of a set of priors, and how far it moves.
 
-    `model` is a model or its fit; a regression or count model must be fitted first. `priors` is
+    `model` is a model or its fit; one without an exact answer must be fitted first. `priors` is
     a dict by name, or a list. Each is a prior on tau, a normal prior on mu, or a dict such as
     `{"tau": ..., "mu": ...}`. Left out, it is a varied set scaled to the data.
 
@@ -52,8 +52,8 @@ def sensitivity(
 def power_scaling(model: Any, names: str | Sequence[str] | None = None) -> PowerScaling:
     """How much the posterior changes when the top-level priors, or the likelihood, are tempered.
 
-    This is the diagnostic of Kallioinen et al. (2024). `model` is a model or its fit; a regression
-    or count model must be fitted first. `names` are variables, such as "theta".
+    This is the diagnostic of Kallioinen et al. (2024). `model` is a model or its fit; one without
+    an exact answer must be fitted first. `names` are variables, such as "theta".
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
@@ -73,7 +73,7 @@ def sampled(fit: Any) -> SampledFit:
     """A fit whose draws depend on priors."""
     if not isinstance(fit, SampledFit):
         raise DataError(
-            f"This needs a normal strata model or a posterior, not a {type(fit).__name__}. "
+            f"This needs an exact answer or a posterior, not a {type(fit).__name__}. "
             "Pass model.sample()."
         )
     if fit.variances_fixed:
