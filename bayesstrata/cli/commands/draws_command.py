@@ -20,16 +20,30 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--var-name", metavar="NAME", default="theta", help="the strata's values (default: theta)")
     add("--group", metavar="NAME", default="posterior", help="where it is (default: posterior)")
     add("--in-order", action="store_true", help="draws without labels follow the table's rows")
-    add("--cells", action="store_true", help="FILE has no estimates; --label may then be A,B")
+    add(
+        "--cells",
+        dest="are_cells",
+        action="store_true",
+        help="FILE has no estimates; --label may then be A,B",
+    )
     questions.add_question_options(parser)
     add_output_options(parser, report=True, save=True)
 
 
 def run(args: Namespace) -> int:
     """Match the draws to the table, print and write."""
-    data = _read_cells(args) if args.cells else {"strata": strata_input.read_strata(args)}
+    data = _read_cells(args) if args.are_cells else _read_strata(args)
     options = {name: getattr(args, name) for name in ("var_name", "group", "in_order")}
     return questions.answer(bs.from_pymc(args.posterior, **data, **options), args)
+
+
+def _read_strata(args: Namespace) -> dict[str, Any]:
+    try:
+        return {"strata": strata_input.read_strata(args)}
+    except DataError as error:
+        if args.estimate or args.units or "input" in args:  # its columns were named, or found
+            raise
+        raise DataError(f"{error} For a table with weights only, add --cells.") from None
 
 
 def _read_cells(args: Namespace) -> dict[str, Any]:

@@ -132,3 +132,14 @@ def test_the_command_line_and_a_saved_fit_know_the_columns(tmp_path, capsys):
         assert row["mean"] == pytest.approx(wanted.summary().loc[("farm", "10"), "mean"])
         assert row["probability"] == pytest.approx(wanted.probability(above=10)["farm", "10"])
     assert main(["show", saved, "--by", "county"]) == 2
+
+
+@pytest.mark.slow
+def test_the_areas_of_counts_agree_with_independent_draws():
+    table = TABLE.assign(events=TABLE["size"] // 9 + TABLE["region"] % 3)
+    fit = bs.Proportions.from_frame(table, "events", "size", weight="size", anchored=False).exact()
+    found, draws = fit.average(by="kind").summary(), fit.values("theta").reshape(12, -1)
+    for kind, rows in table.groupby("kind").indices.items():
+        drawn = np.average(draws[rows], 0, table["size"].to_numpy()[rows])
+        assert abs(found.loc[kind, "mean"] - drawn.mean()) < 4 * drawn.std() / drawn.size**0.5
+        assert found.loc[kind, "sd"] == pytest.approx(drawn.std(), rel=4 / (2 * drawn.size) ** 0.5)

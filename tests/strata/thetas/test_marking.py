@@ -120,3 +120,21 @@ def test_hand_written_models(strata, centred, se, w, expected):
     verdict = bs.Model1(strata, tau="half-normal(5)").validate(by_hand(strata, centred, se, w))
     assert verdict.passed is (expected is None)
     assert re.search(expected or "agree", verdict.verdict)
+
+
+@pytest.mark.mcmc
+@pytest.mark.slow
+def test_a_hand_written_model_of_counts():
+    import pymc as pm
+
+    events, trials = [0, 3, 12, 7, 5], [15, 20, 40, 35, 11]
+    with pm.Model():
+        mu, tau = pm.Normal("mu", 0, 4), pm.HalfNormal("tau", 1)
+        p = pm.Deterministic("p", pm.math.sigmoid(mu + tau * pm.Normal("z", shape=5)))
+        pm.Binomial("y", trials, p, observed=events)
+        draws = pm.sample(chains=4, cores=1, target_accept=0.95, random_seed=1, quiet=True)
+    assert bs.Proportions(events, trials).validate(draws, var_name="p").passed
+    other = bs.Proportions(events, trials, tau="half-normal(0.3)")
+    assert "tau is too high" in other.validate(draws, var_name="p").verdict
+    with pytest.raises(bs.DataError, match="another order"):
+        bs.Proportions(events[::-1], trials[::-1]).validate(draws, var_name="p")
