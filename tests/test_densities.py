@@ -34,7 +34,7 @@ MODELS = {
     "Anchored": bs.Anchored(STRATA, mu=MU),
     "GeneralModel": bs.GeneralModel(STRATA, T=np.eye(5) + 0.5, h=np.linspace(0, 1, 5)),
     "Proportions": bs.Proportions(EVENTS, TRIALS, W, mu=MU, anchored=True),
-    "OddsRatios": bs.OddsRatios(EVENTS, TRIALS, CONTROLS, TRIALS, W, mu=MU),
+    "OddsRatios": bs.OddsRatios(EVENTS, TRIALS, CONTROLS, TRIALS, W, mu=MU, anchored=False),
     "Rates": bs.Rates(EVENTS, TRIALS / 3, W, mu=MU, anchored=True),
 }
 COUNTS = {

@@ -86,7 +86,7 @@ def _deviance(share: Array, p: Array) -> Array:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Validation(Result):
-    """The verdict on a fit. `passed` is None where there is no closed form to compare with."""
+    """The verdict on a fit. `passed` is None where there is nothing to compare with."""
 
     passed: bool | None
     verdict: str
@@ -112,7 +112,9 @@ def largest_gap(comparisons: int) -> float:
     return float(-ndtri(FALSE_ALARM_RATE / 2 / comparisons))
 
 
-def judge(comparisons: Sequence[pd.DataFrame], scope: str) -> Validation:
+def judge(
+    comparisons: Sequence[pd.DataFrame], scope: str, answer: str = "closed form"
+) -> Validation:
     """The verdict on all comparisons together. `scope` says what was checked independently."""
     table = pd.concat(comparisons, ignore_index=True)
     limit = largest_gap(len(table))
@@ -125,7 +127,7 @@ def judge(comparisons: Sequence[pd.DataFrame], scope: str) -> Validation:
         f"({worst['statistic']} of {worst['quantity']}); the limit is {limit:.1f}."
     )
     if not agrees.all():
-        verdict = f"The draws disagree with the closed form, so do not use them. {largest}"
+        verdict = f"The draws disagree with the {answer}, so do not use them. {largest}"
     elif not enough.all():
         scarce = table.iloc[np.argmin(ess)]
         verdict = (
@@ -133,5 +135,5 @@ def judge(comparisons: Sequence[pd.DataFrame], scope: str) -> Validation:
             f"of {scarce['quantity']}, where {FEWEST_DRAWS} are needed. Draw more."
         )
     else:
-        verdict = f"The draws agree with the closed form. {largest}"
+        verdict = f"The draws agree with the {answer}. {largest}"
     return Validation(bool(table["passed"].all()), f"{verdict}\n{scope}", table)

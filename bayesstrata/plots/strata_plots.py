@@ -85,7 +85,7 @@ def forest(fit: ThetaFit) -> Figure:
 def _on_scale(letter: str, fit: ThetaFit) -> str:
     """An axis label. The estimates of a normal model are in the user's own units."""
     model = fit.model
-    if model.measure == "estimate":
+    if model.in_user_units:
         return letter
     return f"{letter} ({model.scale or model.measure if letter == 'τ' else model.measure})"
 

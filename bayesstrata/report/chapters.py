@@ -104,8 +104,8 @@ def _how_computed(fit: Fit) -> str:
         return f"The posterior was computed by numerical integration in bayesstrata {__version__}."
     run, checks = fit.stored["posterior"].attrs, fit.diagnostics
     verdict = {
-        True: "The draws agreed with the closed form within Monte Carlo error.",
-        False: "The draws FAILED validation against the closed form.",
+        True: "The draws agreed with the exact posterior within Monte Carlo error.",
+        False: "The draws FAILED validation against the exact posterior.",
         None: "The draws were not compared with an exact answer.",
     }[fit.validation.passed]
     sampled = fit.outside_run or (

@@ -35,7 +35,7 @@ _DRAWN_THETAS, _DRAWN_AVERAGES = 2e7, (4000, 100_000)  # in all; and the fewest 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ExactFit(StrataFit):
-    """Its summaries have no Monte Carlo error. Draws are made only if they are asked for."""
+    """Its summaries have no Monte Carlo error, unless a note gives one. It draws only if asked."""
 
     model: "StrataModel"
     draw_seed: int = 0
@@ -51,6 +51,19 @@ class ExactFit(StrataFit):
         if len(self.model.strata) > _MOST_STRATA_DRAWN_IN_FULL:
             return self.bare_draws(size, chains=1, seed=seed)
         return super().draws_for(size, seed)
+
+    def notes(self) -> list[str]:
+        if not (error := self.model.engine.error):
+            return super().notes()
+        return [
+            *super().notes(),
+            "With this many coefficients, mu is integrated by importance sampling. Each mean has a "
+            f"Monte Carlo error of up to about {error:.3f} posterior sds.",
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        error = self.model.engine.error
+        return super().to_dict() | ({"monte_carlo_error": error} if error else {})
 
     def validate(self, against: Any = None) -> Validation:
         """Compare the quadrature with a finer one."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -200,10 +200,6 @@ class NormalModel(StrataModel):
             kind.name: kind(self.strata, mu=self.mu, nu=self.nu, tau_cluster=self.tau_cluster)
             for kind in kinds
         }
-
-    def with_data(self, y: Array) -> Self:
-        """The same design with other estimates. Default priors follow them."""
-        return replace(self, strata=self.strata.with_estimates(y))
 
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same model."""

@@ -73,7 +73,8 @@ class SampledStrataFit(StrataFit, SampledFit):
         if len(labels) > 1 or not self.model.has_exact:
             return average
         mean, sd = self.model.marginals.dirichlet_moments(counts.sum(0))
-        note = f"The closed form gives mean {number(mean, sd)} and sd {number(sd, sd)}."
+        answer = "closed form" if self.model.has_closed_form else "exact posterior"
+        note = f"The {answer} gives mean {number(mean, sd)} and sd {number(sd, sd)}."
         return replace(average, note=note)
 
     def _new_strata(self, title: str, labels: pd.Index, Z: Array, spread: float) -> Quantities:

@@ -113,6 +113,11 @@ class StrataModel(Printable):
         return False
 
     @property
+    def in_user_units(self) -> bool:
+        """Whether mu and tau are in the units of the user's estimates, and not on a set scale."""
+        return self.measure == StrataModel.measure
+
+    @property
     def extra_variables(self) -> list[str]:
         """Its single parameters other than mu and tau. Each needs a `meaning` and `row_limits`."""
         return [name for name in self.priors() if name not in ("mu", "tau")]
@@ -278,8 +283,10 @@ class StrataModel(Printable):
         """What `bs.sensitivity` returns."""
         from bayesstrata.strata.analyses.exact_sensitivity import sensitivity
 
+        if all_models and not self.in_user_units:
+            raise DataError("Only the normal strata models can be compared. Leave all_models out.")
         if all_models is None:  # the other two models are there to protect a weighted average
-            all_models = priors is None and self.strata.has_average
+            all_models = priors is None and self.strata.has_average and self.in_user_units
         return sensitivity(self, priors, all_models, level)
 
     def exact_power_scaling(self, names: Sequence[str] | None) -> "PowerScaling":
@@ -392,6 +399,14 @@ class StrataModel(Printable):
     def data_table(self) -> pd.DataFrame:
         """A row for each stratum: its weight and its data."""
         return self.strata.data_table()
+
+    def constants(self) -> dict[str, Array]:
+        """The columns beside y, which are stored with any draws."""
+        return {"se": self.strata.working_se, "weight": self.strata.weight}
+
+    def with_data(self, y: Array) -> Self:
+        """The same design with other estimates or counts of events. Default priors follow them."""
+        return self.with_priors(strata=self.strata.with_estimates(y))
 
     def to_frame(self) -> pd.DataFrame:
         """The same, with all else that was given."""

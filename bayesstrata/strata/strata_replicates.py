@@ -82,7 +82,7 @@ class StrataSimulator:
     def calibrated_design(self) -> list[np.ndarray]:
         model = self.model
         require_finite_tau(model, "Calibration")
-        if model.measure != "estimate":
+        if not model.in_user_units:
             if isinstance(model.mu_prior, Flat):
                 raise DataError("With counts, calibration draws mu too. Give it a proper prior.")
             if model.effective:

@@ -12,7 +12,7 @@ W = np.array([0.1, 0.2, 0.3, 0.4])
 
 
 def test_proportions():
-    packaged = bs.Proportions(*TABLES[:2], W).to_pymc()
+    packaged = bs.Proportions(*TABLES[:2], W, anchored=False).to_pymc()
     assert_same_distribution(build("proportions", *TABLES[:2], W), packaged)
 
 
@@ -22,19 +22,21 @@ def test_beta_binomial():
 
 
 def test_rates():
-    packaged = bs.Rates(*TABLES[:2], W, per=10, mu="normal(0, 10)").to_pymc()
+    packaged = bs.Rates(*TABLES[:2], W, per=10, mu="normal(0, 10)", anchored=False).to_pymc()
     assert_same_distribution(build("rates", TABLES[0], TABLES[1] / 10, W), packaged)
 
 
 def test_odds_ratios():
-    assert_same_distribution(build("odds_ratios", *TABLES, W), bs.OddsRatios(*TABLES, W).to_pymc())
+    assert_same_distribution(
+        build("odds_ratios", *TABLES, W), bs.OddsRatios(*TABLES, W, anchored=False).to_pymc()
+    )
 
 
 @pytest.mark.slow
 def test_the_packaged_odds_ratios_work_under_plain_pymc():
     import pymc as pm
 
-    model = bs.OddsRatios(*TABLES, W)
+    model = bs.OddsRatios(*TABLES, W, anchored=False)
     with model.to_pymc():
         idata = pm.sample(chains=2, draws=200, random_seed=1, quiet=True, nuts_sampler="nutpie")
         found = pm.compute_log_likelihood(idata, progressbar=False)["log_likelihood"]["y"]

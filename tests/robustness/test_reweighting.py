@@ -16,7 +16,7 @@ Y, N = np.array([0, 3, 12, 7, 21]), np.array([15, 20, 40, 35, 60])
 
 @pytest.fixture(scope="module")
 def fit():
-    return bs.Proportions(Y, N, [1, 3, 6, 2, 1]).sample(seed=1, draws=2000)
+    return bs.Proportions(Y, N, [1, 3, 6, 2, 1], anchored=False).sample(seed=1, draws=2000)
 
 
 @pytest.fixture(scope="module")

@@ -90,7 +90,7 @@ def add_counts_options(parser: ArgumentParser, extra: tuple[Role, ...] = ()) -> 
     add(
         "--anchored",
         action=BooleanOptionalAction,
-        help="let theta be related to the weights (default: for 6 or more weighted strata)",
+        help="let theta be related to the weights (default: for 3 or more weighted strata)",
     )
     add = parser.add_argument_group("log odds ratios in a normal model").add_argument
     normal = [name for name in MODELS if name != "general"]

@@ -39,7 +39,7 @@ class Choice(NamedTuple):
 
 
 def sensitivity(
-    model: StrataModel, priors: Mapping[str, Any] | None, all_models: bool | None, level: float
+    model: StrataModel, priors: Mapping[str, Any] | None, all_models: bool, level: float
 ) -> Sensitivity:
     """Sort the rows by model and by every prior but tau's, and integrate each such group once."""
     choices = read_choices(model, priors)
@@ -128,7 +128,7 @@ def read_choices(model: StrataModel, priors: Mapping[str, Any] | None) -> dict[s
 
 def _default_set(model: StrataModel) -> dict[str, Any]:
     """Heavy tails are scaled to the standard errors, and a light one to the estimates."""
-    if model.measure != "estimate":  # a log or log odds has a scale of its own
+    if not model.in_user_units:  # a log or log odds has a scale of its own
         return variations(model.prior_keywords())
     # A census whose values all agree has a default of tau = 0, and no scale to offer.
     default = model.default_tau_prior

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, stdtr, stdtrit
 
 from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError, listed
@@ -84,24 +84,26 @@ def _row(model: StrataModel, prior: ScalePrior, level: float) -> list[float]:
         return [math.nan] * 7
     strata, T, tau = model.strata, model.population.T, prior.quantile(p)
     used = model.likelihood.informative
-    v = strata.variance[used] if model.measure == "estimate" else model.sampling_variances
+    v = strata.variance[used] if model.in_user_units else model.sampling_variances
     ratios = v / (T if T.ndim == 1 else T.diagonal())[used]
     tau2 = tau[::-1, None].clip(1e-150, 1e150) ** 2
     shrinkage = (ratios / (ratios + tau2)).mean(1)
-    return [*tau, _spread(prior, level) / model.tau_unit, *shrinkage]
+    has_delta = not model.layer.parameters(np.zeros(1), np.ones(1))  # a beta layer has none
+    spread = _spread(prior, level, model.nu or math.inf) if has_delta else math.nan
+    return [*tau, spread / model.tau_unit, *shrinkage]
 
 
-def _spread(prior: ScalePrior, level: float) -> float:
-    """The c with P(|delta| < c) = level, where delta ~ N(0, tau^2) and tau has this prior."""
+def _spread(prior: ScalePrior, level: float, nu: float) -> float:
+    """The c with P(|delta| < c) = level, where delta / tau is t(nu) and tau has this prior."""
     from scipy.optimize import brentq
 
     tau, weights = prior.quantile(ndtr(_SCORES)), np.exp(-0.5 * _SCORES**2)
     if tau[0] == tau[-1]:
-        return float(tau[0] * ndtri((1 + level) / 2))
+        return float(tau[0] * stdtrit(nu, (1 + level) / 2))
 
     def gap(log_c: float) -> float:
         with np.errstate(divide="ignore", over="ignore"):
-            return weights @ (2 * ndtr(math.exp(log_c) / tau) - 1) / weights.sum() - level
+            return weights @ (2 * stdtr(nu, math.exp(log_c) / tau) - 1) / weights.sum() - level
 
     if gap(700) < 0 or gap(-700) > 0:
         return math.inf if gap(700) < 0 else 0.0

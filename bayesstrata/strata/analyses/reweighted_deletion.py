@@ -14,8 +14,6 @@ from scipy.special import ndtr
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed
-from bayesstrata.inputs.matrices import check_columns
-from bayesstrata.priors import Flat
 from bayesstrata.protocol import as_fit
 from bayesstrata.strata.analyses.deletion import Without, cannot_leave_out
 from bayesstrata.strata.exact.draws import posterior_group
@@ -89,11 +87,11 @@ def _reweighted(model: Any, size: int, rng: np.random.Generator) -> tuple[Withou
     A surprising stratum lies where new etas seldom fall. So half of the etas are the posterior's
     own, whose density is that of a new one times likelihood / m.
     """
-    drawn, (Z, T, h, x) = model.posterior.draw(size, rng), model.population
+    drawn, (Z, T, h, x, layer) = model.posterior.draw(size, rng), model.population
     mu, tau, theta = drawn["mu"], drawn["tau"][:, None], drawn["theta"]
     log_m = model.engine.log_predictive(mu, drawn["tau"], drawn.get("beta"))
     line = mu @ Z.T + h + (0 if x is None else drawn["beta"][:, None] * x)
-    new = line + tau * np.sqrt(T) * rng.standard_normal(theta.shape)
+    new = layer.draw(line, tau * np.sqrt(T) * rng.standard_normal(theta.shape), tau, rng)
     eta = np.stack([new, model.link.to_eta(theta)])
     log_weights = -np.logaddexp(log_m, model.likelihood.log_density(eta))
     weights, log_total = normalise(log_weights.reshape(2 * size, -1))
@@ -125,10 +123,7 @@ def _reweighted(model: Any, size: int, rng: np.random.Generator) -> tuple[Withou
 
 def _refit(model: Any, stratum: int) -> tuple[Array, list[float]]:
     """Quantiles of the stratum's eta; its log score and mean, and the headline's mean and sd."""
-    if isinstance(model.mu_prior, Flat):
-        rest = model.likelihood.two_sided & (np.arange(len(model.strata)) != stratum)
-        check_columns(model.design[rest], model.coefficients)
-    engine = model.engine.without(stratum)
+    engine = model.without(stratum).engine
     posterior = integrate(engine, model.tau_prior)
     own = posterior.mixture(engine.strata(np.array([stratum])))
     headline = posterior.mixture(

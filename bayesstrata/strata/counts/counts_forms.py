@@ -11,7 +11,7 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.mcmc import sampling
 from bayesstrata.priors import Fixed
 from bayesstrata.strata.clusters import cluster_forms
-from bayesstrata.strata.exact.draws import posterior_group
+from bayesstrata.strata.exact.draws import data_groups, posterior_group
 from bayesstrata.strata.sampler import reparameterised, textbook
 from bayesstrata.strata.sampler.approximation import approximate
 
@@ -98,10 +98,6 @@ def sample(model: "CountsModel", form: str, settings: sampling.Settings) -> xr.D
     names = ["theta_s", "mu", "tau", "theta", *model.extra_variables, "mu_cluster"]
     keep = [name for name in names if name in graph.named_vars]
     idata = sampling.sample(graph, keep, settings)
-    counts = xr.Dataset.from_dataframe(
-        model.to_frame().drop(columns=["estimate", "cluster"], errors="ignore")
-    )
-    counts = counts.assign_coords(stratum=model.strata.labels.to_numpy(object))
     posterior = idata["posterior"].to_dataset()[keep].assign_attrs(form=form)
     if "theta" not in keep:  # the beta is conjugate
         draws = {name: posterior[name].to_numpy().ravel() for name in keep}
@@ -109,10 +105,6 @@ def sample(model: "CountsModel", form: str, settings: sampling.Settings) -> xr.D
         y, n, rng = model.events, model.likelihood.bounds[1], np.random.default_rng(settings.seed)
         draws["theta"] = rng.beta(a + y, b + (n - y))
         posterior = posterior_group(model, draws, settings.chains).assign_attrs(posterior.attrs)
-    groups = {
-        "posterior": posterior.assign_coords(stratum=counts["stratum"]),
-        "sample_stats": idata["sample_stats"].to_dataset(),
-        "observed_data": counts[["events"]].rename(events="y"),
-        "constant_data": counts.drop_vars("events"),
-    }
-    return xr.DataTree.from_dict(groups)
+    posterior = posterior.assign_coords(stratum=model.strata.labels.to_numpy(object))
+    groups = {"posterior": posterior, "sample_stats": idata["sample_stats"].to_dataset()}
+    return xr.DataTree.from_dict(groups | data_groups(model))

@@ -32,8 +32,8 @@ from bayesstrata.strata.strata_model import CHOSEN, StrataModel
 _SLOPE_SD = 2.5  # of the default prior, for a factor's contrast or one sd of a number
 _TARGET_ACCEPT = 0.95  # a zero count makes a steep wall, which longer steps run into
 _MANY_STRATA = 500  # pin tau down, and need short steps anyway
-# With fewer, beta could stand in for tau, and the bias that it guards against is small.
-_SPARE_STRATA_TO_ANCHOR = 5
+# With fewer, beta would fit the strata exactly, and theta_s's interval covers without it.
+_SPARE_STRATA_TO_ANCHOR = 2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -207,7 +207,7 @@ class CountsModel(StrataModel):
             )
 
     def sample(self, *, form: str = "conditional", **settings: Any) -> SampledStrataFit:
-        """The posterior by NUTS. Diagnosed and validated: a `FitWarning` says if either fails.
+        """The posterior by NUTS. A `FitWarning` says if diagnostics or validation fail.
 
         Settings are `seed`, `draws` (1000), `chains` (4), `tune`, `target_accept` and
         `progress`. The forms are those of `to_pymc`.
@@ -230,7 +230,6 @@ class CountsModel(StrataModel):
         return counts_forms.build(self, form)
 
     def with_data(self, y: Array) -> Self:
-        """The same design with other counts of events. Default priors follow them."""
         return replace(self, events=y, effective=True)  # type: ignore[call-arg]
 
     def siblings(self) -> dict[str, StrataModel]:
@@ -276,6 +275,10 @@ class CountsModel(StrataModel):
 
     def data_table(self) -> pd.DataFrame:
         return self.to_frame()
+
+    def constants(self) -> dict[str, Array]:
+        frame = self.to_frame().drop(columns=["events", "estimate", "cluster"], errors="ignore")
+        return {str(name): column.to_numpy() for name, column in frame.items()}
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each stratum: its weight, its counts and its own estimate."""

@@ -29,7 +29,7 @@ class Proportions(CountsModel):
 
     The priors are on the log odds scale: `tau` is half-normal(1) and `mu`
     normal(0, 4) unless given. `anchored` adds the term of `Anchored`, which allows the strata's
-    proportions to be related to their weights; by default it is on for 6 or more weighted strata.
+    proportions to be related to their weights; by default it is on for 3 or more weighted strata.
     `nu` puts a Student-t with that many degrees of freedom in place of the normal.
 
     >>> model = Proportions(events=[0, 3, 12], trials=[15, 20, 40], weight=[100, 300, 600])

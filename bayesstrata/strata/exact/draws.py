@@ -39,11 +39,10 @@ def posterior_group(model: "StrataModel", draws: dict[str, Array], chains: int) 
 
 def data_groups(model: "StrataModel") -> dict[str, xr.Dataset]:
     """The observed_data and constant_data groups."""
-    strata = model.strata
-    coords = {"stratum": strata.labels.to_numpy(object)}
-    constants = {"se": ("stratum", strata.working_se), "weight": ("stratum", strata.weight)}
+    coords = {"stratum": model.strata.labels.to_numpy(object)}
+    constants = {name: ("stratum", values) for name, values in model.constants().items()}
     return {
-        "observed_data": xr.Dataset({"y": ("stratum", strata.estimate)}, coords),
+        "observed_data": xr.Dataset({"y": ("stratum", model.likelihood.y)}, coords),
         "constant_data": xr.Dataset(constants, coords),
     }
 

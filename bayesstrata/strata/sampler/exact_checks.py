@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bayesstrata.strata.sampled_fit import SampledStrataFit
     from bayesstrata.strata.strata_model import StrataModel
 
+_ERRORS_ALLOWED = 10  # of a mean. An interval's end has nearly three times a mean's error.
 # What each form leaves to be drawn from the closed form.
 _DRAWN = {
     "marginal": ["theta_s", "mu_cluster", "theta"],
@@ -48,7 +49,14 @@ def against_exact(fit: "SampledStrataFit", model: "StrataModel") -> Validation:
         scope += f" The rest ({rest}) were drawn from the closed form given those."
     if model.root_T.ndim == 2 and not form.endswith("centred"):
         scope += " Both engines share one factorisation of the full matrices."
-    return judge(comparisons, scope)
+    if error := model.engine.error:
+        scope += f" The gaps allow for the exact method's own Monte Carlo error, {error:.3f} sds."
+    return judge(comparisons, scope, "closed form" if model.has_closed_form else "exact posterior")
+
+
+def _worth(model: "StrataModel", count: int) -> Array | None:
+    """How many independent draws an engine's answers are worth, if it used importance sampling."""
+    return np.full((len(COLUMNS), count), error**-2) if (error := model.engine.error) else None
 
 
 def _share_clusters(*models: "StrataModel") -> bool:
@@ -80,7 +88,9 @@ def comparison(
     if not varies.any():
         return pd.DataFrame()
     table = table[varies]
-    reference = Reference(table[:, 0], table[:, 1], table[:, -1], table[:, 2:-1])
+    reference = Reference(
+        table[:, 0], table[:, 1], table[:, -1], table[:, 2:-1], _worth(model, len(table))
+    )
     labels = np.array(model.labels(name))[varies].tolist()
     return compare(labels, draws[varies], reference, independent)
 
@@ -94,16 +104,17 @@ def _tau_rows(model: "StrataModel", name: str, draws: Array) -> pd.DataFrame:
     mean = mass @ panels.nodes
     variance, fourth = (mass @ (panels.nodes - mean) ** k for k in (2, 4))
     mean, sd, kurtosis = np.array([[mean], [np.sqrt(variance)], [fourth / variance**2]])
-    reference = Reference(mean, sd, kurtosis, panels.quantile(mass, PROBABILITIES)[None])
+    quantiles = panels.quantile(mass, PROBABILITIES)[None]
+    reference = Reference(mean, sd, kurtosis, quantiles, _worth(model, 1))
     return compare([f"log({name})"], np.log(draws), reference)
 
 
 def against_finer_grid(model: "StrataModel") -> Validation:
     """With no MCMC to check, repeat the quadrature with twice the nodes."""
     posterior, prior = model.posterior, model.tau_prior
-    if posterior.panels is None and not model.strata.clusters:
+    if posterior.panels is None and model.has_closed_form:
         return Validation(True, "With tau fixed, the result is the closed form.", pd.DataFrame())
-    tolerance = model.engine.tolerance
+    tolerance = model.engine.tolerance + _ERRORS_ALLOWED * model.engine.error
     both = (
         posterior,
         integrate(model.engine.finer(), prior, posterior.panels and posterior.panels.split(2)),

@@ -100,7 +100,8 @@ def test_the_anchor_is_for_many_weighted_strata_out_of_proportion():
     assert bs.Proportions(y, n, 7 * n).anchor is None
     assert bs.Proportions(y, n, size, anchored=False).anchor is None
     assert bs.Proportions([0] * 6, n, size).anchor is None
-    assert bs.Proportions(y[:3], n[:3], size[:3]).anchor is None
+    assert bs.Proportions(y[:2], n[:2], size[:2]).anchor is None
+    assert bs.Proportions(y[:3], n[:3], size[:3]).anchor is not None
 
 
 def test_the_direct_proportion():

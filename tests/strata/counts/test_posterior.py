@@ -33,14 +33,14 @@ def binomial_moments(y, n, model, **slope):
 
 @pytest.fixture(scope="module")
 def odds_fit():
-    return bs.OddsRatios(*TABLES, [1, 2, 3, 4], label=list("abcd")).sample(**RUN)
+    return bs.OddsRatios(*TABLES, [1, 2, 3, 4], label=list("abcd"), anchored=False).sample(**RUN)
 
 
 @pytest.mark.parametrize(
     ("y", "n"), [([0, 3, 12], [15, 20, 40]), ([0, 0, 0], [5, 3, 8]), ([9, 0, 1], [9, 0, 30])]
 )
 def test_proportions_against_quadrature(y, n):
-    model = bs.Proportions(y, n, [5, 3, 1], unsampled=np.equal(n, 0))
+    model = bs.Proportions(y, n, [5, 3, 1], unsampled=np.equal(n, 0), anchored=False)
     assert_moments(model.sample(**RUN), binomial_moments(y, n, model))
 
 

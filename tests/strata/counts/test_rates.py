@@ -61,7 +61,7 @@ def test_bad_input(events, exposure, options, message):
 @pytest.mark.parametrize("y", [[0, 3, 12], [0, 0, 0]])
 def test_against_quadrature(y):
     exposure = [1.5, 2, 4]
-    model = bs.Rates(y, exposure, [5, 3, 1], mu="normal(0, 4)")
+    model = bs.Rates(y, exposure, [5, 3, 1], mu="normal(0, 4)", anchored=False)
     curves = [
         stats.poisson.pmf(k, t * np.exp(quadrature.ETA)) for k, t in zip(y, exposure, strict=True)
     ]
