@@ -1,12 +1,13 @@
 """The posterior given any tau, interpolated from the knots around it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.strata.integrated import one_stratum
 from bayesstrata.strata.integrated.coefficients import Knot
 from bayesstrata.strata.integrated.curves import CurveMixture, smoothed, unsmoothed
@@ -87,9 +88,15 @@ class Interpolated:
 
     def given_tau(self, targets: Asked, moments_only: bool = False) -> CurveMixture:
         """Each target's posterior at each node."""
-        moments = targets.interpolated_moments(self)[..., None, :]
-        curves = None if moments_only else targets.interpolated_curves(self)[..., None, :]
-        return CurveMixture(np.ones(1), moments, curves, targets.link, targets.total)
+        moments, curves = targets.interpolated_moments(self), partial(self._curves, targets)
+        return CurveMixture(moments, curves, targets.link, targets.total)
+
+    def _curves(self, targets: Asked, kept: Mask) -> Array:
+        matrix = self.matrix[kept]
+        used = matrix.any(0)
+        knots = list(compress(self.knots, used))
+        fewer = Interpolated(self.lattice, knots, matrix[:, used], self.log_decay[kept])
+        return targets.interpolated_curves(fewer)
 
     def at_knots(self, asked: Asked, job: str) -> Array:
         """The "moments" or the "curves" at each knot. Those of the latest questions are kept."""

@@ -129,10 +129,10 @@ class Knot:
         """The curve of each row of C @ gamma."""
         raise NotImplementedError
 
-    def read(self, values: Array, V: Array, key: Array) -> Array:
+    def read(self, values: Array, V: Array, key: Callable[[], Array]) -> Array:
         """Values (node, column) of a smooth function, at the gamma that each row of V stands for.
 
-        V has `dimension` standard normals. `key` is a function that should rise with one of them.
+        V has `dimension` standard normals. `key()` gives values that should rise with them.
         """
         raise NotImplementedError
 
@@ -163,7 +163,7 @@ class GridKnot(Knot):
         """Before the prior and the data are weighed."""
         s = np.stack(np.meshgrid(*(axis.nodes for axis in axes), indexing="ij"), -1)
         log_widths = sum(np.ix_(*(axis.log_widths for axis in axes)))
-        step = min(axis.step for axis in axes)
+        step = axes[-1].step  # beta's may be shorter, but only for the sake of its prior
         reach = math.ceil(max(max(-axis.first, axis.last) * axis.step for axis in axes) / step)
         own = axes[0] if len(axes) == 1 else Axis(-reach, reach, step)
         s = s.reshape(-1, len(axes))
@@ -222,7 +222,7 @@ class GridKnot(Knot):
         found = along_lines(combinations, len(C), self.dimension, self.strata.scores)
         return found + (C @ self.mode)[:, None]
 
-    def read(self, values: Array, V: Array, key: Array) -> Array:
+    def read(self, values: Array, V: Array, key: Callable[[], Array]) -> Array:
         pairs = zip(self.axes, self.drawn(V).T, strict=True)
         weights = [tables.lagrange(axis.nodes, np.ascontiguousarray(s), 6) for axis, s in pairs]
         found = np.tensordot(weights[0], self.by_axis(values), 1)
@@ -235,7 +235,7 @@ class ImportanceKnot(Knot):
     @classmethod
     def around(cls, strata: Integrands, tau: float, mode: Array, root: Array) -> "ImportanceKnot":
         """Before the prior and the data are weighed."""
-        v = even_normals(_IMPORTANCE_DRAWS * strata.fineness, len(mode))
+        v = even_normals(round(_IMPORTANCE_DRAWS * strata.fineness), len(mode))
         stretch = 1 / math.sqrt(len(mode))
         log_density = -(v**2 + math.log(2 * math.pi)) / 2 - np.log(np.cosh(stretch * v))
         axis = Axis(-24, 24, _STEP / 1.5).nodes
@@ -265,8 +265,8 @@ class ImportanceKnot(Knot):
         rows = C @ self.gamma(self.s).T
         return np.array([row[self._ranked(row, self.strata.scores)] for row in rows])
 
-    def read(self, values: Array, V: Array, key: Array) -> Array:
-        return values[self._ranked(key, V[:, 0])]
+    def read(self, values: Array, V: Array, key: Callable[[], Array]) -> Array:
+        return values[self._ranked(key(), V[:, 0])]
 
 
 def given_tau(strata: Integrands, log_prior: LogPrior, tau: float, start: Array) -> Knot:
@@ -307,9 +307,7 @@ def _laplace(
     """The mode by Newton's method with step halving, and a root of the covariance there."""
     X, around = strata.X, np.array([-1.0, 0.0, 1.0])
     design = np.vstack([X, np.eye(len(gamma))])  # each coefficient's prior is one more row
-    widths = _DIFFERENCE * np.append(
-        np.hypot(tau * strata.spread, strata.scales), np.ones(len(gamma))
-    )
+    widths = _DIFFERENCE * np.append(strata.reach(tau), np.ones(len(gamma)))
     shifts, best, step = widths[:, None] * around, -math.inf, 0 * gamma
     for _ in range(200):
         a = (X @ (gamma + step) + strata.h)[:, None] + shifts[: len(X)]

@@ -1,17 +1,18 @@
 """Mixtures of curves: what `NormalMixture` is to the normal models, for any other."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
 
-from bayesstrata.core.arrays import Array
+from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.strata.integrated import one_stratum, tables
 from bayesstrata.strata.likelihood import IDENTITY, LOG, LOGIT
 
 LINKS = {one_stratum.IDENTITY: IDENTITY, one_stratum.EXP: LOG, one_stratum.EXPIT: LOGIT}
-_NEGLIGIBLE = 1e-12  # a component's weight
+_NEGLIGIBLE = 3e-6  # the total weight of the components that a mixture's curves leave out
 
 
 def to_theta(eta: Array, link: int) -> Array:
@@ -60,19 +61,22 @@ def mixed_moments(weights: Array, moments: Array) -> Array:
 class CurveMixture:
     """Distributions of total * to_theta(curve(Z)), each mixed over its components.
 
-    `moments` is shaped (..., component, 4), and `curves` (..., component, score). The moments come
-    from quadrature and not from the curves, which are None if only the moments were asked for.
+    `moments` is shaped (node, target, 4), and comes from quadrature and not from the curves. Those
+    cost more, so `curves` makes them for the nodes that matter, shaped (node, target, score).
+    `weights` is None until the nodes are averaged.
     """
 
-    weights: Array
     moments: Array
-    curves: Array | None
+    curves: Callable[[Mask], Array]
     link: int
     total: Array
+    weights: Array | None = None
 
     @cached_property
     def _moments(self) -> Array:
-        return mixed_moments(self.weights, self.moments)
+        if self.weights is None:
+            return self.moments
+        return mixed_moments(self.weights, self.moments.swapaxes(0, 1))
 
     @property
     def mean(self) -> Array:
@@ -91,9 +95,7 @@ class CurveMixture:
 
     def averaged(self, probabilities: Array) -> "CurveMixture":
         """The mixture of the distributions along the first axis, with these probabilities."""
-        moments = np.moveaxis(self.moments[..., 0, :], 0, -2)
-        curves = None if self.curves is None else np.moveaxis(self.curves[..., 0, :], 0, -2)
-        return replace(self, weights=probabilities.ravel(), moments=moments, curves=curves)
+        return replace(self, weights=probabilities.ravel())
 
     def cdf(self, value: Array | float) -> Array:
         """P(X < value)."""
@@ -121,10 +123,13 @@ class CurveMixture:
     @cached_property
     def _parts(self) -> tuple[Array, Array]:
         """The components that matter: their weights, and (distribution, component, score)."""
-        assert self.curves is not None
-        kept = self.weights > _NEGLIGIBLE
-        curves = self.curves.reshape(-1, *self.curves.shape[-2:])
-        return self.weights[kept] / self.weights[kept].sum(), curves.compress(kept, 1)
+        if self.weights is None:
+            curves = self.curves(np.ones(len(self.moments), bool))
+            return np.ones(1), curves.reshape(-1, 1, curves.shape[-1])
+        ordered = np.sort(self.weights)
+        kept = self.weights >= ordered[ordered.cumsum().searchsorted(_NEGLIGIBLE)]
+        curves = np.ascontiguousarray(self.curves(kept).swapaxes(0, 1))
+        return self.weights[kept] / self.weights[kept].sum(), curves
 
     def _tails(self, value: Array | float, side: float) -> Array:
         theta = np.broadcast_to(value / self.total, self.mean.shape).ravel()

@@ -97,10 +97,15 @@ class LayerDensity(NamedTuple):
 
     at: Callable[[Array, Array], Density]
     is_log_concave: bool  # if so, each posterior given tau has one mode
-    power: int = 1  # at a large tau, its density falls as 1 / tau^power
+    is_shift: bool = True  # whether the predictor moves it and tau stretches it, and no more
+
+    @property
+    def power(self) -> int:
+        """At a large tau, its density falls as 1 / tau^power."""
+        return 1 if self.is_shift else 2
 
 
-NORMAL_LAYER, BETA_LAYER = LayerDensity(normal, True), LayerDensity(beta, True, power=2)
+NORMAL_LAYER, BETA_LAYER = LayerDensity(normal, True), LayerDensity(beta, True, is_shift=False)
 
 
 def student_layer(nu: float) -> LayerDensity:

@@ -23,7 +23,7 @@ class Integrands:
     X: Array
     h: Array
     spread: Array
-    fineness: int  # how many times finer than usual the rules and tables are
+    fineness: float  # how many times finer than usual the rules and tables are
 
     def __len__(self) -> int:
         return len(self.X)
@@ -50,7 +50,11 @@ class Integrands:
     @property
     def scores(self) -> Array:
         """The normal scores at which curves are tabulated."""
-        return np.linspace(-REACH, REACH, 2 * _POINTS_EACH_SIDE * self.fineness + 1)
+        return np.linspace(-REACH, REACH, 2 * round(_POINTS_EACH_SIDE * self.fineness) + 1)
+
+    def reach(self, tau: float) -> Array:
+        """How far each predictor must move to change its stratum's likelihood."""
+        return np.hypot(self.scales, tau * self.spread if self.layer.is_shift else min(tau, 1))
 
     def log_likelihood(self, a: Array, tau: Array | float) -> Array:
         """log p(y_i | a_i, tau), for a row of values of a in each stratum."""

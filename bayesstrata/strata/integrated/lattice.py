@@ -18,11 +18,11 @@ from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior, log_densities
 from bayesstrata.strata.exact.posterior import highest_moment
 from bayesstrata.strata.exact.quadrature import Panels, adapt
-from bayesstrata.strata.integrated import coefficients, densities, tables
+from bayesstrata.strata.integrated import coefficients, densities, one_stratum, tables
 from bayesstrata.strata.integrated.between_knots import Asked, Interpolated
 from bayesstrata.strata.integrated.coefficients import Knot
 from bayesstrata.strata.integrated.curves import LINKS, to_theta
-from bayesstrata.strata.integrated.densities import LayerDensity
+from bayesstrata.strata.integrated.densities import SCALE, LayerDensity
 from bayesstrata.strata.integrated.integrands import Integrands
 from bayesstrata.strata.integrated.quantities_given_tau import Linear, Sums, Thetas
 from bayesstrata.strata.integrated.several_modes import ThetasByDensity
@@ -33,6 +33,7 @@ _STEP, _ORDER = 0.25, 8  # between knots, and the knots in each polynomial
 _CEILING = 300.0  # times the data's widest scale; above it the likelihood is a power of tau
 _FADED = 25.0  # a fall in the log posterior of tau, past which no more knots are made
 _LOG_REACH = 90  # how far log tau may go from that of a typical standard error
+_WIDEST_LOGNORMAL = 8.0  # the largest tau that is followed for such a moment
 _HEAVY_TAILS = 2  # the fineness that several modes need
 
 
@@ -57,14 +58,15 @@ class Lattice:
         self.link = next(code for code, each in LINKS.items() if each is link)
         self.mu_prior, self.betas = mu_prior, X.shape[1] - Z.shape[1]
         informed = self.integrands[likelihood.informative]
-        errors = informed.scales / informed.spread
+        # The tau at which the layer is as wide as each stratum's likelihood.
+        errors = informed.scales / layer.at(informed.centres, informed.spread).rows[:, SCALE]
         self._start = np.linalg.lstsq(informed.X, informed.centres - informed.h)[0]
         misses = np.abs(informed.centres - informed.h - informed.X @ self._start) / informed.spread
         self.unit, self._finest = float(np.median(errors)), float(errors.min())
-        self._widest = float(max(errors.max(), misses.max()))
+        self._widest = float(max(errors.max(), misses.max(), not layer.is_shift))
         self._informed, self._likelihood = informed, likelihood
         # At a large tau, only a stratum whose data bound eta on both sides loses likelihood.
-        freed = Z.shape[1] if mu_prior.family == "flat" and layer.power == 1 else 0
+        freed = Z.shape[1] if mu_prior.family == "flat" and layer.is_shift else 0
         self._decay = layer.power * int(likelihood.two_sided.sum()) - freed
         self._knots: list[Knot] = []
         self.answers: dict[tuple[object, ...], dict[float, Array]] = {}
@@ -72,7 +74,7 @@ class Lattice:
     def finer(self) -> "Lattice":
         """The same, with every rule and table finer."""
         other = copy.copy(self)
-        fineness = self.integrands.fineness + 1
+        fineness = self.integrands.fineness * 1.5
         other.integrands = replace(self.integrands, fineness=fineness)
         other._informed = replace(self._informed, fineness=fineness)
         other._knots, other.answers = [], {}
@@ -122,9 +124,14 @@ class Lattice:
             self.check_proper(prior)
         powers = np.array([highest_moment(self.moment_limit(prior)) for prior in priors])
 
+        orders = np.array([self._lognormal_order(prior) for prior in priors])
+
         def log_integrands(log_tau: Array) -> Array:
             f = self.at(log_tau).log_likelihood[:, None] + log_densities(priors, log_tau).T
-            return np.hstack([f, f + powers * log_tau[:, None]])
+            # The k-th moment of a new stratum's rate grows as exp(k^2 tau^2 / 2).
+            t = log_tau[:, None]
+            lognormal = orders**2 * np.exp(2 * np.minimum(t, math.log(_WIDEST_LOGNORMAL))) / 2
+            return np.hstack([f, f + powers * t + lognormal])
 
         bounds = [math.log(end) if end else -math.inf for prior in priors for end in prior.support]
         medians = [math.log(prior.quantile(0.5)) for prior in priors if prior.proper]
@@ -135,6 +142,11 @@ class Lattice:
             log_integrands, (scales.min() - 1, scales.max()), support, [*bounds, *knots]
         )[0]
         return panels, self.at(panels.nodes)
+
+    def _lognormal_order(self, prior: ScalePrior) -> int:
+        if self.link != one_stratum.EXP or not self.integrands.layer.is_log_concave:
+            return 0
+        return highest_moment(LINKS[self.link].moment_limit(prior, math.inf))
 
     def _knots_that_matter(
         self, log_integrands: Callable[[Array], Array], least: float

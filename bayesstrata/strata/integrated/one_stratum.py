@@ -131,7 +131,8 @@ def _integrate(
 ) -> tuple[int, int, float]:
     """A rule that has converged: its range in `nodes`, and the log of the integral."""
     centre, scale = _mode(f, p, g, q) if is_concave else (q[CENTRE], q[SCALE])
-    if is_concave and scale < 2.5 * p[SCALE]:
+    has_data = p[0] != 0 or p[1] != 0
+    if is_concave and (scale < 2.5 * p[SCALE] or (link == EXP and not has_data)):
         step = _EVEN_STEP / fineness
         for _ in range(2):
             found = _rule(f, p, g, q, (centre, scale, 0.0, 0.0), step, link, nodes)

@@ -1,6 +1,7 @@
 """The quantities that can be asked for, and their moments and curves at one value of tau."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -138,7 +139,7 @@ class Sums(Asked):
             given.frame(strata)[2],
         )
         rest = self._at_nodes(given, others) if others.any() else np.zeros((len(given.s), 4))
-        key = self._at_nodes(given, c - others)[:, 0] + rest[:, 0]
+        key = cache(lambda: self._at_nodes(given, c - others)[:, 0] + rest[:, 0])
         columns = np.column_stack([given.s, smoothed(rest, self.link)])
         columns = columns if others.any() else given.s
 
@@ -154,7 +155,8 @@ class Sums(Asked):
             return link.to_eta(value)[None]
 
         size = given.dimension + len(kept) + int(others.any())
-        return along_lines(total, 1, size, strata.scores)
+        # Each knot has its own lines, so that their errors average out.
+        return along_lines(total, 1, size, strata.scores, seed=hash(given.tau) % 2**32)
 
     def _heaviest(self, given: Knot, c: Array) -> Indices:
         """The strata that add most to the sum's fourth moment, in that order."""

@@ -20,7 +20,7 @@ from bayesstrata.strata.integrated.between_knots import Interpolated
 from bayesstrata.strata.integrated.integrands import Integrands
 from bayesstrata.strata.integrated.quantities_given_tau import Thetas
 
-_VALUES_OF_ETA, _CURVE_POINTS = 200, 513
+_VALUES_OF_ETA, _CURVE_POINTS = 100, 513
 _REACH = 12  # in posterior sds
 _MOST_SPLIT = 8  # times finer than the grid, for a layer narrower than its steps
 _NEGLIGIBLE = 1e-11  # the probability of a value of a
@@ -32,21 +32,17 @@ class ThetasByDensity(Thetas):
     def interpolated_curves(self, nodes: Interpolated) -> Array:
         moments = nodes.at_knots(Thetas(self.strata, one_stratum.IDENTITY), "moments")
         means, sds = moments[..., 0].T, np.sqrt(moments[..., 1].T)
-        curves = []
+        curves, count = [], round(_VALUES_OF_ETA * self.strata.fineness)
         for i, (mean, sd) in enumerate(zip(means, sds, strict=True)):
             # Even steps across the narrowest posterior, and growing ones beyond it.
             stratum, centre, unit = self.strata[i : i + 1], mean[sd.argmin()], 3 * np.median(sd)
             ends = np.array([(mean - _REACH * sd).min(), (mean + _REACH * sd).max()])
-            u = np.linspace(*np.arcsinh((ends - centre) / unit), _VALUES_OF_ETA * self._fineness)
+            u = np.linspace(*np.arcsinh((ends - centre) / unit), count)
             eta = centre + unit * np.sinh(u)
             others = np.array([_log_prediction(knot, stratum, eta) for knot in nodes.knots])
             own = stratum.data(eta[:, None])[0, :, 0] + np.log(np.cosh(u))
             curves.append(tables.curves_of(eta, own + nodes.between(others), _CURVE_POINTS))
         return np.stack(curves, 1)
-
-    @property
-    def _fineness(self) -> int:
-        return self.strata.fineness - 1
 
 
 def _log_prediction(knot: Any, stratum: Integrands, eta: Array) -> Array:

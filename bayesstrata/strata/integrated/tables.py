@@ -16,6 +16,10 @@ _ORDER = 6  # points in a local polynomial
 _SUBSTEPS = 8  # in each step of a tabulated density, when it is summed
 FLOOR = -60.0  # a log density this far below the peak counts as nothing
 _JUMP = 4.0  # a step of a curve this many times its neighbour crosses a gap between modes
+# Lagrange's weights at each substep between evenly spaced points.
+_EVEN_WEIGHTS = np.vander(np.arange(_ORDER * _SUBSTEPS) / _SUBSTEPS, _ORDER) @ np.linalg.inv(
+    np.vander(np.arange(_ORDER))
+)
 
 
 @jit.cached
@@ -208,13 +212,16 @@ def curve_of(x: Array, log_mass: Array, curve: Array) -> None:
     """Fill in the curve of a density from the nodes and log masses of its trapezoid rule."""
     steps, grid = len(x) - 1, np.arange(float(len(x)))
     level = np.maximum(log_mass - log_mass.max(), FLOOR)
-    fine, weights = np.empty(steps * _SUBSTEPS + 1), np.empty(min(_ORDER, len(x)))
+    fine, weights = np.empty(steps * _SUBSTEPS + 1), np.empty(_ORDER)
     fine[-1] = level[-1]
-    for at in range(steps * _SUBSTEPS):
-        first, value, step = _stencil(grid, at / _SUBSTEPS, weights), 0.0, at // _SUBSTEPS
-        for k in range(len(weights)):
-            value += weights[k] * level[first + k]
-        fine[at] = min(value, max(level[step], level[step + 1]) + 0.5)  # a cliff makes it ring
+    for step in range(steps):
+        first = min(max(step + 1 - _ORDER // 2, 0), len(x) - _ORDER)
+        ceiling = max(level[step], level[step + 1]) + 0.5  # a cliff makes a polynomial ring
+        for at in range(_SUBSTEPS):
+            value = 0.0
+            for k in range(_ORDER):
+                value += _EVEN_WEIGHTS[(step - first) * _SUBSTEPS + at, k] * level[first + k]
+            fine[step * _SUBSTEPS + at] = min(value, ceiling)
     # The density is taken as exponential within each substep.
     density, slopes = np.exp(fine), np.diff(fine)
     masses = density[:-1].copy()
