@@ -53,6 +53,11 @@ def clustered():
     return bs.Anchored(strata, "half-normal(3)")
 
 
+def clustered_counts():
+    events, trials = [*EVENTS, 8, 9, 2], [*TRIALS, 12, 30, 25]
+    return bs.Proportions(events, trials, ODD["weight"], cluster=list("aabbbccd"), covariates=AGE)
+
+
 def odd_counts():
     events, trials = [*EVENTS, 0, 9.5, 2], [*TRIALS, 0, 30.2, 25]
     return bs.Proportions(events, trials, ODD["weight"], unsampled=[6], covariates=AGE, mu="flat")
@@ -70,6 +75,7 @@ FITS = {
     "fixed tau": lambda: bs.Model1(medicaid(), 2, "normal(15, 5)").exact(),
     "improper tau": lambda: bs.Model1(odd_strata().strata, "uniform", "normal(5, 3)").exact(),
     "clusters": lambda: clustered().exact(),
+    "clusters of counts": lambda: sampled(clustered_counts(), "conditional"),
     "effective counts, sampled": lambda: sampled(odd_counts(), "conditional"),
     **{
         form: lambda form=form: sampled(bs.Model1(medicaid(), "half-normal(5)"), form)
@@ -109,7 +115,7 @@ def own_stream():
 
 
 def is_normal(model):
-    return model.has_closed_form or bool(model.strata.clusters)
+    return model.has_closed_form or bool(model.strata.clusters and model.has_exact)
 
 
 def assert_same_distribution(found, expected):
@@ -153,6 +159,18 @@ def log_prior(fit, graph):
         np.testing.assert_allclose(flat(ours[name])[:, 0], flat(theirs[name]).sum(1), atol=1e-8)
 
 
+def textbook_forms(fit, graph):
+    """The two forms have one prior, but for the Jacobian of theta = mean + tau z."""
+    if "z" not in graph:
+        return
+    draws, totals = fit.idata.isel(draw=slice(20)), []
+    for each in (graph, fit.model.to_pymc("centred")):
+        terms = pm.stats.compute_log_prior(draws, model=each, extend_inferencedata=False)
+        totals.append(sum(flat(terms[name]).sum(1) for name in terms))
+    jacobian = len(fit.model.strata) * np.log(flat(draws["posterior"]["tau"])[:, 0])
+    assert np.ptp(totals[0] - jacobian - totals[1]) < 1e-6
+
+
 def summary(fit, graph):
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant's R-hat
         found, (_, diagnosed) = (
@@ -171,7 +189,7 @@ def summary(fit, graph):
 
 def by_dense_algebra(model, draw):
     """log p(Y_i | the other Y), from the joint density with and without each estimate."""
-    strata, (Z, T, h, x) = model.strata, model.population
+    strata, (Z, T, h, x) = model.strata, model.population[:4]
     mean = Z @ draw["mu"].ravel() + h + (0 if x is None else draw["beta"] * x)
     C = np.diag(np.nan_to_num(strata.variance)) if strata.covariance is None else strata.covariance
     C = C + draw["tau"] ** 2 * (np.diag(T) if T.ndim == 1 else T)
@@ -192,10 +210,10 @@ def by_a_grid(model, draw):
     terms = graph.logp([layer, graph["y"]], sum=False)
     density = graph.compile_fn(terms, inputs=graph.value_vars, on_unused_input="ignore")
     point, used = {rv.name: draw[rv.name] for rv in above}, observed(model, graph)
-    steps = np.linspace(-5.5, 5.5, 400)[:, None]
-    eta, width = model.link.to_eta(draw["theta"]) + 0.1 * np.sinh(steps), 0.1 * np.cosh(steps)
+    steps = np.linspace(-7.5, 6.5, 500)[:, None]
+    eta, width = model.likelihood.rough_estimate() + 0.1 * np.sinh(steps), 0.1 * np.cosh(steps)
     to_layer = model.link.to_theta if layer.name == "theta" else np.asarray
-    width = width * (to_layer(eta + 1e-4) - to_layer(eta - 1e-4)) / 2e-4 * (11 / 399)
+    width = width * (to_layer(eta + 1e-4) - to_layer(eta - 1e-4)) / 2e-4 * (14 / 499)
     values = [density(point | {layer.name: row}) for row in to_layer(eta)]
     joint = np.array([prior[used] + likelihood for prior, likelihood in values])
     return special.logsumexp(joint, 0, width[:, used])[model.likelihood.informative[used]]
@@ -260,7 +278,7 @@ def drawing(fit, graph):
 
 CALLS = [
     *[posterior_predictive, log_likelihood, log_prior, summary, integrated_likelihood, loo],
-    *[psense, prior_predictive, drawing],
+    *[textbook_forms, psense, prior_predictive, drawing],
 ]
 
 

@@ -74,7 +74,7 @@ class Reduction:
         kernel, sampled, forward = self.kernel, self.sampled, self.forward
         forward = forward[sampled] if forward.ndim == 1 else forward[np.ix_(sampled, sampled)].T
         r = kernel.y - fitted(kernel.Z, np.linalg.solve(self.basis, (mu - self.origin).T).T)
-        r = r if beta is None else r - beta[:, None] * kernel.x
+        r = r if beta is None else r - beta[:, None] * self.x[sampled]
         g = 1 / (kernel.v + tau[:, None] ** 2)
         P_r, P_ii = transform(forward, g * r), transform(forward**2, g)
         values = np.zeros((len(tau), len(sampled)))

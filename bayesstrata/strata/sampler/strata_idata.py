@@ -1,7 +1,7 @@
 """Complete the draws of any model of strata, so that they belong with its `to_pymc()`."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,7 @@ from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS, add_data, group, lazy
 if TYPE_CHECKING:
     from bayesstrata.strata.strata_model import StrataModel
 
-_BLOCK = 2**18  # values worked out at a time
+_BLOCK = 2**16  # values worked out at a time
 
 
 def complete(model: "StrataModel", tree: xr.DataTree) -> None:
@@ -37,12 +37,11 @@ def complete(model: "StrataModel", tree: xr.DataTree) -> None:
 
     priors = model.fit_of(tree).log_prior()
     tree["log_prior"] = group({name: (SAMPLE_DIMS, priors[name]) for name in priors}, posterior)
-    if model.has_exact:
-        (dim,), used = tree["observed_data"]["y"].dims, model.likelihood.informative
-        shape = (*posterior["tau"].shape, int(used.sum()))
-        y = lazy(partial(_log_predictive, model, posterior), shape, dim)
-        labels = {str(dim): strata.labels[used].to_numpy(object)}
-        tree["log_likelihood"] = group({"y": y}, posterior, **labels)
+    dim, used = str(tree["observed_data"]["y"].dims[0]), model.likelihood.informative
+    shape = (*posterior["tau"].shape, int(used.sum()))
+    y = lazy(partial(_log_predictive, model, posterior), shape, dim)
+    labels = {dim: strata.labels[used].to_numpy(object)}
+    tree["log_likelihood"] = group({"y": y}, posterior, **labels)
 
 
 def _linked(model: "StrataModel", posterior: xr.Dataset) -> Array:
@@ -71,5 +70,19 @@ def _log_predictive(model: "StrataModel", posterior: xr.Dataset) -> Array:
     values = np.empty((len(tau), used.sum()))
     for at in blocks(len(tau), len(used), _BLOCK):
         others = {name: each[at] for name, each in extra.items()}
-        values[at] = model.engine.log_predictive(mu[at], tau[at], **others)[:, used]
+        if model.has_exact:
+            values[at] = model.engine.log_predictive(mu[at], tau[at], **others)[:, used]
+        else:
+            mu_cluster = posterior["mu_cluster"].to_numpy().reshape(len(tau), -1)[at]
+            beta = others.get("beta", 0 * tau[at])
+            values[at] = _given_clusters(model, mu[at], tau[at], beta, mu_cluster)[:, used]
     return values
+
+
+def _given_clusters(model: Any, mu: Array, tau: Array, beta: Array, mu_cluster: Array) -> Array:
+    """No engine integrates out the means of clusters of counts, so each term is given its own."""
+    (Z, _, h, x), layer = model.population[:4], model.cluster_layer
+    index = layer.clusters.index
+    within = np.column_stack([Z, 0 * h if x is None else x, h]) - layer.means[index]
+    mean = mu_cluster.T[index] + within @ np.column_stack([mu, beta, np.ones(len(mu))]).T
+    return model.engine.integrands.log_likelihood(mean, np.maximum(tau, 1e-8)).T

@@ -81,7 +81,7 @@ class _Normal:
             return pm.Deterministic(name, mean + pt.zeros(len(self.model.strata)), dims=dims)
         strata = self.model.strata
         if not (self.centred or strata.census.any()):
-            z = pm.Normal("z", dims=dims)
+            z = self.model.layer.in_pymc("z", 0, 1, dims=dims)
             layer = pm.Deterministic(name, mean + (sd @ z if sd.ndim == 2 else sd * z), dims=dims)
             z.tag.inverse = layer, _standardised(layer - mean, sd)  # how `idata` gets its z
             return layer
