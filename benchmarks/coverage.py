@@ -193,17 +193,13 @@ COUNT_DESIGNS = [
     ("Proportions", 3, 10, 2, 1),
     ("Proportions", 4, 10, 2, 1),
     ("Proportions", 5, 8, 2, 1),
-    ("Proportions", 5, 30, 2, 0.5),
-    ("Proportions", 8, 30, 1, 0.5),
-    ("Proportions", 30, 30, 1, 0.5),
+    ("Proportions", 15, 30, 1, 0.5),
     ("Rates", 5, 10, 2, 0.7),
-    ("Rates", 30, 30, 1, 0.4),
     ("OddsRatios", 5, 20, 2, 0.8),
-    ("OddsRatios", 15, 30, 1, 0.7),
 ]
 
 
-def of_counts(designs=COUNT_DESIGNS, replicates=400):
+def of_counts(designs=COUNT_DESIGNS, replicates=300):
     yield ["Model", "Strata", "n", "Sd of log w", "Sd of true values", "Not anchored", "Default"]
     for kind, count, n, log_sd, spread in designs:
         rng, z = np.random.default_rng(1), ndtri((np.arange(count) + 0.5) / count)

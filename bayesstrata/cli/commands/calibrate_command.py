@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("calibration")
     add = group.add_argument
     add("--method", choices=["exact", "mcmc"], help="default: exact, or mcmc for a regression")
-    add("--simulations", type=int, metavar="N", help="default: 1000 for exact, 200 for mcmc")
+    add("--simulations", type=int, metavar="N", help="default: 1000 if quick, or else 200")
     add("--true-tau", metavar="PRIOR", help="simulate with this prior on tau, and fit with --tau")
     add("--form", help="the form that mcmc samples, as in `bayesstrata fit`")
     add_workers_option(group)

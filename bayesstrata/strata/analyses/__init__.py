@@ -1,1 +1,1 @@
-"""The analyses that need the closed form of a normal strata model."""
+"""The analyses that need a model's exact answer."""

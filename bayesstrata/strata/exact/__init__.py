@@ -1,1 +1,1 @@
-"""The posterior of a normal strata model without a sampler: a closed form, mixed over tau."""
+"""The posterior of a model of strata without a sampler: an engine's answer, mixed over tau."""
