@@ -15,7 +15,7 @@ from bayesstrata.strata.clusters.nested import ClusterTargets, Nested, Within
 from bayesstrata.strata.clusters.plane import LogScale, gauss_rule, over_omega, settle
 from bayesstrata.strata.clusters.spreads import Spread, TotalSpread
 from bayesstrata.strata.exact import anchor
-from bayesstrata.strata.exact.kernel import Conditional, join, take
+from bayesstrata.strata.exact.kernel import Conditional, Moments, join, take
 from bayesstrata.strata.exact.mixture import NormalMixture
 from bayesstrata.strata.exact.nodes import KernelNodes
 from bayesstrata.strata.exact.posterior import Posterior, highest_moment
@@ -23,7 +23,8 @@ from bayesstrata.strata.exact.quadrature import ORDER, Panels
 from bayesstrata.strata.exact.reduction import transform
 
 _BLOCK = 2**18  # working values
-_BETA_POINTS = 5
+_BETA_POINTS, _SLIGHT = 5, 4  # they serve unless beta can add this many times a target's variance
+_FEW = 4  # degrees of freedom between clusters. Fewer leave omega a tail too long for a short rule
 _DRAWN_TOGETHER = 500
 
 
@@ -55,8 +56,7 @@ class ClusterEngine:
     def omega_limit(self, tau_limit: float) -> float:
         """E(omega^k) is finite for k below this. It may grow alone, or with tau beside it."""
         nested = self.nested
-        count = np.count_nonzero(np.bincount(nested.cluster, nested.reduction.sampled))
-        surplus = count - (0 if nested.prior_cross.any() else nested.between)
+        surplus = nested.sampled_clusters - (0 if nested.prior.size else nested.between)
         return self.prior.tail_power - 1 + min(surplus, tau_limit)
 
     def check_proper(self, prior: ScalePrior) -> None:
@@ -207,8 +207,9 @@ class ClusterNodes:
         Every conditional is smooth in log(omega^2 + the variance of the pooled mean).
         """
         omega2, floor = self.engine.squared(self.omegas.nodes), 1 / self.within.G.sum(1)[:, None]
-        if self.omegas.panels is None:
-            return self.mass, self.mass * omega2
+        nested = self.engine.nested
+        if self.omegas.panels is None or nested.sampled_clusters - nested.between < _FEW:
+            return self.mass, np.broadcast_to(omega2, self.mass.shape)
         u = np.log1p(omega2 / floor) / 2
         sd = np.sqrt(np.vecdot(self.mass, (u - np.vecdot(self.mass, u)[:, None]) ** 2)).max()
         weights, points = gauss_rule(self.mass, u, min(int(4 + 16 * sd), 24) * self.engine.fineness)
@@ -219,18 +220,28 @@ class ClusterNodes:
         return self.engine.nested.condition(self.within, self._rule[1])
 
     @cached_property
-    def _beta(self) -> anchor.Beta | None:
+    def _beta(self) -> anchor.Beta:
+        return anchor.beta_given_tau(self._given)
+
+    @cached_property
+    def _short_beta(self) -> anchor.Beta:
         """Its mixture at each pair, cut down likewise. Each component's sd fixes its mean."""
+        given, count = self._given, _BETA_POINTS * self.engine.fineness
+        weights, sds = gauss_rule(self._beta.weights, np.sqrt(self._beta.variances), count)
+        return anchor.Beta(weights, (given.beta * given.beta_precision)[..., None] * sds**2, sds**2)
+
+    def _beta_for(self, moments: Moments, moments_only: bool) -> anchor.Beta | None:
+        """No more components than these targets need."""
         if not self.engine.nested.has_beta:
             return None
-        given, mixed = self._given, anchor.beta_given_tau(self._given)
-        count = _BETA_POINTS * self.engine.fineness
-        weights, sds = gauss_rule(mixed.weights, np.sqrt(mixed.variances), count)
-        return anchor.Beta(weights, (given.beta * given.beta_precision)[..., None] * sds**2, sds**2)
+        sway = moments.slope**2 / self._given.beta_precision[..., None]
+        is_slight = moments_only or (sway <= _SLIGHT * moments.variance).all()
+        beta = self._short_beta if is_slight else self._beta
+        return anchor.Beta(*(each[..., None, :] for each in beta))
 
     @property
     def components(self) -> int:
-        return self._rule[0].size if self._beta is None else self._beta.weights.size
+        return self._rule[0].size * (_BETA_POINTS if self.engine.nested.has_beta else 1)
 
     def given_tau(
         self, targets: ClusterTargets | str, moments_only: bool = False
@@ -242,22 +253,23 @@ class ClusterNodes:
             own = anchor.beta_given_tau(given, reach=given.beta_precision.min() ** -0.5)
             mixture = NormalMixture(*(each[..., None, :] for each in own), np.zeros(1))
         else:
-            beta = self._beta and (self._beta.as_normal() if moments_only else self._beta)
-            beta = beta and anchor.Beta(*(each[..., None, :] for each in beta))
             rows = targets.a.size + omega2.shape[1] * (
                 1 if targets.a.ndim == 1 else len(nested.centres)
             )
-            moments = [
+            parts = [
                 nested.moments(take(self.within, at), omega2[at], take(given, at), targets)
                 for at in blocks(len(omega2), rows * nested.columns.shape[1], _BLOCK)
             ]
-            mixture = anchor.over_beta(join(moments), beta, targets.offset)
+            moments = join(parts)
+            mixture = anchor.over_beta(
+                moments, self._beta_for(moments, moments_only), targets.offset
+            )
 
         def by_component(values: Array) -> Array:  # from (tau, omega, target, beta)
             return values.swapaxes(1, 2).reshape(len(values), values.shape[2], -1)
 
-        parts = weights[..., None, None] * mixture.weights, mixture.means, mixture.variances
-        return NormalMixture(*map(by_component, parts), mixture.offset)
+        arrays = weights[..., None, None] * mixture.weights, mixture.means, mixture.variances
+        return NormalMixture(*map(by_component, arrays), mixture.offset)
 
     def total_spread(self, posterior: Posterior[Any], unit: float) -> TotalSpread:
         """The posterior of sqrt(tau^2 + (unit omega)^2)."""

@@ -96,7 +96,7 @@ def _coefficients(model: "NormalModel", tau: Any, tau_cluster: Any) -> tuple[Any
         turn[:p, p] = -given.gamma_x
 
     # The generalised cross-products of Z, x and y, as in `nested`, but only those that are needed.
-    sampled, prior = nested.reduction.sampled, turn.T @ nested.prior_cross @ turn
+    sampled, prior = nested.reduction.sampled, turn.T @ nested.prior.T @ nested.prior @ turn
     columns = pm.Data("turned", (nested.columns @ turn)[sampled])
     s, v = pm.Data("turned_s", nested.s[sampled]), pm.Data("turned_v", nested.v[sampled])
     cluster, g = pm.Data("turned_cluster", nested.cluster[sampled]), 1 / (v + tau**2)

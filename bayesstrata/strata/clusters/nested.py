@@ -13,6 +13,7 @@ Z, x and y travel together as the columns of one matrix. Arrays are shaped (tau,
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,7 +24,7 @@ from bayesstrata.strata.exact.kernel import Conditional, Moments, balanced_inver
 from bayesstrata.strata.exact.reduction import Reduction, transform
 
 _CONSTANT = 1e-9  # of a column's length: less variation than this within clusters is rounding
-_ROUNDING = 1e-13  # of a sum of squares
+_ROUNDING = 1e-13  # of the terms of a difference
 _BLOCK = 2**16  # working values
 
 
@@ -33,7 +34,7 @@ class Within(NamedTuple):
     tau2: Array
     G: Array  # (tau, cluster)
     m: Array  # (tau, cluster, column)
-    cross: Array  # the weighted cross-products of the residuals, and of any normal prior's rows
+    cross: Array  # the weighted cross-products of the residuals within clusters
     log_g: Array  # summed over the sampled strata
 
 
@@ -67,7 +68,7 @@ class Nested:
     columns: Array  # Z, any x, and y
     centres: Array  # each cluster's m at tau = 0
     deviations: Array  # columns - s centres
-    prior_cross: Array
+    prior: Array  # a normal prior on mu, as more rows of `columns`
 
     @classmethod
     def of(cls, reduction: Reduction, cluster: Indices) -> Self:
@@ -94,18 +95,25 @@ class Nested:
         # The reduction made these columns orthonormal before they were centred.
         lengths, axes = np.linalg.svd(deviations[:, :p] / np.sqrt(v)[:, None], False)[1:]
         between, turn = int(np.count_nonzero(lengths < _CONSTANT)), np.eye(columns.shape[1])
+        if between > 1 and kernel.prior_y.size:  # a normal prior may be all that is left of them
+            axes[-between:] = np.linalg.svd(kernel.prior_Z @ axes[-between:].T)[2] @ axes[-between:]
         turn[:p, :p] = axes.T
         deviations = deviations @ turn
         deviations[:, p - between : p] = 0
         prior_x = np.zeros((len(kernel.prior_y), len(x)))
         prior = np.column_stack([kernel.prior_Z, prior_x, kernel.prior_y]) @ turn
-        parts = columns @ turn, centres @ turn, deviations, prior.T @ prior
+        parts = columns @ turn, centres @ turn, deviations, prior
         return cls(reduction, cluster, s, v, reduction.basis @ axes.T, between, *parts)
 
     @property
     def has_beta(self) -> bool:
         """Whether there is an x."""
         return self.reduction.kernel.x is not None
+
+    @cached_property
+    def sampled_clusters(self) -> int:
+        """How many have an estimate."""
+        return int(np.count_nonzero(np.bincount(self.cluster, self.reduction.sampled)))
 
     @cached_property
     def _runs(self) -> tuple[Indices, Indices]:
@@ -127,7 +135,7 @@ class Nested:
         G, weighted = self.by_cluster(g * self.s**2), g[:, None, :] * self.deviations.T
         sums = self.by_cluster(weighted * self.s)
         shift = (sums / np.maximum(G, 1e-300)[:, None, :]).mT
-        cross = weighted @ self.deviations - sums @ shift + self.prior_cross
+        cross = weighted @ self.deviations - sums @ shift
         log_g = np.log(g[:, self.reduction.sampled]).sum(-1)
         return Within(tau2, G, self.centres + shift, cross, log_g)
 
@@ -135,23 +143,30 @@ class Nested:
         """The kernel's `Conditional` at each pair. `omega2` has a row for each tau, or one row."""
         (count, clusters, width), each = within.m.shape, omega2.shape[-1]
         omega2 = np.broadcast_to(omega2, (count, each))
-        cross, log_det = np.empty((count, each, width**2)), np.empty((count, each))
-        for at in blocks(count, clusters * max(each, width**2), _BLOCK):
-            G, m = within.G[at], within.m[at]
+        cross, log_det = np.zeros((count, each, width**2)), np.zeros((count, each))
+        cost = max(each, width**2)
+        for at, some in product(
+            blocks(count, clusters * cost, _BLOCK), blocks(clusters, cost, _BLOCK)
+        ):
+            G, m = within.G[at, some], within.m[at, some]
             products = (G[..., None] * m)[..., None] * m[..., None, :]
             inflation = omega2[at, :, None] * G[:, None, :]
             inflation += 1
-            log_det[at] = np.log(inflation) @ np.ones(clusters)
-            cross[at] = np.reciprocal(inflation, inflation) @ products.reshape(*G.shape, -1)
+            log_det[at] += np.log(inflation) @ np.ones(G.shape[1])
+            cross[at] += np.reciprocal(inflation, inflation) @ products.reshape(*G.shape, -1)
         cross = cross.reshape(count, each, width, width) + within.cross[:, None]
         return self._solve(within.tau2[:, None], cross, within.log_g[:, None] - log_det)
 
     def _solve(self, tau2: Array, cross: Array, log_g: Array) -> Conditional:
         """Generalised least squares for gamma and then beta, from the cross-products."""
-        p = len(self.basis)
-        cov, log_det = balanced_inverse(cross[..., :p, :p])
-        gamma = np.matvec(cov, cross[..., :p, -1])
+        p, prior = len(self.basis), self.prior
+        total = cross + prior.T @ prior if prior.size else cross
+        cov, log_det = balanced_inverse(total[..., :p, :p])
+        gamma = np.matvec(cov, total[..., :p, -1])
         Q = cross[..., -1, -1] - np.vecdot(gamma, cross[..., :p, -1])
+        if prior.size:  # a prior far from the data would cancel in the line above
+            Q += np.vecdot(gamma, np.matvec(cross[..., :p, :p], gamma) - cross[..., :p, -1])
+            Q += ((prior[:, -1] - gamma @ prior[:, :p].T) ** 2).sum(-1)
         gamma_x = np.zeros_like(gamma)
         beta = precision = gamma_x[..., 0]
         if self.has_beta:
@@ -189,7 +204,9 @@ class Nested:
             spread = V @ e.mT**2
         own[..., :-1] += targets.c
         spread += targets.new * omega2[..., None]
-        return own[:, None] + pooled, (tau2 * (noise + targets.u))[:, None] + spread
+        on = own[:, None] + pooled
+        on[np.abs(on) < _ROUNDING * np.abs(pooled)] = 0  # or a vast omega would magnify it
+        return on, (tau2 * (noise + targets.u))[:, None] + spread
 
     def moments(
         self, within: Within, omega2: Array, given: Conditional, targets: ClusterTargets
