@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import log_expit, logsumexp
 
 from bayesstrata.analyses.reweighting import repeats
 from bayesstrata.core.arrays import Array
@@ -133,11 +133,13 @@ def cross_validate(
     jobs = [(units, i, run) for i, run in zip(worst, repeats(fit, len(worst)), strict=True)]
     labels, notes = units.table.index.tolist(), []
     problems = [] if fit.passed else ["The fit itself failed its checks."]
-    for i, (score, said) in zip(worst, run_jobs(_refit, jobs, executor, "Refitting"), strict=True):
-        scores[i], method[i] = score, "refitted"
-        if math.isnan(score):
+    for i, (drawn, said) in zip(worst, run_jobs(_refit, jobs, executor, "Refitting"), strict=True):
+        scores[i], method[i] = math.nan, "refitted"
+        if drawn is None:
             notes.append(f"The model cannot be fitted without {units.name} {labels[i]!r}. {said}")
-        elif said:
+            continue
+        scores[i] = _bridged(drawn, units.log_density(fit, np.array([i])))
+        if said:
             problems.append(f"Without {units.name} {labels[i]!r}: {said}")
     if left := [labels[i] for i in np.flatnonzero(method == "unreliable")]:
         problems.append(
@@ -166,13 +168,31 @@ def _smoothed(log_density: Array, efficiency: float) -> tuple[float, float]:
     return score, float(k) if np.isfinite(k) else math.inf
 
 
-def _refit(job: tuple[Units, int, dict[str, Any]]) -> tuple[float, str]:
-    """The log score from a fit without the unit, and what was wrong with that fit."""
+def _refit(job: tuple[Units, int, dict[str, Any]]) -> tuple[Array | None, str]:
+    """The unit's log density at the draws of a fit without it, and what was wrong with that fit."""
     units, i, settings = job
     try:
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # the caller warns
             fit = units.without(i).sample(**settings)
     except DataError as error:
-        return math.nan, str(error)
-    log_density = units.log_density(fit, np.array([i]))
-    return float(logsumexp(log_density) - math.log(len(log_density))), " ".join(fit.problems)
+        return None, str(error)
+    return units.log_density(fit, np.array([i])), " ".join(fit.problems)
+
+
+def _bridged(without: Array, within: Array) -> float:
+    """The log score, from the unit's log density at the draws without it and at those with it.
+
+    The mean density over the first is the score, but for an outlier it rests on a few draws. The
+    score is also the ratio of the two fits' normalising constants, which bridge sampling finds.
+    """
+    from scipy.optimize import brentq
+
+    both = np.nan_to_num(np.append(without, within), nan=-1e9).clip(-1e9, 1e9)
+    without, within = np.split(both, [without.size])
+
+    def imbalance(score: float) -> float:
+        sides = [without - score, score - within]
+        up, down = (logsumexp(log_expit(each), b=1 / len(each)) for each in sides)
+        return up - down
+
+    return brentq(imbalance, both.min() - 1, both.max() + 1, maxiter=200)

@@ -196,6 +196,7 @@ COUNTS = [3, 0, 9, 4, 60, 6, 5], [30, 12, 70, 50, 80, 40, 44]
     "make",
     [
         lambda: bs.Anchored(STRATA, "half-normal(3)"),
+        lambda: bs.Model1(bs.Strata(STRATA.estimate, covariance=0.3 + np.eye(7)), "half-normal(3)"),
         lambda: bs.Proportions(*COUNTS, np.arange(1, 8), tau="half-normal(0.4)"),
     ],
 )
@@ -203,7 +204,21 @@ def test_strata_give_their_exact_scores_and_the_outlier_is_refitted(make):
     fit = make().sample(seed=1)
     found, exact = bs.leave_one_out(fit, method="psis").table, bs.leave_one_out(fit).table
     assert found["method"].iloc[4] == "refitted"
-    np.testing.assert_allclose(found["log_score"].drop("5"), exact["log_score"].drop("5"), atol=0.1)
+    np.testing.assert_allclose(found["log_score"], exact["log_score"], atol=0.15)
+
+
+@pytest.mark.slow
+def test_counts_in_clusters_that_do_not_differ_have_the_scores_of_plain_counts():
+    fit = bs.Proportions(*COUNTS, cluster=list("aabbccc"), tau_cluster=0.001).sample(seed=1)
+    exact = bs.leave_one_out(bs.Proportions(*COUNTS)).table["log_score"]
+    np.testing.assert_allclose(bs.leave_one_out(fit).table["log_score"], exact, atol=0.3)
+
+
+def test_bridge_sampling_finds_the_score_of_an_outlier():
+    """y = 7 and mu ~ N(0, 1): hardly any draw without y comes near it."""
+    z, y = np.random.default_rng(0).standard_normal((2, 4000)), 7
+    without, within = (stats.norm.logpdf(y, mu) for mu in (z[0], y / 2 + z[1] / 2**0.5))
+    assert psis._bridged(without, within) == pytest.approx(stats.norm.logpdf(y, 0, 2**0.5), abs=0.3)
 
 
 def test_models_without_bayes_factors_are_compared_by_their_exact_scores():
