@@ -202,11 +202,16 @@ class ScoreComparison(Result):
 
 
 def _stacking(scores: Array) -> Array:
-    """The weights of the mixture with the highest total score, by EM."""
-    density, weights = softmax(scores, axis=1), np.full(scores.shape[1], 1 / scores.shape[1])
-    for _ in range(20_000):
-        gain = (density / (density @ weights)[:, None]).mean(0)
-        if gain.max() < 1 + 1e-7:
-            break
-        weights *= gain
-    return weights.round(4)
+    """The weights of the mixture with the highest total score."""
+    from scipy.optimize import minimize
+
+    density, count = softmax(scores, axis=1), scores.shape[1]
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        """The penalty makes the weights sum to 1 at the minimum."""
+        mixed = density @ weights
+        return len(mixed) * weights.sum() - np.log(mixed).sum(), len(mixed) - (1 / mixed) @ density
+
+    options = {"bounds": [(1e-9, 1)] * count, "jac": True, "method": "L-BFGS-B", "tol": 1e-15}
+    weights = minimize(loss, np.full(count, 1 / count), **options).x
+    return (weights / weights.sum()).round(4)

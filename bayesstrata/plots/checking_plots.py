@@ -148,6 +148,7 @@ def pareto(result: "SampledLeaveOneOut", canvas: Canvas = style.new_figure) -> F
     else:
         scores, ks = figure.subplots(1, 2, sharey=True)
         scores.yaxis.set_inverted(True)
+        scores.set_ylabel(f"Position of the {by}")
     marks = {
         "psis": ("Importance sampling", "o" if is_labelled else ".", POSTERIOR),
         "refitted": ("Refitted", "D", PRIOR),
@@ -158,7 +159,7 @@ def pareto(result: "SampledLeaveOneOut", canvas: Canvas = style.new_figure) -> F
             scores.plot(table["log_score"].iloc[rows], rows, marker, color=colour, label=label)
             ks.plot(table["pareto_k"].iloc[rows].clip(upper=_LARGE_K), rows, marker, color=colour)
     ks.axvline(result.good_k, color=MUTED, linewidth=0.8, linestyle="--")
-    scores.set(title=f"How well each {by} is predicted", xlabel="Log score", ylabel=by.capitalize())
+    scores.set(title=f"How well each {by} is predicted", xlabel="Log score")
     ks.set(title="Pareto k", xlabel="Importance sampling fails beyond the line")
     figure.legend(loc="outside upper right", ncols=3)
     return figure

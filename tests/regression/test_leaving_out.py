@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import bayesstrata as bs
-from bayesstrata.analyses import psis
+from bayesstrata.analyses import cross_validation, psis
 from bayesstrata.cli import main
 from tests.regression.designs import groups_of, simulate, sleep_groups
 from tests.regression.test_variance_checks import dense
@@ -93,6 +93,7 @@ def literally(fit, frame, left_out, rng):
 
 
 @pytest.mark.parametrize(("by", "unit"), [("row", 17), ("group", "330"), ("group", "332")])
+@pytest.mark.slow
 def test_the_scores_are_those_of_literal_refits(sleep, by, unit):
     frame = bs.datasets.sleepstudy()
     left_out = frame.index == unit if by == "row" else frame["Subject"].astype(str) == unit
@@ -104,7 +105,7 @@ def test_the_scores_are_those_of_literal_refits(sleep, by, unit):
 def test_the_scores_and_the_comparison_are_arviz_s(sleep):
     fits = {
         "by group": sleep,
-        "half-normal": sleep.model.with_priors(sd="half-t(3, 0.3)").sample(seed=1),
+        "one slope": replace(sleep.model, fixed=["Days"]).sample(seed=1),
     }
     with pytest.warns(bs.FitWarning, match="unreliable"):
         ours = bs.compare_models(fits, refits=0)
@@ -117,10 +118,7 @@ def test_the_scores_and_the_comparison_are_arviz_s(sleep):
         result.elpd_i[:], result.elpd = ours.scores[name], ours.scores[name].sum()
     expected = az.compare(theirs, round_to="none")
     assert ours.table.index.tolist() == expected.index.tolist()
-    # ArviZ's search for the weights stops early, so a grid stands in for it.
-    grid = np.linspace(0, 1, 2001)
-    best = grid[np.log(np.exp(ours.scores.to_numpy()) @ [grid, 1 - grid]).sum(0).argmax()]
-    assert ours.table["weight"]["by group"] == pytest.approx(best, abs=0.001)
+    np.testing.assert_allclose(ours.table["weight"], expected["weight"], atol=0.005)
     np.testing.assert_allclose(ours.table["difference_se"], expected["dse"], rtol=0.005)
     np.testing.assert_allclose(ours.table["difference"].abs(), expected["elpd_diff"].abs())
 
@@ -148,15 +146,16 @@ def test_refits_go_to_the_worst_are_bounded_and_are_the_same_anywhere(sleep, mon
     assert str(pickle.loads(pickle.dumps(found))) == str(found)
 
 
+@pytest.mark.slow
 def test_the_command_compares_saved_regressions(sleep, tmp_path, capsys):
-    paths = [str(tmp_path / f"{name}.nc") for name in ("wide", "narrow")]
+    paths = [str(tmp_path / f"{name}.nc") for name in ("slopes", "one")]
     sleep.save(paths[0])
-    sleep.model.with_priors(sd="half-t(3, 0.3)").sample(seed=1).save(paths[1])
+    replace(sleep.model, fixed=["Days"]).sample(seed=1).save(paths[1])
     outputs = ["--json", "--plot", str(tmp_path / "c.png"), "--tables", str(tmp_path / "c.csv")]
     assert main(["check", paths[0], "--against", paths[1], *outputs]) == 0
     got = json.loads(capsys.readouterr().out)
     assert got["leave_one_out"]["elpd"] == pytest.approx(bs.leave_one_out(sleep, by="group").elpd)
-    assert got["compare"]["verdict"].startswith("'wide' predicts a left-out group best")
+    assert got["compare"]["verdict"].startswith("'slopes' predicts a left-out group best")
     assert main(["check", paths[0], "--by", "row"]) == 2
     assert "does not hold its rows" in capsys.readouterr().err
 
@@ -204,14 +203,16 @@ def test_strata_give_their_exact_scores_and_the_outlier_is_refitted(make):
     fit = make().sample(seed=1)
     found, exact = bs.leave_one_out(fit, method="psis").table, bs.leave_one_out(fit).table
     assert found["method"].iloc[4] == "refitted"
-    np.testing.assert_allclose(found["log_score"], exact["log_score"], atol=0.15)
+    # Over seeds, the outlier's score has an sd of up to 0.18, and the others' of about 0.01.
+    limits = 4 * np.where(found["method"] == "refitted", 0.18, 0.01)
+    assert (abs(found["log_score"] - exact["log_score"]) < limits).all()
 
 
 @pytest.mark.slow
 def test_counts_in_clusters_that_do_not_differ_have_the_scores_of_plain_counts():
     fit = bs.Proportions(*COUNTS, cluster=list("aabbccc"), tau_cluster=0.001).sample(seed=1)
     exact = bs.leave_one_out(bs.Proportions(*COUNTS)).table["log_score"]
-    np.testing.assert_allclose(bs.leave_one_out(fit).table["log_score"], exact, atol=0.3)
+    np.testing.assert_allclose(bs.leave_one_out(fit).table["log_score"], exact, atol=0.2)
 
 
 def test_bridge_sampling_finds_the_score_of_an_outlier():
@@ -231,3 +232,10 @@ def test_models_without_bayes_factors_are_compared_by_their_exact_scores():
         {k: bs.leave_one_out(m).elpd for k, m in models.items()}
     )
     assert found.index[0] == "dose"
+
+
+@pytest.mark.parametrize("gap", [0.003, 0.3, 300])
+def test_the_stacking_weights_are_the_best_on_a_grid(gap):
+    scores, grid = np.random.default_rng(1).normal(0, gap, (200, 2)), np.linspace(0, 1, 2001)
+    totals = special.logsumexp(scores[..., None], 1, np.array([grid, 1 - grid])).sum(0)
+    assert cross_validation._stacking(scores)[0] == pytest.approx(grid[totals.argmax()], abs=0.001)
