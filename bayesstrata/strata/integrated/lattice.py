@@ -18,12 +18,12 @@ from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior, log_densities
 from bayesstrata.strata.exact.posterior import highest_moment
 from bayesstrata.strata.exact.quadrature import Panels, adapt
-from bayesstrata.strata.integrated import coefficients, densities, one_stratum, tables
+from bayesstrata.strata.integrated import densities, grids, one_stratum, tables
 from bayesstrata.strata.integrated.between_knots import Asked, Interpolated
-from bayesstrata.strata.integrated.coefficients import Knot
 from bayesstrata.strata.integrated.curves import LINKS, to_theta
 from bayesstrata.strata.integrated.densities import SCALE, LayerDensity
 from bayesstrata.strata.integrated.integrands import Integrands
+from bayesstrata.strata.integrated.knots import Knot, by_importance
 from bayesstrata.strata.integrated.quantities_given_tau import Linear, Sums, Thetas
 from bayesstrata.strata.integrated.several_modes import ThetasByDensity
 from bayesstrata.strata.likelihood import Likelihood, Link
@@ -64,7 +64,7 @@ class Lattice:
         misses = np.abs(informed.centres - informed.h - informed.X @ self._start) / informed.spread
         self.unit, self._finest = float(np.median(errors)), float(errors.min())
         self._widest = float(max(errors.max(), misses.max(), not layer.is_shift))
-        self._informed, self._likelihood = informed, likelihood
+        self._informed = informed
         # At a large tau, only a stratum whose data bound eta on both sides loses likelihood.
         freed = Z.shape[1] if mu_prior.family == "flat" and layer.is_shift else 0
         self._decay = layer.power * int(likelihood.two_sided.sum()) - freed
@@ -77,17 +77,6 @@ class Lattice:
         fineness = self.integrands.fineness * 1.5
         other.integrands = replace(self.integrands, fineness=fineness)
         other._informed = replace(self._informed, fineness=fineness)
-        other._knots, other.answers = [], {}
-        return other
-
-    def without(self, stratum: int) -> "Lattice":
-        """The same, as if one stratum had no data."""
-        other, whole, likelihood = copy.copy(self), self.integrands, self._likelihood
-        rows = whole.data.rows.copy()
-        rows[stratum, : densities.CENTRE] = rows[stratum, densities.CONSTANT] = 0
-        other.integrands = replace(whole, data=whole.data._replace(rows=rows))
-        other._informed = whole[likelihood.informative & (np.arange(len(whole)) != stratum)]
-        other._decay -= whole.layer.power * int(likelihood.two_sided[stratum])
         other._knots, other.answers = [], {}
         return other
 
@@ -205,7 +194,7 @@ class Lattice:
         return self._thetas(new)
 
     def _thetas(self, strata: Integrands) -> Asked:
-        is_on_grid = strata.X.shape[1] <= coefficients.MOST_ON_A_GRID
+        is_on_grid = strata.X.shape[1] <= grids.MOST_COEFFICIENTS
         by_density = is_on_grid and not strata.layer.is_log_concave
         return (ThetasByDensity if by_density else Thetas)(strata, self.link)
 
@@ -279,7 +268,11 @@ class Lattice:
         """Make the knots that interpolation needs up to a position, and count them."""
         count = math.floor(position) + _ORDER // 2 + 1
         while len(self._knots) < count:
-            start = self._knots[-1].mode if self._knots else self._start
+            last = self._knots[-1] if self._knots else None
             tau = float(self._tau(len(self._knots)))
-            self._knots.append(coefficients.given_tau(self._informed, self._log_prior, tau, start))
+            given = self._informed, self._log_prior, tau, last.mode if last else self._start
+            is_on_grid = len(self._start) <= grids.MOST_COEFFICIENTS
+            self._knots.append(
+                grids.on_a_grid(*given, last) if is_on_grid else by_importance(*given)
+            )
         return count

@@ -20,7 +20,7 @@ _PROBE = 2.0  # the rise is measured between scores near those of a 95% interval
 _MOST_ON_A_GRID = 2  # dimensions at right angles to the lines
 _STEPS_APART = 2  # on such a grid: the distance between lines, in steps along them
 # In more dimensions: how many lines to take, unless a few already differ by less than this.
-_LINES = {2: 0.03, 8: 0.12, 32: np.inf}  # for each step of a curve; in widths of a 95% interval
+_LINES = {2: 0.008, 8: 0.06, 32: np.inf}  # for each step of a curve; in widths of a 95% interval
 
 
 def along_lines(function: Function, count: int, size: int, scores: Array, seed: int = 0) -> Array:

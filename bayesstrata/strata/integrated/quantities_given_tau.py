@@ -8,7 +8,6 @@ import numpy as np
 from bayesstrata.core.arrays import Array, Indices, set_frozen
 from bayesstrata.strata.integrated import one_stratum, tables
 from bayesstrata.strata.integrated.between_knots import Asked
-from bayesstrata.strata.integrated.coefficients import Knot
 from bayesstrata.strata.integrated.curves import (
     LINKS,
     mixed_moments,
@@ -17,6 +16,7 @@ from bayesstrata.strata.integrated.curves import (
     unsmoothed,
 )
 from bayesstrata.strata.integrated.integrands import Integrands
+from bayesstrata.strata.integrated.knots import Knot
 from bayesstrata.strata.integrated.lines import along_lines
 
 # In a sum, this many thetas keep their own distributions. The others add up to something so near
@@ -68,7 +68,7 @@ class Thetas(Asked):
 
     def moments(self, given: Knot) -> Array:
         parts = self.strata.in_blocks(16 * len(given.s))
-        at_nodes = (_moments_at_nodes(given, part, self.link) for part in parts)
+        at_nodes = (_moments_at(given, given.s, part, self.link) for part in parts)
         return np.concatenate([mixed_moments(given.mass, each) for each in at_nodes])
 
     def curves(self, given: Knot) -> Array:
@@ -110,38 +110,40 @@ class Sums(Asked):
         return (self.c.tobytes(),)
 
     def moments(self, given: Knot) -> Array:
-        return np.array([mixed_moments(given.mass, self._at_nodes(given, c)) for c in self.c])
+        at_nodes = (self._at_nodes(given, c / np.abs(c).sum()) for c in self.c)
+        shares = np.array(
+            [mixed_moments(given.mass, unsmoothed(each, self.link)) for each in at_nodes]
+        )
+        return shares * self.total[:, None] ** [1, 2, 0, 0]
 
     def curves(self, given: Knot) -> Array:
         return np.concatenate([self._curve(given, c / np.abs(c).sum()) for c in self.c])
 
     def _at_nodes(self, given: Knot, c: Array) -> Array:
-        """The sum's four moments at each node. Given gamma, the strata's cumulants add."""
-        cumulants, used = np.zeros((len(given.s), 4)), np.flatnonzero(c)
+        """The sum's `smoothed` moments at each node. Given gamma, the strata's cumulants add."""
+        cumulants, used = np.zeros((len(given.few), 4)), np.flatnonzero(c)
         weights = c[used]
-        for part in self.strata[used].in_blocks(16 * len(given.s)):
+        for part in self.strata[used].in_blocks(16 * len(given.few)):
             own, weights = weights[: len(part), None], weights[len(part) :]
-            mean, variance, skewness, kurtosis = _moments_at_nodes(given, part, self.theta_link).T
+            mean, variance, skewness, kurtosis = _moments_at(
+                given, given.few, part, self.theta_link
+            ).T
             sd = own.T * np.sqrt(variance)
             square = sd * sd
             terms = own.T * mean, square, square * sd * skewness, square * square * kurtosis
             cumulants += np.sum(terms, -1).T
         cumulants[:, 1] += 1e-300
         cumulants[:, 2:] /= cumulants[:, 1:2] ** [1.5, 2] + 1e-300
-        return cumulants
+        return given.refined(smoothed(cumulants, self.link))
 
     def _curve(self, given: Knot, c: Array) -> Array:
         link = LINKS[self.link]
         kept = self._heaviest(given, c)
         strata, others = self.strata[kept], c * ~np.isin(np.arange(len(c)), kept)
-        table, direction = (
-            strata.curves(given.predictors(strata), given.tau),
-            given.frame(strata)[2],
-        )
-        rest = self._at_nodes(given, others) if others.any() else np.zeros((len(given.s), 4))
-        key = cache(lambda: self._at_nodes(given, c - others)[:, 0] + rest[:, 0])
-        columns = np.column_stack([given.s, smoothed(rest, self.link)])
-        columns = columns if others.any() else given.s
+        table = strata.curves(given.predictors(strata), given.tau)
+        direction = given.frame(strata)[2]
+        columns = self._at_nodes(given, others) if others.any() else given.s[:, :0]
+        key = cache(lambda: self._at_nodes(given, c)[:, 0])
 
         def total(V: Array) -> Array:
             shared, own = V[0, :, : given.dimension], V[0, :, given.dimension :].T
@@ -167,18 +169,15 @@ class Sums(Asked):
         return used[np.argsort(-heft, kind="stable")[:_MOST_KEPT_WHOLE]]
 
 
-def _moments_at_nodes(given: Knot, strata: Integrands, link: int) -> Array:
+def _moments_at(given: Knot, s: Array, strata: Integrands, link: int) -> Array:
     table = strata.moments(given.predictors(strata), given.tau, link)
-    return unsmoothed(given.at_nodes(strata, smoothed(table, link)), link)
+    return unsmoothed(given.at_nodes(strata, smoothed(table, link), s), link)
 
 
 def _cornish_fisher(moments: Array, z: Array) -> Array:
     """Quantiles of a nearly normal variable."""
     mean, variance, skewness, kurtosis = moments.T
     skewness, kurtosis = skewness.clip(-1, 1), kurtosis.clip(-1, 2)  # where the series holds
-    w = (
-        z
-        + skewness * (z * z - 1) / 6
-        + z * (kurtosis * (z * z - 3) / 24 - skewness**2 * (2 * z * z - 5) / 36)
-    )
+    second_order = z * (kurtosis * (z * z - 3) / 24 - skewness**2 * (2 * z * z - 5) / 36)
+    w = z + skewness * (z * z - 1) / 6 + second_order
     return mean + np.sqrt(variance) * w

@@ -12,13 +12,13 @@ from bayesstrata.core import jit
 from bayesstrata.core.arrays import Array
 
 REACH = 16 / 3
-_ORDER = 6  # points in a local polynomial
+ORDER = 6  # points in a local polynomial
 _SUBSTEPS = 8  # in each step of a tabulated density, when it is summed
 FLOOR = -60.0  # a log density this far below the peak counts as nothing
 _JUMP = 4.0  # a step of a curve this many times its neighbour crosses a gap between modes
 # Lagrange's weights at each substep between evenly spaced points.
-_EVEN_WEIGHTS = np.vander(np.arange(_ORDER * _SUBSTEPS) / _SUBSTEPS, _ORDER) @ np.linalg.inv(
-    np.vander(np.arange(_ORDER))
+_EVEN_WEIGHTS = np.vander(np.arange(ORDER * _SUBSTEPS) / _SUBSTEPS, ORDER) @ np.linalg.inv(
+    np.vander(np.arange(ORDER))
 )
 
 
@@ -66,11 +66,11 @@ def lagrange(grid: Array, x: Array, order: int) -> Array:
 @jit.cached
 def interpolate(grid: Array, tables: Array, x: Array) -> Array:
     """Each table (grid, column) at its own row of x, held level beyond the grid."""
-    values, weights = np.zeros((len(x), x.shape[1], tables.shape[2])), np.empty(_ORDER)
+    values, weights = np.zeros((len(x), x.shape[1], tables.shape[2])), np.empty(ORDER)
     for i in range(len(x)):
         for at in range(x.shape[1]):
             first = _stencil(grid, min(max(x[i, at], grid[0]), grid[-1]), weights)
-            for k in range(_ORDER):
+            for k in range(ORDER):
                 for column in range(tables.shape[2]):
                     values[i, at, column] += weights[k] * tables[i, first + k, column]
     return values
@@ -127,18 +127,18 @@ def values_at(curves: Array, z: Array) -> Array:
 @jit.cached
 def values_between(grid: Array, curves: Array, x: Array, z: Array) -> Array:
     """The same for families of curves, shaped (family, grid, score), at places x on the grid."""
-    values, weights, near = np.empty(z.shape), np.empty(_ORDER), np.empty(_ORDER)
+    values, weights, near = np.empty(z.shape), np.empty(ORDER), np.empty(ORDER)
     for i in range(len(z)):
         family = curves[i]
         for at in range(z.shape[1]):
             place = min(max(x[i, at], grid[0]), grid[-1])
             first, value, j = _stencil(grid, place, weights), 0.0, 0
-            for k in range(_ORDER):
+            for k in range(ORDER):
                 near[k] = _value(family, first + k, z[i, at])
                 value += weights[k] * near[k]
                 j = k if grid[first + k] < place else j
             # Beside a jump between modes a polynomial would ring, so it is held near its ends.
-            after = near[min(j + 2, _ORDER - 1)] - near[j + 1]
+            after = near[min(j + 2, ORDER - 1)] - near[j + 1]
             slack = min(abs(near[j] - near[max(j - 1, 0)]), abs(after)) / 4
             low, high = min(near[j], near[j + 1]), max(near[j], near[j + 1])
             values[i, at] = min(max(value, low - slack), high + slack)
@@ -212,14 +212,14 @@ def curve_of(x: Array, log_mass: Array, curve: Array) -> None:
     """Fill in the curve of a density from the nodes and log masses of its trapezoid rule."""
     steps, grid = len(x) - 1, np.arange(float(len(x)))
     level = np.maximum(log_mass - log_mass.max(), FLOOR)
-    fine, weights = np.empty(steps * _SUBSTEPS + 1), np.empty(_ORDER)
+    fine, weights = np.empty(steps * _SUBSTEPS + 1), np.empty(ORDER)
     fine[-1] = level[-1]
     for step in range(steps):
-        first = min(max(step + 1 - _ORDER // 2, 0), len(x) - _ORDER)
+        first = min(max(step + 1 - ORDER // 2, 0), len(x) - ORDER)
         ceiling = max(level[step], level[step + 1]) + 0.5  # a cliff makes a polynomial ring
         for at in range(_SUBSTEPS):
             value = 0.0
-            for k in range(_ORDER):
+            for k in range(ORDER):
                 value += _EVEN_WEIGHTS[(step - first) * _SUBSTEPS + at, k] * level[first + k]
             fine[step * _SUBSTEPS + at] = min(value, ceiling)
     # The density is taken as exponential within each substep.
