@@ -14,7 +14,11 @@ REPLICATES = 1000
 
 
 def tables():
-    normal = {"coverage_mu": of_mu(), "coverage_rows": of_rows()}
+    normal = {
+        "coverage_mu": of_mu(),
+        "coverage_clusters": of_clusters(),
+        "coverage_rows": of_rows(),
+    }
     return normal | {"coverage_anchored": of_anchored(), "coverage_counts": of_counts()}
 
 
@@ -47,8 +51,26 @@ def of_mu():
             yield [count, name, *cells, f"{max(changes):.1%}"]
 
 
-def mu_of(y, se):
-    return bs.Model1(bs.Strata(y, se)).exact().summary("mu")
+def of_clusters(replicates=REPLICATES, counts=(2, 3, 5, 10, 25)):
+    """Clusters have 1 to 6 strata, whose standard errors share a factor, as a study's do."""
+    spreads = [(0, 0), (1, 0.5), (0.5, 1), (1, 2), (1, 4)]
+    yield ["Clusters", *(f"τ = {tau}, τ_cluster = {between}" for tau, between in spreads)]
+    for count in counts:
+        rng, cells = np.random.default_rng([count, 3]), []
+        for tau, between in spreads:
+            covered = []
+            for _ in range(replicates):
+                cluster = np.repeat(range(count), rng.integers(1, 7, count))
+                se = rng.lognormal(0, 0.5, count)[cluster] * rng.lognormal(0, 0.2, len(cluster))
+                y = rng.normal(0, between, count)[cluster] + rng.normal(0, np.hypot(se, tau))
+                covered.append([covers(mu_of(y, se, each), 0) for each in (cluster, None)])
+            ours, ignored = np.mean(covered, axis=0).ravel()
+            cells.append(f"{marked(ours, ours >= 0.9)} ({ignored:.2f})")
+        yield [count, *cells]
+
+
+def mu_of(y, se, cluster=None):
+    return bs.Model1(bs.Strata(y, se, cluster=cluster)).exact().summary("mu")
 
 
 def width(table):

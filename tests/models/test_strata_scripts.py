@@ -19,7 +19,7 @@ def build(name, *data):
     return runpy.run_path(str(MODELS / f"{name}.py"))["build"](*data)
 
 
-def assert_same_distribution(script, packaged):
+def assert_same_distribution(script, packaged, renamed=None):
     functions = [
         graph.compile_fn(
             [graph.logp(), *graph.replace_rvs_by_values([graph["theta_s"]])],
@@ -33,7 +33,8 @@ def assert_same_distribution(script, packaged):
         point = {
             name: rng.normal(size=value.shape) for name, value in script.initial_point().items()
         }
-        np.testing.assert_allclose(functions[0](point), functions[1](point))
+        theirs = {(renamed or {}).get(name, name): value for name, value in point.items()}
+        np.testing.assert_allclose(functions[0](point), functions[1](theirs))
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,13 @@ def test_the_graph_can_be_transformed_and_starts_inside_the_priors_support():
 def test_student_t():
     packaged = bs.Model1(medicaid(), "half-normal(10)", nu=4).to_pymc()
     assert_same_distribution(build("student_t", Y, SE, W), packaged)
+
+
+def test_three_level():
+    strata, prior = bs.Strata(Y, SE, W, cluster=list("abacb")), "half-normal(0.5)"
+    packaged = bs.Model1(strata, prior, tau_cluster=prior).to_pymc()
+    script = build("three_level", Y, SE, W, np.array([0, 1, 0, 2, 1]))
+    assert_same_distribution(script, packaged, {"z_cluster": "mu_cluster_z__"})
 
 
 def test_general_model():

@@ -41,6 +41,7 @@ class Question(NamedTuple):
     rows: Rows
     above: float
     below: float
+    held: str  # a sentence on the prior that the analysis leaves alone, if there is one
 
     @property
     def event(self) -> str:
@@ -51,6 +52,13 @@ class Question(NamedTuple):
         return f"P({start}{self.label} < {self.below:.7g})"
 
 
+def held(model: StrataModel) -> str:
+    """What follows a verdict about tau, since clusters bring a second spread."""
+    if model.strata.clusters is None:
+        return ""
+    return f" tau is the spread within clusters, and tau_cluster stays {model.tau_cluster_prior}."
+
+
 def question(model: StrataModel, name: str | None, above: float, below: float) -> Question:
     """Check a user's choice of one row of the summary, and of limits for it."""
     name = model.headline if name is None else name
@@ -59,7 +67,7 @@ def question(model: StrataModel, name: str | None, above: float, below: float) -
         raise unknown("single quantity", name, known)
     if not real_number(above, "above") < real_number(below, "below"):
         raise DataError(f"above must be smaller than below, but they are {above} and {below}.")
-    return Question(name, variable, rows, above, below)
+    return Question(name, variable, rows, above, below, held(model))
 
 
 def floats_or_nan(given: Any) -> Array:

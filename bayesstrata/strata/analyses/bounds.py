@@ -65,7 +65,7 @@ class Bounds(Result):
             text += f", and {self.asked.event} " + ends.get(
                 (low, high), f"between {low} and {high}"
             )
-        return text + "."
+        return f"{text}.{self.asked.held}"
 
     @property
     def classes(self) -> list[str]:

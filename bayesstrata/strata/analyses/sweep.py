@@ -48,6 +48,9 @@ class Sweep(Result):
     @property
     def verdict(self) -> str:
         """Where the conclusion changes or, if none was stated, how far the median moves."""
+        return self._finding() + self.asked.held
+
+    def _finding(self) -> str:
         span = f"from {self.table.index[0]:g} to {self.table.index[-1]:g}"
         if self.holds is None:
             medians, sd = self.table["median"], self.table["sd"].min()

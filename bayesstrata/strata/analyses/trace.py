@@ -14,7 +14,7 @@ from bayesstrata.core.display import Section, number
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import Rows
 from bayesstrata.priors import Fixed
-from bayesstrata.strata.analyses.asking import runaway
+from bayesstrata.strata.analyses.asking import held, runaway
 from bayesstrata.strata.exact.engine import Nodes
 from bayesstrata.strata.exact.marginals import target_blocks, targets_of
 from bayesstrata.strata.exact.posterior import log_prior
@@ -71,12 +71,12 @@ class Trace(Result):
         start, end = number(means.iloc[0], sd), number(means.iloc[-1], sd)
         text = f"As tau grows, {name} goes from {start} with full pooling to {end} with none"
         if self.model.posterior.panels is None:
-            return text + "."
+            return f"{text}.{held(self.model)}"
         low, _, high = (self.landmarks[name] for name in _LANDMARKS)
         likely = means.loc[low:high]
         return (
             f"{text}; over tau's 95% interval, {low:.3g} to {high:.3g}, it stays between "
-            f"{number(likely.min(), sd)} and {number(likely.max(), sd)}."
+            f"{number(likely.min(), sd)} and {number(likely.max(), sd)}.{held(self.model)}"
         )
 
     def sections(self) -> list[Section]:
