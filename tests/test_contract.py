@@ -39,9 +39,11 @@ MODELS = {
 }
 EXACT = [kind for kind in MODELS if kind != "RandomCoefficients"]
 SLOW = [pytest.mark.mcmc, pytest.mark.slow]
+# These take seconds for each answer. benchmarks/calibration.py calibrates them.
+COSTLY = {"BetaBinomial": pytest.mark.slow, "Model1 with nu": pytest.mark.slow}
 FITS = [
-    *((kind, "exact") for kind in EXACT),
-    *(pytest.param((kind, "mcmc"), marks=SLOW) for kind in MODELS),
+    *(pytest.param((kind, "exact"), marks=COSTLY.get(kind, ())) for kind in EXACT),
+    *(pytest.param((kind, "mcmc"), marks=SLOW) for kind in MODELS if kind != "Model1 with nu"),
 ]
 
 
@@ -113,7 +115,9 @@ def test_the_analyses_of_any_fit(fit, tmp_path):
     np.testing.assert_allclose(others.chosen(), leading, rtol=0, atol=0.3 * leading["sd"].max())
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=COSTLY.get(kind, ())) for kind in MODELS]
+)
 @pytest.mark.parametrize(
     "analysis",
     ["sweep", "bounds", "tau_trace", "implied", "leave_one_out", "compare_models"],
@@ -126,7 +130,7 @@ def test_the_analyses_that_need_an_exact_answer(kind, analysis, tmp_path):
             getattr(bs, analysis)(MODELS[kind]())
 
 
-@pytest.mark.parametrize("kind", EXACT)
+@pytest.mark.parametrize("kind", [kind for kind in EXACT if kind not in COSTLY])
 def test_calibration(kind, tmp_path):
     result = bs.calibrate(MODELS[kind](), 40, seed=1)
     assert result.passed

@@ -82,12 +82,9 @@ def forest(fit: ThetaFit) -> Figure:
     return figure
 
 
-def _on_scale(letter: str, fit: ThetaFit) -> str:
+def _on_scale(letter: str, fit: ThetaFit, scale: str = "") -> str:
     """An axis label. The estimates of a normal model are in the user's own units."""
-    model = fit.model
-    if model.in_user_units:
-        return letter
-    return f"{letter} ({model.scale or model.measure if letter == 'τ' else model.measure})"
+    return letter if fit.model.in_user_units else f"{letter} ({scale or fit.model.measure})"
 
 
 def _weight_bars(axes: Axes, weight: np.ndarray, width: float) -> None:
@@ -174,7 +171,7 @@ def _spread(fit: StrataFit, name: str, title: str) -> Figure:
     axes.plot(grid, curve, color=PRIOR, ls="--", label=label)
     axes.set(title=title, yticks=[], xlim=grid[[0, -1]])
     axes.set(
-        xlabel=_on_scale("τ", fit).replace("τ", symbol(name)),
+        xlabel=_on_scale(symbol(name), fit, model.layer.unit or model.scale),
         ylabel="density of log τ" if per_log else "density",
         ylim=(0, min(axes.get_ylim()[1], 3 * top)),
     )

@@ -23,6 +23,7 @@ class Layer:
     title = ""  # follows the model's name
     exception = ""  # follows its citation
     spread = "standard deviation"  # what tau is
+    unit = ""  # what it is measured in, if not eta
 
     @property
     def variance(self) -> float:
@@ -131,6 +132,7 @@ class BetaLayer(Layer):
     """theta_i ~ Beta(alpha, beta), with mean expit(mu) and tau = (alpha + beta)^(-1/2)."""
 
     spread = "spread (alpha + beta)^(-1/2)"
+    unit = "1 / sqrt(alpha + beta)"
     density = densities.BETA_LAYER
 
     def equation(self, T: str = "") -> str:

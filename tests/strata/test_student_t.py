@@ -120,6 +120,7 @@ def test_what_cannot_have_heavy_tails_is_refused():
             make()
 
 
+@pytest.mark.slow
 def test_the_command_line(tmp_path, capsys):
     SCHOOLS.assign(estimate=[-150, *Y[1:]]).to_csv(path := tmp_path / "s.csv", index=False)
     assert (

@@ -17,6 +17,7 @@ from bayesstrata.strata.exact.engine import Engine
 from bayesstrata.strata.exact.marginals import Marginals
 from bayesstrata.strata.population import BetaLayer, Population
 from bayesstrata.strata.sampled_fit import SampledStrataFit
+from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.strata_model import CHOSEN
 
 _SHAPES = ["alpha", "beta"]
@@ -152,6 +153,15 @@ class BetaBinomial(Proportions):
         mu = "The default, under which the mean proportion is uniform between 0 and 1."
         tau = "The default. With that on mu, p(alpha, beta) is (alpha + beta)^(-5/2)."
         return {"mu": CHOSEN if self.mu else mu, "tau": CHOSEN if self.tau is not None else tau}
+
+    def findings(self, fit: StrataFit) -> list[str]:
+        if self.row_limits("alpha", math.inf) > 1:
+            return super().findings(fit)
+        endless = (
+            "alpha and beta have infinite means, because the prior allows tau near 0, where they "
+            "grow without bound. Quote their medians."
+        )
+        return [*super().findings(fit), endless]
 
     def notes(self) -> list[str]:
         return self.strata.notes()

@@ -22,7 +22,7 @@ class Grid:
     """Every array has an axis for the pairs (tau, tau_cluster), and then one for beta."""
 
     def __init__(self, model, low=-11.0, high=9.0):
-        strata, (Z, T, h, x) = model.strata, model.population
+        strata, (Z, T, h, x, _) = model.strata, model.population
         self.model, n, p = model, *Z.shape
         (self.t, of_t), (self.u, of_u) = (
             logs(prior, low, high) for prior in (model.tau_prior, model.tau_cluster_prior)

@@ -109,6 +109,7 @@ def test_what_it_cannot_fit_is_refused():
         bs.Proportions([1, 2], [5, 5], mu="logistic")
 
 
+@pytest.mark.slow
 def test_the_command_line(tmp_path, capsys):
     RATS.to_csv(path := tmp_path / "rats.csv", index=False)
     columns = ["--events", "tumours", "--trials", "rats", "--beta-binomial"]
