@@ -113,8 +113,12 @@ def bounds(result: "Bounds") -> Figure:
         lower, upper = (result.table[f"{answer}_{end}"].to_numpy() for end in ("lower", "upper"))
         rows = np.arange(len(lower))
         axes.axvline(lower[0], color=MUTED, linewidth=1)
-        axes.hlines(rows, lower, upper, color=POSTERIOR, linewidth=3)
         axes.plot([lower, upper], [rows, rows], "|", color=POSTERIOR, markersize=9, mew=1.5)
+        edges = axes.set_xlim(axes.get_xlim())  # an unbounded range runs to one, as an arrow
+        axes.hlines(rows, *np.clip([lower, upper], *edges), color=POSTERIOR, linewidth=3)
+        for ends, edge, arrow in zip([lower, upper], edges, "<>", strict=True):
+            at = rows[np.isinf(ends)]
+            axes.plot(edge + 0 * at, at, arrow, color=POSTERIOR, markersize=9, clip_on=not at.size)
         axes.set_title(title)
         axes.locator_params(axis="x", nbins=5)
     figure.supxlabel("Range over each class of priors on τ", fontsize=9)

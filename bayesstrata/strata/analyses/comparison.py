@@ -184,7 +184,7 @@ def _check_comparable(models: dict[str, StrataModel]) -> None:
         if not model.tau_prior.proper:
             raise DataError(
                 f"The Bayes factor of {name!r} is undefined: its {model.tau_prior} prior on tau "
-                "is improper. Use a proper prior, such as the default, or " + _BY_SCORES
+                "is improper. Give tau a proper prior, or " + _BY_SCORES
             )
         if model.tau_prior == Fixed(0) and _census_agrees(model):
             raise DataError(

@@ -176,7 +176,10 @@ class PosteriorMean:
 
 @dataclass(frozen=True)
 class Refitted:
-    """The "posterior" or "direct" interval of any model of strata, one data set at a time."""
+    """The "posterior" or "direct" interval of any model of strata, one data set at a time.
+
+    A posterior without a finite sd is represented by its median.
+    """
 
     model: Any
     method: str = "posterior"
@@ -199,8 +202,8 @@ class Refitted:
                 value, _, lower, _, upper = model.direct(level)
             else:
                 p = tail_probabilities(level)
-                mean, _, lower, median, upper = model.marginals.summary("theta_s", p)[0]
-                value = mean if math.isfinite(mean) else median
+                mean, sd, lower, median, upper = model.marginals.summary("theta_s", p)[0]
+                value = mean if math.isfinite(sd) else median
         except DataError as error:
             raise DataError(f"A replicate could not be fitted. {error}") from None
         return value, lower <= theta_s <= upper
