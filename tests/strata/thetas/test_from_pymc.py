@@ -186,7 +186,7 @@ def test_power_scaling_of_a_users_graph_is_the_exact_one(form, tmp_path):
     fit.save(tmp_path / "fit.nc")
     names = ["theta_s", "mu", "tau"]
     found = bs.power_scaling(bs.load(tmp_path / "fit.nc"), names).values
-    # Over seeds, each has an sd of under 3% of its value, or 0.002.
+    # From 10,000 draws, such a figure varies between seeds with an sd of about 4% of its value.
     np.testing.assert_allclose(found, bs.power_scaling(model, names).values, 0.12, 0.008)
     assert "has no 'z'" in str(fit) if form == "centred" else "has no" not in str(fit)
     with pytest.raises(bs.DataError, match="lack the model's 'tau'"):
