@@ -35,6 +35,11 @@ MODELS = {
     "Rates": lambda: bs.Rates(EVENTS, [150.5, 200, 400, 350, 110]),
     "BetaBinomial": lambda: bs.BetaBinomial(EVENTS, TRIALS, tau="half-normal(0.5)"),
     "Model1 with nu": lambda: bs.Model1(bs.Strata([3, 5, 9, 4, 30], [1, 1, 2, 1, 2]), nu=4),
+    "Anchored with clusters": lambda: bs.Anchored(
+        bs.Strata(
+            [3, 5, 9, 4, 8, 1, 2, 6], [1, 1, 2] * 2 + [1, 1], range(1, 9), cluster=[*"aabbccde"]
+        )
+    ),
     "RandomCoefficients": lambda: bs.RandomCoefficients(sleep()),
 }
 EXACT = [kind for kind in MODELS if kind != "RandomCoefficients"]
