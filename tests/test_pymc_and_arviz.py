@@ -22,6 +22,7 @@ import xarray as xr
 from scipy import special, stats
 
 import bayesstrata as bs
+from bayesstrata.strata.sampler.forms import FORMS
 from tests.regression import usual_calls
 from tests.strata.dense import medicaid
 from tests.test_contract import EVENTS, EXACT, MODELS, TRIALS
@@ -79,7 +80,7 @@ FITS = {
     "effective counts, sampled": lambda: sampled(odd_counts(), "conditional"),
     **{
         form: lambda form=form: sampled(bs.Model1(medicaid(), "half-normal(5)"), form)
-        for form in ["conditional", "marginal", "collapsed", "noncentred", "centred"]
+        for form in FORMS
     },
     **{
         f"format 1, {name}": lambda name=name: bs.load(SAVED / f"{name}.nc")
@@ -280,6 +281,9 @@ CALLS = [
     *[posterior_predictive, log_likelihood, log_prior, summary, integrated_likelihood, loo],
     *[textbook_forms, psense, prior_predictive, drawing],
 ]
+# These rows differ from others only in where their draws came from.
+ROUTES = [name for name in FITS if name in FORMS or name.startswith("format 1")]
+READING_THE_DRAWS = [posterior_predictive, log_likelihood, summary, integrated_likelihood]
 
 
 @pytest.fixture
@@ -296,6 +300,7 @@ def uncompiled():
         for fits, calls in [(FITS, CALLS), (usual_calls.FITS, usual_calls.CALLS)]
         for name in fits
         for call in calls
+        if name not in ROUTES or call in READING_THE_DRAWS
     ],
 )
 def test_the_usual_calls(name, call, request):
@@ -323,6 +328,13 @@ def test_a_samplers_own_form_gives_no_wrong_numbers(form, uncompiled):
         assert not pm.sample_posterior_predictive(fit.idata, graph).children
     with pytest.warns(UserWarning, match="Potentials"), pytest.raises(NotImplementedError):
         pm.sample_posterior_predictive(fit.idata, graph, var_names=["tau"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["centred", "noncentred"])
+def test_a_textbook_form_with_a_census_samples_the_exact_posterior(form):
+    model = bs.Model1(odd_strata().strata, "log-normal(0.5, 0.2)")
+    assert model.sample(form=form, seed=1, target_accept=0.95).validation.passed
 
 
 def test_the_graphs_z_can_be_replaced_by_another_layer():

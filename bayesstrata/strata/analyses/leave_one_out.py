@@ -190,12 +190,8 @@ class HeldOutStrata:
         self.batches = [np.arange(len(labels))]
 
     def log_density(self, fit: Any, at: Indices) -> Array:
-        """With theta integrated out, if the model can do that."""
-        with_all_data = self.model.fit_of(fit.stored)
-        if "log_likelihood" in with_all_data.idata.children:
-            values = with_all_data.idata["log_likelihood"]["y"].to_numpy()
-        else:
-            values = with_all_data.log_likelihood()[..., self.positions]
+        """With theta integrated out."""
+        values = self.model.fit_of(fit.stored).idata["log_likelihood"]["y"].to_numpy()
         return values.reshape(-1, len(self.positions))[:, at]
 
     def without(self, position: int) -> StrataModel:

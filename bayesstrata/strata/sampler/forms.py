@@ -92,7 +92,9 @@ def _start(model: "NormalModel", form: str, rng: np.random.Generator) -> dict[st
     theta = np.where(model.strata.sampled, model.strata.estimate, model.design @ mu)
     start = {"mu": mu.reshape(()) if model.has_one_mean else mu}
     if form == "centred":
-        start["theta"] = theta * ~model.strata.census
+        # nutpie refuses a start where any gradient is 0. A census has a standard score here.
+        noise = rng.uniform(-1, 1, len(theta))
+        start["theta"] = np.where(model.strata.census, noise, theta + 0.1 * reduction.unit * noise)
     if layer := model.cluster_layer:
         start |= {"mu_cluster": layer.means[:, :-2] @ mu} if form == "centred" else {}
     for name, prior in model.prior_keywords().items():
