@@ -31,7 +31,7 @@ from bayesstrata.strata.population import Population
 
 _STEP, _ORDER = 0.25, 8  # between knots, and the knots in each polynomial
 _CEILING = 300.0  # times the data's widest scale; above it the likelihood is a power of tau
-_FADED = 25.0  # a fall in the log posterior of tau, past which no more knots are made
+_FADED = 20.0  # a fall in the log posterior of tau, past which no more knots are made
 _LOG_REACH = 90  # how far log tau may go from that of a typical standard error
 _WIDEST_LOGNORMAL = 8.0  # the largest tau that is followed for such a moment
 _HEAVY_TAILS = 2  # the fineness that several modes need

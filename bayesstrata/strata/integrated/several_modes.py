@@ -37,7 +37,8 @@ class ThetasByDensity(Thetas):
             # Even steps across the narrowest posterior, and growing ones beyond it.
             stratum, centre, unit = self.strata[i : i + 1], mean[sd.argmin()], 3 * np.median(sd)
             ends = np.array([(mean - _REACH * sd).min(), (mean + _REACH * sd).max()])
-            u = np.linspace(*np.arcsinh((ends - centre) / unit), count)
+            first, last = np.arcsinh((ends - centre) / unit)
+            u = np.linspace(first, last, count)
             eta = centre + unit * np.sinh(u)
             others = np.array([_log_prediction(knot, stratum, eta) for knot in nodes.knots])
             own = stratum.data(eta[:, None])[0, :, 0] + np.log(np.cosh(u))

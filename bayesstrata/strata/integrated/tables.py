@@ -38,17 +38,27 @@ def _cell(rising: Array, x: float) -> int:
 
 
 @jit.cached
-def _stencil(grid: Array, x: float, weights: Array) -> int:
+def _denominators(grid: Array, order: int) -> Array:
+    """One over Lagrange's denominators, for the polynomial that starts at each node."""
+    table = np.ones((len(grid) - order + 1, order))
+    for first in range(len(table)):
+        for i in range(order):
+            for j in range(order):
+                table[first, i] /= grid[first + i] - grid[first + j] if j != i else 1.0
+    return table
+
+
+@jit.cached
+def _stencil(grid: Array, denominators: Array, x: float, weights: Array) -> int:
     """Fill in Lagrange's weights for the nodes around x, and return the first of those nodes."""
-    order = len(weights)
+    order, before, after = len(weights), 1.0, 1.0
     first = min(max(_cell(grid, x) + 1 - order // 2, 0), len(grid) - order)
     for i in range(order):
-        above, below = 1.0, 1.0
-        for j in range(order):
-            if j != i:
-                above *= x - grid[first + j]
-                below *= grid[first + i] - grid[first + j]
-        weights[i] = above / below
+        weights[i] = denominators[first, i] * before
+        before *= x - grid[first + i]
+    for i in range(order - 1, -1, -1):
+        weights[i] *= after
+        after *= x - grid[first + i]
     return first
 
 
@@ -56,8 +66,9 @@ def _stencil(grid: Array, x: float, weights: Array) -> int:
 def lagrange(grid: Array, x: Array, order: int) -> Array:
     """The matrix that takes values on a grid to values at x."""
     matrix, weights = np.zeros((len(x), len(grid))), np.empty(min(order, len(grid)))
+    denominators = _denominators(grid, len(weights))
     for at in range(len(x)):
-        first = _stencil(grid, x[at], weights)
+        first = _stencil(grid, denominators, x[at], weights)
         for k in range(len(weights)):
             matrix[at, first + k] = weights[k]
     return matrix
@@ -67,9 +78,10 @@ def lagrange(grid: Array, x: Array, order: int) -> Array:
 def interpolate(grid: Array, tables: Array, x: Array) -> Array:
     """Each table (grid, column) at its own row of x, held level beyond the grid."""
     values, weights = np.zeros((len(x), x.shape[1], tables.shape[2])), np.empty(ORDER)
+    denominators = _denominators(grid, ORDER)
     for i in range(len(x)):
         for at in range(x.shape[1]):
-            first = _stencil(grid, min(max(x[i, at], grid[0]), grid[-1]), weights)
+            first = _stencil(grid, denominators, min(max(x[i, at], grid[0]), grid[-1]), weights)
             for k in range(ORDER):
                 for column in range(tables.shape[2]):
                     values[i, at, column] += weights[k] * tables[i, first + k, column]
@@ -128,11 +140,12 @@ def values_at(curves: Array, z: Array) -> Array:
 def values_between(grid: Array, curves: Array, x: Array, z: Array) -> Array:
     """The same for families of curves, shaped (family, grid, score), at places x on the grid."""
     values, weights, near = np.empty(z.shape), np.empty(ORDER), np.empty(ORDER)
+    denominators = _denominators(grid, ORDER)
     for i in range(len(z)):
         family = curves[i]
         for at in range(z.shape[1]):
             place = min(max(x[i, at], grid[0]), grid[-1])
-            first, value, j = _stencil(grid, place, weights), 0.0, 0
+            first, value, j = _stencil(grid, denominators, place, weights), 0.0, 0
             for k in range(ORDER):
                 near[k] = _value(family, first + k, z[i, at])
                 value += weights[k] * near[k]
@@ -210,18 +223,21 @@ def cdfs_of_lines(lines: Array, x: Array, scores: Array) -> Array:
 @jit.cached
 def curve_of(x: Array, log_mass: Array, curve: Array) -> None:
     """Fill in the curve of a density from the nodes and log masses of its trapezoid rule."""
-    steps, grid = len(x) - 1, np.arange(float(len(x)))
+    steps = len(x) - 1
     level = np.maximum(log_mass - log_mass.max(), FLOOR)
-    fine, weights = np.empty(steps * _SUBSTEPS + 1), np.empty(ORDER)
-    fine[-1] = level[-1]
+    fine = np.empty(steps * _SUBSTEPS + 1)
+    places = np.empty(len(fine))
+    fine[-1], places[-1] = level[-1], x[-1]
     for step in range(steps):
         first = min(max(step + 1 - ORDER // 2, 0), len(x) - ORDER)
         ceiling = max(level[step], level[step + 1]) + 0.5  # a cliff makes a polynomial ring
-        for at in range(_SUBSTEPS):
-            value = 0.0
+        for at in range(step * _SUBSTEPS, (step + 1) * _SUBSTEPS):
+            value, place = 0.0, 0.0
             for k in range(ORDER):
-                value += _EVEN_WEIGHTS[(step - first) * _SUBSTEPS + at, k] * level[first + k]
-            fine[step * _SUBSTEPS + at] = min(value, ceiling)
+                weight = _EVEN_WEIGHTS[at - first * _SUBSTEPS, k]
+                value += weight * level[first + k]
+                place += weight * (x[first + k] - x[step])
+            fine[at], places[at] = min(value, ceiling), x[step] + place
     # The density is taken as exponential within each substep.
     density, slopes = np.exp(fine), np.diff(fine)
     masses = density[:-1].copy()
@@ -236,10 +252,7 @@ def curve_of(x: Array, log_mass: Array, curve: Array) -> None:
         t = (wanted - passed) / density[at]
         if abs(slopes[at]) > 1e-9:
             t = math.log(max(1 + t * slopes[at], 1e-300)) / slopes[at]
-        first = _stencil(grid, (at + min(t, 1.0)) / _SUBSTEPS, weights)
-        curve[j] = 0.0
-        for k in range(len(weights)):
-            curve[j] += weights[k] * x[first + k]
+        curve[j] = places[at] + min(t, 1.0) * (places[at + 1] - places[at])
 
 
 @jit.cached
