@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.strata.integrated import one_stratum
-from bayesstrata.strata.integrated.curves import CurveMixture, smoothed, unsmoothed
+from bayesstrata.strata.integrated.curve_mixture import CurveMixture, smoothed, unsmoothed
 from bayesstrata.strata.integrated.knots import Knot
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from bayesstrata.core.arrays import Array
+from bayesstrata.strata.curves import tables
+from bayesstrata.strata.curves.lines import along_lines
 from bayesstrata.strata.exact.posterior import normalise
-from bayesstrata.strata.integrated import tables
 from bayesstrata.strata.integrated.integrands import Integrands
 from bayesstrata.strata.integrated.knots import Axis, Knot, LogPrior, laplace, table_step
-from bayesstrata.strata.integrated.lines import along_lines
 
 MOST_COEFFICIENTS = 2
 _STEP, _REACH = 0.7, 6.5  # of the first grid, which suits a normal posterior

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from bayesstrata.core.arrays import Array, blocks
+from bayesstrata.strata.curves.tables import REACH
 from bayesstrata.strata.integrated import one_stratum
 from bayesstrata.strata.integrated.densities import CENTRE, SCALE, Density, LayerDensity
-from bayesstrata.strata.integrated.tables import REACH
 
 _POINTS_EACH_SIDE = 16  # of a curve's median
 _BLOCK = 2**18  # numbers held at a time

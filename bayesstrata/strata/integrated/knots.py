@@ -16,11 +16,11 @@ from scipy.special import ndtr
 
 from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.errors import DataError
+from bayesstrata.strata.curves import tables
+from bayesstrata.strata.curves.lines import even_normals
 from bayesstrata.strata.exact.kernel import balanced_inverse
 from bayesstrata.strata.exact.posterior import normalise
-from bayesstrata.strata.integrated import tables
 from bayesstrata.strata.integrated.integrands import Integrands
-from bayesstrata.strata.integrated.lines import even_normals
 
 type LogPrior = Callable[[Array], Array]  # of each coefficient, along the last axis
 

@@ -16,11 +16,12 @@ from bayesstrata.core.arrays import Array, Indices, blocks
 from bayesstrata.core.errors import DataError
 from bayesstrata.priors import Fixed
 from bayesstrata.priors.base import ScalePrior, log_densities
+from bayesstrata.strata.curves import tables
 from bayesstrata.strata.exact.posterior import highest_moment
 from bayesstrata.strata.exact.quadrature import Panels, adapt
-from bayesstrata.strata.integrated import densities, grids, one_stratum, tables
+from bayesstrata.strata.integrated import densities, grids, one_stratum
 from bayesstrata.strata.integrated.between_knots import Asked, Interpolated
-from bayesstrata.strata.integrated.curves import LINKS, to_theta
+from bayesstrata.strata.integrated.curve_mixture import LINKS, to_theta
 from bayesstrata.strata.integrated.densities import SCALE, LayerDensity
 from bayesstrata.strata.integrated.integrands import Integrands
 from bayesstrata.strata.integrated.knots import Knot, by_importance

@@ -15,8 +15,8 @@ import numpy as np
 
 from bayesstrata.core import jit
 from bayesstrata.core.arrays import Array
+from bayesstrata.strata.curves.tables import curve_of
 from bayesstrata.strata.integrated.densities import CENTRE, CONSTANT, SCALE
-from bayesstrata.strata.integrated.tables import curve_of
 
 NO_LINK, IDENTITY, EXP, EXPIT = range(4)  # how theta follows from eta, if its moments are wanted
 LARGEST_LOG = 150.0  # of a theta, whose fourth power must not overflow

@@ -6,9 +6,11 @@ from functools import cache
 import numpy as np
 
 from bayesstrata.core.arrays import Array, Indices, set_frozen
-from bayesstrata.strata.integrated import one_stratum, tables
+from bayesstrata.strata.curves import tables
+from bayesstrata.strata.curves.lines import along_lines
+from bayesstrata.strata.integrated import one_stratum
 from bayesstrata.strata.integrated.between_knots import Asked
-from bayesstrata.strata.integrated.curves import (
+from bayesstrata.strata.integrated.curve_mixture import (
     LINKS,
     mixed_moments,
     smoothed,
@@ -17,7 +19,6 @@ from bayesstrata.strata.integrated.curves import (
 )
 from bayesstrata.strata.integrated.integrands import Integrands
 from bayesstrata.strata.integrated.knots import Knot
-from bayesstrata.strata.integrated.lines import along_lines
 
 # In a sum, this many thetas keep their own distributions. The others add up to something so near
 # a normal that four cumulants describe it.

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from bayesstrata.core.arrays import Array
+from bayesstrata.strata.curves import tables
 from bayesstrata.strata.exact.posterior import normalise
-from bayesstrata.strata.integrated import one_stratum, tables
+from bayesstrata.strata.integrated import one_stratum
 from bayesstrata.strata.integrated.between_knots import Interpolated
 from bayesstrata.strata.integrated.integrands import Integrands
 from bayesstrata.strata.integrated.quantities_given_tau import Thetas

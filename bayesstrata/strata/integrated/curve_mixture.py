@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesstrata.core.arrays import Array, Mask
-from bayesstrata.strata.integrated import one_stratum, tables
+from bayesstrata.strata.curves import tables
+from bayesstrata.strata.integrated import one_stratum
 from bayesstrata.strata.likelihood import IDENTITY, LOG, LOGIT
 
 LINKS = {one_stratum.IDENTITY: IDENTITY, one_stratum.EXP: LOG, one_stratum.EXPIT: LOGIT}

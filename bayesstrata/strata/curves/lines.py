@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri, softmax
 
 from bayesstrata.core.arrays import Array
-from bayesstrata.strata.integrated.tables import cdfs_of_lines, mixed_quantiles
+from bayesstrata.strata.curves.tables import cdfs_of_lines, mixed_quantiles
 
 type Function = Callable[[Array], Array]  # from (function, point, normal) to (function, point)
 

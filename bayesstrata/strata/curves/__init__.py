@@ -1,0 +1,1 @@
+"""Distributions held as their quantiles at normal scores, and interpolation."""
