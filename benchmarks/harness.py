@@ -61,6 +61,18 @@ def process_seconds(command, repeats=3, warm_up=True, env=None):
     return seconds(run, repeats, warm_up)
 
 
+def seconds_and_gigabytes(setup, work):
+    """The time of one statement and the peak memory, in a process of its own."""
+    code = (
+        f"import time; {setup}; start = time.perf_counter(); {work};"
+        "print(time.perf_counter() - start);"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, check=True)
+    elapsed, kilobytes = map(float, done.stdout.split())
+    return elapsed, kilobytes / 1e6
+
+
 def with_caches_in(folder):
     """The environment, with everything that is compiled kept in one folder."""
     caches = {"NUMBA_CACHE_DIR": f"{folder}/numba", "PYTENSOR_FLAGS": f"base_compiledir={folder}/p"}

@@ -3,7 +3,6 @@
 import logging
 import runpy
 import statistics
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -22,6 +21,7 @@ from benchmarks.harness import (
     process_seconds,
     r_seconds,
     seconds,
+    seconds_and_gigabytes,
     with_caches_in,
 )
 
@@ -82,17 +82,8 @@ def exact_seconds(kind, n, repeats):
 
 
 def exact_at_scale(n):
-    """Seconds and peak gigabytes, in a process of its own."""
-    code = (
-        "import time, bayesstrata as bs; from benchmarks.strata import table;"
-        f"data = table({n}); bs.Model1; start = time.perf_counter();"
-        "bs.Anchored(bs.Strata(*data)).exact().summary('theta_s');"
-        "print(time.perf_counter() - start);"
-        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, check=True)
-    elapsed, kilobytes = map(float, done.stdout.split())
-    return elapsed, kilobytes / 1e6
+    setup = f"from benchmarks.strata import bs, table; data = table({n}); bs.Model1"
+    return seconds_and_gigabytes(setup, "bs.Anchored(bs.Strata(*data)).exact().summary('theta_s')")
 
 
 def first_run(command):

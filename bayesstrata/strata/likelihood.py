@@ -28,10 +28,13 @@ class Link(NamedTuple):
 
 
 def _lognormal_limit(prior: ScalePrior, _: float) -> float:
-    """E(theta^k) grows as exp(k^2 tau^2 / 2), which only a bounded or normal tail outweighs."""
+    """E(theta^k) grows as exp(k^2 tau^2 / 2), which only a bounded or normal tail outweighs.
+
+    Where the two cancel, the moment is set by values of tau that nobody believes, and is not shown.
+    """
     if prior.support[1] < math.inf:
         return math.inf
-    return math.nextafter(1 / prior.tau_scale, math.inf) if prior.family == "half-normal" else 0.0
+    return 1 / prior.tau_scale if prior.family == "half-normal" else 0.0
 
 
 IDENTITY = Link(np.asarray, np.asarray, False, None, lambda _, limit: limit)

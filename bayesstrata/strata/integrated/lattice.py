@@ -240,6 +240,8 @@ class Lattice:
                 eta[at, near] += shares[near] * tables.values_between(
                     knot.axis, table, t, z[at].take(near, 1)
                 )
+        pooled = tau < 1e-9 * self._floor  # exactly, which interpolation would not give
+        eta[:, pooled] = self.integrands.X @ gamma[pooled].T + self.integrands.h[:, None]
         drawn = {"mu": gamma[:, self.betas :], "theta": to_theta(eta.T, self.link)}
         return drawn | {"beta": gamma[:, 0]} if self.betas else drawn
 
