@@ -1,5 +1,7 @@
 """Plots of a strata fit."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -185,7 +187,7 @@ def _spread(fit: StrataFit, name: str, title: str) -> Figure:
 def clusters(fit: StrataFit) -> Figure:
     """Each cluster's mean, among its strata's own estimates. Many are put in order."""
     model, own = fit.model, fit.model.own_estimates()
-    labels, index = model.strata.clusters
+    labels, index = model.strata.clusters.labels, model.strata.clusters.index
     means = model.link.to_theta(fit.summary("mu_cluster")[_ENDS].to_numpy())
     crowded, at = len(labels) > _MOST_LABELLED, np.arange(len(labels))
     figure = new_figure(7.5, 6.0 if crowded else max(0.3 * len(labels), 1.0) + 1.3)
@@ -200,7 +202,7 @@ def clusters(fit: StrataFit) -> Figure:
     else:
         interval_rows(axes, means, POSTERIOR, "o", at + 0.15, "cluster's mean")
         label_ticks(axes.yaxis, labels, _MOST_LABELLED)
-    style = {
+    style: dict[str, Any] = {
         "color": DIRECT,
         "ms": 1 if crowded else 3.5,
         "alpha": 0.7,

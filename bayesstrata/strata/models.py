@@ -265,12 +265,18 @@ def _checked_T(T: Any, keys: matrices.Keys) -> Array:
 
 
 def fit(
-    strata: Strata, *, tau: Any = None, mu: Any = "flat", nu: float | None = None, **settings: Any
+    strata: Strata,
+    *,
+    tau: Any = None,
+    mu: Any = "flat",
+    tau_cluster: Any = None,
+    nu: float | None = None,
+    **settings: Any,
 ) -> SampledStrataFit:
     """Sample the default model: `Anchored` if the strata have weights, and `Model1` if not.
 
-    `tau` and `mu` are the priors, and `nu` asks for Student-t tails. The other settings are those
-    of `sample`.
+    `tau`, `mu` and `tau_cluster` are the priors, and `nu` asks for Student-t tails. The other
+    settings are those of `sample`.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata.from_frame(bs.datasets.medicaid(), "mean", "se", "size")
@@ -279,4 +285,4 @@ def fit(
     """
     # Anchored protects a weighted average. Without one, the usual random-effects model serves.
     kind = Anchored if isinstance(strata, Strata) and strata.has_average else Model1
-    return kind(strata, tau, mu, nu=nu).sample(**settings)
+    return kind(strata, tau, mu, tau_cluster=tau_cluster, nu=nu).sample(**settings)

@@ -54,6 +54,7 @@ _UNIT_ROLES = [
     replace(roles.LABEL, required=True),
     _SIZE,
     _SAMPLING_WEIGHT,
+    roles.CLUSTER,
     *covariate_options.ROLES,
 ]
 _GENERAL_ROLES = [

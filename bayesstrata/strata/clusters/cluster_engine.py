@@ -152,8 +152,8 @@ class ClusterEngine:
         slopes = np.empty((len(tau), nested.columns.shape[1] - 1))
         log_tau = np.log(np.maximum(tau, 1e-300))
         # Neighbouring values of tau need few panels of omega between them.
-        for at in blocks(len(tau), len(nested.centres) + _BLOCK // _DRAWN_TOGETHER, _BLOCK):
-            at = tau.argsort()[at]
+        order, cost = tau.argsort(), len(nested.centres) + _BLOCK // _DRAWN_TOGETHER
+        for at in (order[each] for each in blocks(len(tau), cost, _BLOCK)):
             nodes = self.at(log_tau[at])
             omega[at] = nodes.draw_omega(rng)
             given = nested.condition(nodes.within, omega[at, None] ** 2)
@@ -251,7 +251,8 @@ class ClusterNodes:
         (weights, omega2), given, nested = self._rule, self._given, self.engine.nested
         if isinstance(targets, str):  # beta, whose own variance lies further out than any other's
             own = anchor.beta_given_tau(given, reach=given.beta_precision.min() ** -0.5)
-            mixture = NormalMixture(*(each[..., None, :] for each in own), np.zeros(1))
+            shares, means, variances = (each[..., None, :] for each in own)
+            mixture = NormalMixture(shares, means, variances, np.zeros(1))
         else:
             rows = targets.a.size + omega2.shape[1] * (
                 1 if targets.a.ndim == 1 else len(nested.centres)
@@ -269,7 +270,8 @@ class ClusterNodes:
             return values.swapaxes(1, 2).reshape(len(values), values.shape[2], -1)
 
         arrays = weights[..., None, None] * mixture.weights, mixture.means, mixture.variances
-        return NormalMixture(*map(by_component, arrays), mixture.offset)
+        shares, means, variances = map(by_component, arrays)
+        return NormalMixture(shares, means, variances, mixture.offset)
 
     def total_spread(self, posterior: Posterior[Any], unit: float) -> TotalSpread:
         """The posterior of sqrt(tau^2 + (unit omega)^2)."""

@@ -124,7 +124,7 @@ class ClusterLayer:
 
     def moment_limit(self, tau_limit: float, left_out: int = 0) -> float:
         """E(tau_cluster^k) is finite for k below this. It may grow alone, or along with tau."""
-        surplus = self.informative.sum() - left_out - len(self._between)
+        surplus = int(self.informative.sum()) - left_out - len(self._between)
         return self.model.tau_cluster_prior.tail_power - 1 + min(surplus, tau_limit)
 
     def row_limits(self, name: str, tau_limit: float) -> Array:
@@ -136,7 +136,7 @@ class ClusterLayer:
             along = np.abs(Z / self._lengths @ self._between.T).sum(1)
             return along > 1e-6 * np.linalg.norm(Z / self._lengths, axis=1)
 
-        is_open = {
+        is_open: Any = {
             "tau_cluster": lambda: [True],
             "theta_new": lambda: [True],
             "mu": lambda: strays(np.eye(len(model.coefficients))),

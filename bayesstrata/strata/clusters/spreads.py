@@ -99,9 +99,9 @@ class TotalSpread:
         if not 0 < total < np.inf:
             return float(total > 0)
         if tau.panels is None:
-            return omega.cdf(max(total**2 - tau.mean**2, 0) ** 0.5 / unit).item()
+            return omega.cdf(np.sqrt((total**2 - tau.mean**2).clip(0)) / unit).item()
         if omega.panels is None:
-            return tau.cdf(max(total**2 - (unit * omega.mean) ** 2, 0) ** 0.5).item()
+            return tau.cdf(np.sqrt((total**2 - (unit * omega.mean) ** 2).clip(0))).item()
         sines, cosines = np.minimum(self._quantiles / total, 1)
         angles = np.sort(np.concatenate([_ANGLES, np.arcsin(sines), np.arccos(cosines)]))
         strips = np.diff(tau.shares_below(total * np.sin(angles)), axis=0) @ self.joint

@@ -1,6 +1,7 @@
 """Which cluster each stratum is in: a study with several effects, or an area with several cells."""
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.inputs.columns import Place, refuse
 
 
-class Clusters(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Clusters:
     """The clusters' labels in order of appearance, and each stratum's position among them."""
 
     labels: pd.Index

@@ -223,6 +223,7 @@ class Strata(Printable):
         *,
         weight: Literal["equal"] | None = None,
         sampling_weight: str | None = None,
+        cluster: str | pd.Series | None = None,
         covariates: Sequence[str] | pd.DataFrame = (),
         formula: str | None = None,
         unsampled: Sequence[Any] = (),
@@ -235,6 +236,7 @@ class Strata(Printable):
         that become the weights, unless `weight` is "equal": a column, or a Series or dict by label.
         In its place, a `sampling_weight` that is constant within strata sums to those sizes.
         `covariates` are columns that are constant within strata, or a DataFrame indexed by label.
+        `cluster` is likewise such a column, or a Series.
         The other keywords are `factors`, `known_se` and `pool`, as for `Strata`.
 
         >>> units = pd.DataFrame({"age": [30, 34, 50, 58], "town": ["a", "a", "b", "b"]})
@@ -252,7 +254,9 @@ class Strata(Printable):
         if not isinstance(covariates, pd.DataFrame):
             wanted, formula = named_columns(covariates, keywords.get("factors"), formula)
             covariates = units.by_stratum(rows, label, wanted, found["estimate"].index)
-        found |= {"weight": weight} if weight else {}
+        if isinstance(cluster, str):
+            cluster = units.by_stratum(rows, label, [cluster], found["estimate"].index)[cluster]
+        found |= {"cluster": cluster} | ({"weight": weight} if weight else {})
         return cls(**found, covariates=covariates, formula=formula, **declared, **keywords)
 
     @property

@@ -65,6 +65,15 @@ def test_mistakes_are_refused_with_the_remedy(mistake, message):
         mistake()
 
 
+def test_rows_of_respondents_name_their_stratums_cluster():
+    rows = pd.DataFrame({"y": Y[:8], "cell": list("pqrspqrs"), "area": list("abbcabbc")})
+    assert bs.Strata.from_units(
+        rows, "y", "cell", cluster="area"
+    ).clusters.of_strata.tolist() == list("abbc")
+    with pytest.raises(bs.DataError, match="not constant in stratum"):
+        bs.Strata.from_units(rows.assign(area=CLUSTER[:8]), "y", "cell", cluster="area")
+
+
 def test_clusters_of_one_get_a_note():
     assert "cannot tell tau from tau_cluster" in str(MODELS["no cluster of two"]().exact())
     assert "cannot tell" not in str(MODELS["plain"]().exact())
