@@ -86,11 +86,12 @@ class Units(Protocol):
     name: str
     table: pd.DataFrame  # a row for each, with what a reader needs to recognise it
     batches: list[Indices]  # all their positions, in sets that are best worked out together
+    leverage: Array  # 1 where a coefficient rests on that unit alone
 
     def log_density(self, fit: Any, at: Indices) -> Array:
         """log p(y_i | the other data, a draw), shaped (draw, unit). `fit` may lack that unit."""
 
-    def without(self, position: int, /) -> "Model":
+    def without(self, position: int, /) -> Any:
         """The same model and priors, without one unit's data."""
 
 

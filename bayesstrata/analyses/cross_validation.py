@@ -124,9 +124,8 @@ def _shared_units(found: dict[str, dict[str, Array]], by: str | None) -> str:
     shared = [unit for unit in first if all(unit in each for each in found.values())]
     unit = by if by in shared else next(iter(shared), "")
     for name, each in found.items():
-        ours, theirs = first.get(unit), each.get(unit)
-        is_alike = ours is not None and theirs is not None and ours.shape == theirs.shape
-        if not (is_alike and np.allclose(ours, theirs, rtol=1e-9, atol=0, equal_nan=True)):
+        is_alike = unit and first[unit].shape == each[unit].shape
+        if not (is_alike and np.allclose(first[unit], each[unit], 1e-9, 0, equal_nan=True)):
             other = name if name != first_name else list(found)[1]
             raise DataError(
                 f"{first_name!r} and {other!r} describe different data, so their scores cannot be "

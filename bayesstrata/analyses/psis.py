@@ -65,7 +65,7 @@ class LogScores(Result):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SampledLeaveOneOut(LogScores):
-    """`table` has a row for each unit, whose `method` is "psis", "refitted" or "unreliable"."""
+    """`table` has a row a unit, whose `method` is "psis", "refitted", "unreliable" or "none"."""
 
     name: str  # the model's
     table: pd.DataFrame
@@ -97,7 +97,7 @@ class SampledLeaveOneOut(LogScores):
     @property
     def _reliability(self) -> str:
         method, limit = self.table["method"], f"{self.good_k:.2g}"
-        if not (high := (method != "psis").sum()):
+        if not (high := (self.table["pareto_k"] > self.good_k).sum()):
             return f"Every Pareto k is at most {limit}, so importance sampling can be trusted."
         return (
             f"Pareto k is above {limit} for {high:,} of {len(method):,}, and the model was "
@@ -120,22 +120,29 @@ def cross_validate(
     size = math.prod(fit.values(fit.names[0]).shape[1:])
     if size < _FEWEST_DRAWS:
         raise DataError(f"Leaving one out needs at least {_FEWEST_DRAWS} draws. Draw more.")
-    efficiency = np.nan_to_num(min(fit.diagnostics.ess_bulk / size, 1), nan=1).clip(0.25)
+    efficiency = float(np.nan_to_num(fit.diagnostics.ess_bulk / size, nan=1).clip(0.25, 1))
     scores, k = np.empty((2, len(units.table)))
     for at in units.batches:
         with np.errstate(all="ignore"):
             found = [_smoothed(each, efficiency) for each in units.log_density(fit, at).T]
         scores[at], k[at] = np.transpose(found)
+    # Pareto k can miss that a unit is the only one to bound a coefficient.
+    is_essential = units.leverage > 1 - 1e-9
+    scores[is_essential] = k[is_essential] = math.nan
     good_k = min(1 - 1 / math.log10(size), 0.7)  # as in ArviZ
     method = np.where(k > good_k, "unreliable", "psis").astype(object)
 
     worst = np.argsort(-k, kind="stable")[: min(refits, (k > good_k).sum())]
     jobs = [(units, i, run) for i, run in zip(worst, repeats(fit, len(worst)), strict=True)]
     labels, notes = units.table.index.tolist(), []
+    if essential := [labels[i] for i in np.flatnonzero(is_essential)]:
+        method[is_essential] = "none"
+        notes.append(f"A coefficient cannot be estimated without {units.name} {listed(essential)}.")
     problems = [] if fit.passed else ["The fit itself failed its checks."]
     for i, (drawn, said) in zip(worst, run_jobs(_refit, jobs, executor, "Refitting"), strict=True):
-        scores[i], method[i] = math.nan, "refitted"
+        method[i] = "refitted"
         if drawn is None:
+            scores[i], method[i] = math.nan, "none"
             notes.append(f"The model cannot be fitted without {units.name} {labels[i]!r}. {said}")
             continue
         scores[i] = _bridged(drawn, units.log_density(fit, np.array([i])))

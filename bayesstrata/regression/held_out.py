@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 from bayesstrata.core.arrays import Array, Indices, blocks
 from bayesstrata.core.errors import DataError
-from bayesstrata.regression.data.rank import refuse_aliased, stacked
+from bayesstrata.regression.data.rank import stacked
 from bayesstrata.regression.marginal import GroupLikelihood, own_scatter
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ class HeldOutGroups:
         self.model, self.scatter, groups = fit.model, own_scatter(fit), fit.model.groups
         self.table = pd.DataFrame({"rows": groups.n}, groups.labels)
         self.batches = np.array_split(np.arange(len(groups.n)), 1 + len(groups.n) // 100)
+        own = groups.R[..., :-1] @ np.linalg.inv(groups.pooled[:-1, :-1])
+        self.leverage = np.linalg.norm(own, 2, axis=(1, 2)) ** 2
 
     def log_density(self, fit: "RegressionFit", at: Indices) -> Array:
         likelihood, mu, root = GroupLikelihood(self.model, at), _flat(fit, "mu"), _roots(fit)
@@ -73,6 +75,8 @@ class HeldOutRows:
             inverse = np.linalg.inv(V)
             self.precision[members] = inverse.diagonal()
             self.weighted[members] = inverse @ self.scaled[members]
+        own = self.weighted[:, :-1] @ np.linalg.inv(groups.pooled[:-1, :-1])
+        self.leverage = np.vecdot(own, own) / self.precision
 
     def log_density(self, fit: "RegressionFit", at: Indices) -> Array:
         """Given the others, row j is off by (P r)_j / P_jj, with the variance 1 / P_jj.
@@ -124,10 +128,6 @@ def _with_group(model: "RandomCoefficients", group: int, table: Array) -> "Rando
     groups = model.groups
     R, n = groups.R.copy(), groups.n.copy()
     R[group], n[group] = stacked(np.vstack([table, np.zeros(R.shape[1:])])), len(table)
-    try:
-        refuse_aliased(groups.design, stacked(R), groups.known)
-    except DataError:
-        raise DataError("The other data cannot estimate every coefficient.") from None
     model = replace(model, _saved_priors=model.hierarchy.defaults)
     return model.on(replace(groups, R=R, n=n, rows=None))
 

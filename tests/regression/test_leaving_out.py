@@ -239,3 +239,17 @@ def test_the_stacking_weights_are_the_best_on_a_grid(gap):
     scores, grid = np.random.default_rng(1).normal(0, gap, (200, 2)), np.linspace(0, 1, 2001)
     totals = special.logsumexp(scores[..., None], 1, np.array([grid, 1 - grid])).sum(0)
     assert cross_validation._stacking(scores)[0] == pytest.approx(grid[totals.argmax()], abs=0.001)
+
+
+@pytest.mark.filterwarnings("ignore::bayesstrata.core.errors.FitWarning")
+def test_a_group_that_alone_gives_a_coefficient_has_no_score_and_is_named():
+    frame = simulate([8] * 8, 0, 1).assign(x0=lambda f: 1.0 * (f.g == 2))
+    fit = bs.RandomCoefficients(groups_of(frame)).sample(seed=1)
+    found = bs.compare_models(fit, fit, by="group", refits=0)
+    assert found.scores.isna().any(axis=1).tolist() == [g == 2 for g in range(8)]
+    assert found.table["elpd"].iloc[0] == pytest.approx(found.scores.iloc[:, 0].sum())
+    assert "cannot be estimated without group '2'" in str(found)
+    assert "omit 1" in str(found)
+    dummy = groups_of(frame.assign(x0=1.0 * (frame.index == 5), se=2.0), se="se")
+    leverage = prior_draws(bs.RandomCoefficients(dummy)).units("row").leverage
+    np.testing.assert_allclose(leverage, np.where(frame.index == 5, 1, 1 / 63))

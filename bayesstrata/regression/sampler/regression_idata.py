@@ -32,7 +32,7 @@ def complete(model: "RandomCoefficients", tree: xr.DataTree) -> None:
     add_data(tree, graph)
     fit, posterior = model.fit_of(tree.copy()), tree["posterior"].to_dataset()
     found, runs = _variances(fit), posterior["mu"].shape[:2]
-    added = {name: xr.Variable([*SAMPLE_DIMS, *dims], each) for name, (dims, each) in found.items()}
+    added: dict[str, Any] = {name: ([*SAMPLE_DIMS, *dims], x) for name, (dims, x) in found.items()}
     G, q = len(model.groups.n), len(model.hierarchy.sd)
     added["z"] = lazy(partial(_scores, fit), (*runs, G, q), GROUP, "varying")
     free = [rv.name for rv in graph.free_RVs]
@@ -72,7 +72,9 @@ def _variances(fit: "RegressionFit") -> Variables:
     if model.residual == "by_group":
         logs = np.log(fit.sigmas)
         own = {"sigma_typical": np.exp(logs.mean(-1)), "sigma_spread": logs.std(-1)}
-        typical, spread = (np.asarray(posterior.get(name, own[name])) for name in own)
+        typical, spread = (
+            np.asarray(posterior[name] if name in posterior else own[name]) for name in own
+        )
         found |= {"sigma_typical": ((), typical), "sigma_spread": ((), spread)}
         z = (logs - np.log(typical)[..., None]) / np.where(spread > 0, spread, 1)[..., None]
         found["sigma_z"] = (GROUP,), z

@@ -156,7 +156,7 @@ def compare_variances(fit: "RegressionFit") -> tuple[list[pd.DataFrame], str]:
 
 def _effective(weights: Array) -> float:
     """Kish's number of points, or fewer if one is so heavy that heavier ones may be unseen."""
-    return min(1 / (weights @ weights), 2 / weights.max())
+    return 1 / max(float(weights @ weights), weights.max() / 2)
 
 
 def _points(guide: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -187,7 +187,8 @@ class HeldOutStrata:
             raise DataError("Leaving one out needs at least 3 sampled strata, so that 2 remain.")
         labels = model.strata.labels[self.positions].rename("stratum")
         self.table = pd.DataFrame({"estimate": model.own_estimates()[self.positions]}, labels)
-        self.batches = [np.arange(len(labels))]
+        self.batches, Q = [np.arange(len(labels))], np.linalg.qr(model.design[self.positions])[0]
+        self.leverage = np.vecdot(Q, Q) * (model.mu_prior.family == "flat")
 
     def log_density(self, fit: Any, at: Indices) -> Array:
         """With theta integrated out."""
