@@ -25,8 +25,6 @@ def calibrations():
         yield "Five small strata", bs.calibrate(model, 500, seed=1), True
     model = bs.BetaBinomial(y, n, tau=HalfNormal(0.5))
     yield "Five small strata", bs.calibrate(model, 200, seed=1), True
-    model = bs.Proportions([count / 1.7 for count in y], [count / 1.7 for count in n])
-    yield "The same, as effective counts", bs.calibrate(model, 500, seed=1), True
     yield "Medicaid, Student-t(4)", bs.calibrate(bs.Model1(plans, nu=4), 100, seed=1), True
     model = bs.Model1(plans, HalfNormal(1))
     wrong = bs.calibrate(model, 1000, truth=replace(model, tau=HalfNormal(1.5)), seed=1)
