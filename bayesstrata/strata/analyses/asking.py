@@ -28,7 +28,8 @@ def runaway(model: StrataModel, variable: str) -> Array:
     elif model.link is IDENTITY and (at := likelihood.informative & ~likelihood.two_sided).any():
         drift[at] = (np.sign(likelihood.density(drift)[1]) * model.root_T)[at]
     drifts = {"theta": drift, "theta_s": [round(model.strata.weight @ drift, 12)]}
-    drifts["theta_new"] = [model.link is LOG]
+    if model.link is LOG:
+        drifts |= {"theta_new": [1], "theta_typical": [model.mu_prior.family == "flat"]}
     found = np.asarray(drifts.get(variable, [0] * len(model.labels(variable))), float)
     return np.where(found, np.copysign(np.inf, found), 0)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from bayesstrata.analyses.psis import LogScores
 from bayesstrata.core.arrays import Array, Indices
@@ -141,6 +141,9 @@ def leave_one_out(model: Any, by: str | None = None) -> LeaveOneOut:
 
     full = model.posterior.mixture(marginals.targets_of(model, model.headline))
     mean, sd = centre_of(model, full).item(), full.sd.item()
+    if uses_medians(model) and model.row_limits(model.headline, model.moment_limit)[0] <= 2:
+        sd = np.ptp(full.quantile(ndtr([-1, 1]))) / 2
+        notes.append("With no finite sd, the unit of shift is half of the central 68% interval.")
     estimate = units.sums(np.where(shares > 0, shares * strata.estimate, 0))[positions]
     with np.errstate(divide="ignore", invalid="ignore"):
         miss, shift = estimate - without.predicted, (without.mean - mean) / (sd or np.nan)

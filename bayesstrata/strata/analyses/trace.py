@@ -13,7 +13,7 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import Section, number
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import Rows
-from bayesstrata.priors import Fixed
+from bayesstrata.priors import Fixed, Uniform
 from bayesstrata.strata.analyses.asking import held, runaway
 from bayesstrata.strata.exact.engine import Nodes
 from bayesstrata.strata.exact.marginals import target_blocks, targets_of
@@ -57,7 +57,7 @@ class Trace(Result):
     @property
     def widens_for_ever(self) -> bool:
         """Whether the headline's sd grows without bound as tau does."""
-        return bool(self.model.row_limits(self.model.headline, 0)[0] == 0)
+        return bool(self.model.row_limits(self.model.headline, 0, Uniform())[0] == 0)
 
     def strata(self, rows: Rows = slice(None)) -> pd.DataFrame:
         """By tau: the conditional mean of each stratum, or of those at some positions."""

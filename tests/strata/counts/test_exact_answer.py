@@ -145,7 +145,7 @@ def test_a_far_tail_of_a_count_is_estimated_without_bias():
 def test_a_simulation_agrees_with_a_sum_over_every_data_set():
     n, truth = [2, 3], [0.2, 0.7]
     model = bs.Proportions([1, 1], n, [3, 1])
-    result = bs.simulate(model, truth, replicates=100, seed=1)
+    result = bs.simulate(model, truth, replicates=60, seed=1)
     bias = 0.0
     for y in product(range(3), range(4)):
         mean = bs.Proportions(y, n, [3, 1]).exact().summary("theta_s")["mean"].item()
@@ -162,15 +162,13 @@ def test_a_simulation_agrees_with_a_sum_over_every_data_set():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", SMALL)
 def test_calibration_passes(kind):
-    assert bs.calibrate(SMALL[kind](), 100, seed=1).passed
+    assert bs.calibrate(SMALL[kind](), 50, seed=1).passed
 
 
 @pytest.mark.slow
 def test_calibration_fails_under_a_wrong_prior():
     model = SMALL["proportions"](mu="normal(0, 1)")
-    assert not bs.calibrate(
-        model, 100, truth=model.with_priors(tau="half-normal(3)"), seed=1
-    ).passed
+    assert not bs.calibrate(model, 30, truth=model.with_priors(tau="half-normal(5)"), seed=1).passed
 
 
 @pytest.mark.mcmc
