@@ -37,7 +37,7 @@ class ClusterEngine:
     means: Array
     fineness: int = 1
 
-    error, tolerance = 0.0, 1e-3
+    error, tolerance, has_cheap_quantiles = 0.0, 1e-3, True
 
     @property
     def unit(self) -> float:

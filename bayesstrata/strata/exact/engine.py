@@ -81,6 +81,10 @@ class Engine[N: Nodes](Protocol):
     def tolerance(self) -> float:
         """How far its quadrature may be from a finer one, in posterior sds."""
 
+    @property
+    def has_cheap_quantiles(self) -> bool:
+        """Whether a routine check can afford those of every theta, or theta_s's a second time."""
+
     def active_range(self) -> tuple[float, float]:
         """The range of log tau in which the strata go from fully pooled to not pooled."""
 

@@ -38,7 +38,7 @@ class Reduction:
     Z: Array
     x: Array
 
-    error, tolerance = 0.0, 1e-6
+    error, tolerance, has_cheap_quantiles = 0.0, 1e-6, True
 
     @property
     def unit(self) -> float:

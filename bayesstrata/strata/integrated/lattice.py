@@ -35,13 +35,13 @@ _CEILING = 300.0  # times the data's widest scale; above it the likelihood is a 
 _FADED = 20.0  # a fall in the log posterior of tau, past which no more knots are made
 _LOG_REACH = 90  # how far log tau may go from that of a typical standard error
 _WIDEST_LOGNORMAL = 8.0  # the largest tau that is followed for such a moment
-_HEAVY_TAILS = 2  # the fineness that several modes need
+_HEAVY_TAILS = 1.5  # the fineness that several modes need
 
 
 class Lattice:
     """An `Engine`. The coefficients gamma are beta, if the population has one, and then mu."""
 
-    tolerance = 1e-3
+    tolerance, has_cheap_quantiles = 1e-3, False
 
     def __init__(
         self,

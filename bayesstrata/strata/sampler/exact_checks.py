@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
-from bayesstrata.core.summaries import COLUMNS, without_false_moments
+from bayesstrata.core.summaries import COLUMNS, Rows, without_false_moments
 from bayesstrata.mcmc.validation import PROBABILITIES, Reference, Validation, compare, judge
 from bayesstrata.priors import Fixed
 from bayesstrata.strata.exact.marginals import Marginals, describe, moment_limits
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bayesstrata.strata.strata_model import StrataModel
 
 _ERRORS_ALLOWED = 10  # of a mean. An interval's end has nearly three times a mean's error.
+_MOST_COSTLY_ROWS = 30  # thetas that are compared, if each takes an integral of its own
 # What each form leaves to be drawn from the closed form.
 _DRAWN = {
     "marginal": ["theta_s", "mu_cluster", "theta"],
@@ -41,9 +42,14 @@ def against_exact(fit: "SampledStrataFit", model: "StrataModel") -> Validation:
     # Thousands of thetas from the closed form would add time, and no evidence.
     compared = names if drawn else [*names, *rows]
     comparisons = [
-        comparison(model, name, fit.values(name), name not in drawn) for name in compared
+        comparison(model, name, fit.values(name), name not in drawn, _rows_to_check(model, name))
+        for name in compared
     ]
     scope = f"Checked independently: {', '.join(name for name in compared if name not in drawn)}."
+    if "theta" in compared and _rows_to_check(model, "theta") != slice(None):
+        scope += (
+            f" Of the thetas, {_MOST_COSTLY_ROWS} were taken from the lightest to the heaviest."
+        )
     if drawn:
         rest = ", ".join(name for name in [*names, *rows] if name in drawn)
         scope += f" The rest ({rest}) were drawn from the closed form given those."
@@ -65,17 +71,21 @@ def _share_clusters(*models: "StrataModel") -> bool:
 
 
 def comparison(
-    model: "StrataModel", name: str, draws: Array, independent: bool = True
+    model: "StrataModel",
+    name: str,
+    draws: Array,
+    independent: bool = True,
+    rows: Rows = slice(None),
 ) -> pd.DataFrame:
     """One variable's draws, shaped (row, chain, draw), beside its exact posterior."""
     if name.startswith("tau"):
         return _tau_rows(model, name, draws)
-    mixtures = model.marginals.mixtures(name)
+    mixtures, draws = model.marginals.mixtures(name, rows), draws[rows]
     with np.errstate(all="ignore"):
         parts = [
             np.column_stack([describe(each, PROBABILITIES), each.kurtosis]) for each in mixtures
         ]
-    limits = moment_limits(model, name, model.tau_prior)
+    limits = moment_limits(model, name, model.tau_prior)[rows]
     table = without_false_moments(np.concatenate(parts), limits)
     table[limits <= 4, -1] = np.inf
     # A quantity that a census fixes has no distribution to compare.
@@ -84,15 +94,23 @@ def comparison(
         # beta's tails are nearly a Cauchy's, so only its quantiles settle in a run of any length.
         table[:, 1], varies = np.inf, np.ones(1, bool)
     if name == "theta":
-        varies &= ~model.strata.census
+        varies &= ~model.strata.census[rows]
     if not varies.any():
         return pd.DataFrame()
     table = table[varies]
     reference = Reference(
         table[:, 0], table[:, 1], table[:, -1], table[:, 2:-1], _worth(model, len(table))
     )
-    labels = np.array(model.labels(name))[varies].tolist()
+    labels = np.array(model.labels(name))[rows][varies].tolist()
     return compare(labels, draws[varies], reference, independent)
+
+
+def _rows_to_check(model: "StrataModel", name: str) -> Rows:
+    count = len(model.strata)
+    if name != "theta" or model.engine.has_cheap_quantiles or count <= _MOST_COSTLY_ROWS:
+        return slice(None)
+    ranks = np.linspace(0, count - 1, _MOST_COSTLY_ROWS, dtype=int)
+    return sorted(np.argsort(model.strata.weight, kind="stable")[ranks].tolist())
 
 
 def _tau_rows(model: "StrataModel", name: str, draws: Array) -> pd.DataFrame:
@@ -119,20 +137,22 @@ def against_finer_grid(model: "StrataModel") -> Validation:
         posterior,
         integrate(model.engine.finer(), prior, posterior.panels and posterior.panels.split(2)),
     )
-    names = ["theta_s", "mu", "tau", "tau_cluster"] if model.strata.clusters else ["theta_s", "tau"]
+    names = ["theta_s", "tau"] if model.has_closed_form else ["theta_s", "mu", "tau"]
+    names += ["tau_cluster"] if model.strata.clusters else []
+    moments_only = [] if model.engine.has_cheap_quantiles else ["theta_s"]
     tables = []
     for name in names:
-        value, finer = (
-            Marginals(model, each, prior).summary(name, PROBABILITIES)[0] for each in both
-        )
-        exists = np.isfinite(finer)
-        unit = finer[1] if exists[1] else (finer[4] - finer[2]) / 4
+        p = PROBABILITIES[:0] if name in moments_only else PROBABILITIES
+        value, finer = (Marginals(model, each, prior).summary(name, p)[0] for each in both)
+        exists = np.flatnonzero(np.isfinite(finer))
+        unit = finer[1] if 1 in exists else (finer[-1] - finer[2]) / 4 if p.size else finer[0]
         value, finer = value[exists], finer[exists]
         gap = np.abs(value - finer) / (unit + 1e-8 * np.abs(finer) + 1e-300)
         rows = {"statistic": np.array(COLUMNS)[exists], "exact": value, "finer": finer, "gap": gap}
         tables.append(pd.DataFrame({"quantity": name, **rows}))
     table = pd.concat(tables, ignore_index=True)
     table["passed"] = table["gap"] <= tolerance
+    names = [f"{name}'s mean and sd" if name in moments_only else name for name in names]
     verdict = (
         "There is no MCMC to check. Doubling the quadrature's nodes moves "
         f"{', '.join(names[:-1])} and {names[-1]} by at most {table['gap'].max():.0e} "
