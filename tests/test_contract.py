@@ -46,6 +46,7 @@ EXACT = [kind for kind in MODELS if kind != "RandomCoefficients"]
 SLOW = [pytest.mark.mcmc, pytest.mark.slow]
 # These take seconds for each answer. benchmarks/calibration.py calibrates them.
 COSTLY = {"BetaBinomial": pytest.mark.slow, "Model1 with nu": pytest.mark.slow}
+COUNTS = ["Proportions", "OddsRatios", "Rates"]  # calibrated in their own slow tests
 FITS = [
     *(pytest.param((kind, "exact"), marks=COSTLY.get(kind, ())) for kind in EXACT),
     *(pytest.param((kind, "mcmc"), marks=SLOW) for kind in MODELS if kind != "Model1 with nu"),
@@ -135,7 +136,7 @@ def test_the_analyses_that_need_an_exact_answer(kind, analysis, tmp_path):
             getattr(bs, analysis)(MODELS[kind]())
 
 
-@pytest.mark.parametrize("kind", [kind for kind in EXACT if kind not in COSTLY])
+@pytest.mark.parametrize("kind", [kind for kind in EXACT if kind not in [*COSTLY, *COUNTS]])
 def test_calibration(kind, tmp_path):
     result = bs.calibrate(MODELS[kind](), 40, seed=1)
     assert result.passed
