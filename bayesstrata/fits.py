@@ -288,7 +288,9 @@ class SampledFit(Fit):
     @property
     def leading_variables(self) -> list[str]:
         """The top-level variables, whose chains are plotted."""
-        return [name for name in self.names if name in ("theta_s", "mu", "tau", "sd")]
+        return [
+            name for name in self.names if name in ("theta_s", "mu", "tau", "tau_cluster", "sd")
+        ]
 
     @property
     def problems(self) -> list[str]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.special import entr
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.priors import Fixed
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from bayesstrata.strata.normal_model import NormalModel
 
 _BALANCES = np.arange(-16.0, 17)  # tried for k, about the log ratio of the two variances
+_DEPENDENT = 0.05  # the mutual information of two normals with a correlation of 0.3
 _NEGLIGIBLE = 1e-10  # a node's probability
 
 
@@ -35,9 +37,9 @@ def population(model: "NormalModel") -> tuple[Any, Any, Any, Any]:
 def _spreads(model: "NormalModel") -> list[Any]:
     """tau and tau_cluster, from the normal scores of two nearly independent coordinates.
 
-    The data may fix the sum of the variances far better than either. So with t and u the two logs,
-    the coordinates are log(e^2t + e^(2u + k)) / 2, with the k that fixes it best, and u - t.
-    That map has a Jacobian of 1.
+    They are the two logs, t and u, unless the data fix the sum of the variances better than either.
+    Then they are log(e^2t + e^(2u + k)) / 2, with the k that fixes it best, and u - t. That map has
+    a Jacobian of 1.
     """
     posterior, priors = (
         model.posterior,
@@ -46,7 +48,8 @@ def _spreads(model: "NormalModel") -> list[Any]:
     axes = zip(priors.values(), [posterior, posterior.nodes.omegas], strict=True)
     free = {name: prior for name, prior in priors.items() if not isinstance(prior, Fixed)}
     lines = [coordinates.unbounded(prior, axis.panels.nodes) for prior, axis in axes if axis.panels]
-    mass = (posterior.mass[:, None] * posterior.nodes.mass).ravel()
+    joint = posterior.mass[:, None] * posterior.nodes.mass
+    mass = joint.ravel()
     kept = mass > _NEGLIGIBLE
     mass = mass[kept] / mass[kept].sum()
     t = [each.ravel()[kept] for each in np.meshgrid(*lines, indexing="ij")]
@@ -60,15 +63,20 @@ def _spreads(model: "NormalModel") -> list[Any]:
     if len(free) < 2:
         found = [by_score(name, t[0], steps[0]) for name in free]
     else:
-        b = t[1] - t[0]
-        k = _BALANCES[:, None] - 2 * mass @ b
-        totals = t[0] + np.logaddexp(0, 2 * b + k) / 2
-        best = ((totals - (totals @ mass)[:, None]) ** 2 @ mass).argmin()
-        share = 1 - np.exp(2 * (t[0] - totals[best]))
-        total = by_score("total", totals[best], np.hypot((1 - share) * steps[0], share * steps[1]))
-        ratio = by_score("ratio", b, np.hypot(*steps))
-        first = total - pt.softplus(2 * ratio + pm.Data("balance", k[best, 0])) / 2
-        found = [first, first + ratio]
+        k, is_turned = 0.0, _information(joint) > _DEPENDENT
+        if is_turned:
+            ratio = t[1] - t[0]
+            tried = _BALANCES[:, None] - 2 * mass @ ratio
+            totals = t[0] + np.logaddexp(0, 2 * ratio + tried) / 2
+            best = ((totals - (totals @ mass)[:, None]) ** 2 @ mass).argmin()
+            k, share = tried[best, 0], np.exp(2 * (t[0] - totals[best]))
+            steps = [np.hypot(share * steps[0], (1 - share) * steps[1]), np.hypot(*steps)]
+            t = [totals[best], ratio]
+        # The choice is data, so that one compiled graph serves both.
+        a, b = map(by_score, ["first", "second"], t, steps)
+        turned = pm.Data("is_turned", float(is_turned))
+        a -= turned * pt.softplus(2 * b + pm.Data("balance", k)) / 2
+        found = [a, b + turned * a]
     on_line = dict(zip(free, found, strict=True))
     return [
         by_scores.within_support(name, prior, on_line[name])
@@ -76,6 +84,11 @@ def _spreads(model: "NormalModel") -> list[Any]:
         else prior.to_pymc(name)
         for name, prior in priors.items()
     ]
+
+
+def _information(joint: Array) -> float:
+    """The mutual information of a table of probabilities."""
+    return float(entr(joint.sum(0)).sum() + entr(joint.sum(1)).sum() - entr(joint).sum())
 
 
 def _coefficients(model: "NormalModel", tau: Any, tau_cluster: Any) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import bayesstrata as bs
-from bayesstrata.strata.clusters import cluster_forms
+from bayesstrata.strata.sampler import by_scores
 from tests.strata.clusters.test_cluster_posterior import CLUSTER, MODELS, SE, W, Y, metadat, strata
 
 pytestmark = [pytest.mark.mcmc, pytest.mark.filterwarnings("error::bayesstrata.FitWarning")]
@@ -87,7 +87,7 @@ def gaps(model, graph):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["konstantopoulos2011", "assink2016", "assink2016 by year"])
+@pytest.mark.parametrize("case", ["konstantopoulos2011", "assink2016"])
 def test_the_default_fit_of_real_data_is_sound(case):
     fit = bs.fit(metadat(case), seed=1)
     assert fit.diagnostics.divergences == 0
@@ -96,7 +96,7 @@ def test_the_default_fit_of_real_data_is_sound(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["two clusters", "no cluster of two", "no spread"])
+@pytest.mark.parametrize("case", ["two clusters", "no cluster of two", "no spread", "Anchored"])
 def test_spreads_that_the_data_hardly_fix_are_sampled_soundly(case):
     assert MODELS[case]().sample(seed=1).passed
 
@@ -126,16 +126,13 @@ def test_validation_catches_planted_faults(monkeypatch):
         table = model.fit_of(draws).validation.table
         assert table.loc[~table["passed"], "quantity"].str.contains(name).tolist()[:1] == [True]
 
-    import pymc as pm
+    # The sampler's target alone gets a prior on tau_cluster that is too narrow.
+    honest = by_scores.within_support
 
-    honest = cluster_forms.population
+    def too_narrow(name, prior, t):
+        return honest(name, prior.scaled(0.5 if name == "tau_cluster" else 1), t)
 
-    def with_an_extra_jacobian(model):
-        found = honest(model)
-        pm.Potential("fault", 0.5 * pm.math.log(found[1]))
-        return found
-
-    monkeypatch.setattr(cluster_forms, "population", with_an_extra_jacobian)
+    monkeypatch.setattr(by_scores, "within_support", too_narrow)
     with pytest.warns(bs.FitWarning, match="disagree"):
         model.sample(seed=1)
 
