@@ -4,7 +4,7 @@ import numpy as np
 
 import bayesstrata as bs
 
-PLANTED = 8  # sds of an estimate from the mean
+PLANTED = 10  # sds of an estimate from the mean
 
 
 def named(count, tau, nu, is_planted, rng):
@@ -19,7 +19,15 @@ def named(count, tau, nu, is_planted, rng):
 def table(replicates=400):
     yield ["Strata", "nu", "tau / se", "Clean data: any named", f"{PLANTED} sds out: it is named"]
     rng = np.random.default_rng(1)
-    for count, nu, tau in (8, 4, 0), (8, 4, 5), (30, 4, 1), (30, 4, 5), (8, 2, 5), (8, 1, 5):
+    for count, nu, tau in (
+        (8, 4, 0),
+        (8, 4, 2),
+        (8, 4, 5),
+        (30, 4, 1),
+        (30, 4, 5),
+        (8, 2, 5),
+        (8, 1, 5),
+    ):
         shares = [
             np.mean([named(count, tau, nu, is_planted, rng) for _ in range(size)])
             for is_planted, size in [(False, replicates), (True, replicates // 10)]

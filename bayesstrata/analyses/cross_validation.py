@@ -111,7 +111,12 @@ def _named(given: Any) -> dict[str, Any]:
         model = checked_model(given if is_model else model_class("Model1")(given))
         return model.rivals() if has_exact(model) else {model.name: given}
     own = [checked_model(each) for each in given]
-    names = [NO_SPREAD if each.priors().get("tau") == str(Fixed(0)) else each.name for each in own]
+    names = [
+        NO_SPREAD
+        if each.priors().get("tau") == str(Fixed(0))
+        else getattr(each, "title", each.name)
+        for each in own
+    ]
     return {
         name if names.count(name) == 1 else f"{name} ({position})": each
         for position, (name, each) in enumerate(zip(names, given, strict=True), 1)

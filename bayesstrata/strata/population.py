@@ -57,8 +57,11 @@ class Layer:
         """A prior with the tail of a new |delta|, and its limit of moments, given those of tau."""
         return prior, limit
 
-    def outlying_distance(self, count: int, coefficients: int) -> float:
-        """How many times tau from the centre makes one of so many strata an outlier."""
+    def outlying_distance(self, count: int, coefficients: int, noise: float = 0.0) -> float:
+        """How many times tau from the centre makes one of so many strata an outlier.
+
+        `noise` is a typical sampling variance over tau^2.
+        """
         return math.inf
 
     def notes(self) -> list[str]:
@@ -109,7 +112,7 @@ class StudentLayer(Layer):
     def tails(self, prior: ScalePrior, limit: float) -> tuple[ScalePrior, float]:
         return HalfT(self.nu, 1), min(limit, self.nu)
 
-    def outlying_distance(self, count: int, coefficients: int) -> float:
+    def outlying_distance(self, count: int, coefficients: int, noise: float = 0.0) -> float:
         """Bonferroni's limit for normal strata, allowing for the error in tau, over tau / sd.
 
         Fitted to a standard normal, tau solves E[(nu + 1) z^2 / (nu tau^2 + z^2)] = 1.
@@ -118,6 +121,7 @@ class StudentLayer(Layer):
         for _ in range(50):
             tau2 *= np.mean((self.nu + 1) * z2 / (self.nu * tau2 + z2))
         df = max(count - coefficients, 1) * min(self.nu / 2, 1)  # the heaviest tails lose precision
+        df *= (1 + noise * tau2) ** 2  # Satterthwaite's, since the sampling variance is known
         return float(special.stdtrit(df, 1 - _FALSE_ALARMS / 2 / count)) / math.sqrt(tau2)
 
     def notes(self) -> list[str]:

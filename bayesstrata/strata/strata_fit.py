@@ -92,7 +92,10 @@ class StrataFit(ThetaFit):
 
         centre = Z @ median("mu") + h + (0 if x is None else x * median("beta"))
         scale, used = median("tau") * np.sqrt(T), model.likelihood.informative
-        limit = layer.outlying_distance(int(used.sum()), Z.shape[1])
+        noise = model.typical_variance / max(
+            median("tau").item() ** 2, 1e-12 * model.typical_variance
+        )
+        limit = layer.outlying_distance(int(used.sum()), Z.shape[1], noise)
         # Pooling brings a stratum nearer the centre, so only those that start far off need a look.
         is_far = np.abs(model.link.to_eta(model.strata.estimate) - centre) > 0.8 * limit * scale
         rows = np.flatnonzero(used & (scale > 0) & (is_far | model.open_ended))

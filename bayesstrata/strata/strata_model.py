@@ -518,6 +518,7 @@ class StrataModel(Printable):
             alone = np.isclose(np.vecdot(Z, inverse.T), 1)
             mu[(np.abs(inverse[:, alone]) > 1e-9).any(1)] = of_delta
         # Whatever no data pin down is as wide as tau makes it.
+        order: Any
         is_open, order = {
             "theta_s": ([self.open_ended.any()], theta),
             "theta": (self.open_ended, theta),

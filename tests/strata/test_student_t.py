@@ -71,6 +71,13 @@ def test_an_outlier_is_named_and_clean_schools_are_not():
         bs.Model1(schools()).exact().outliers()
 
 
+@pytest.mark.slow
+def test_the_rule_is_quiet_in_a_normal_population():
+    data = np.random.default_rng(0).normal(0, np.hypot(30, SE), (100, 8))
+    alarms = sum(len(bs.Model1(bs.Strata(y, SE), nu=4).exact().outliers()) > 0 for y in data)
+    assert alarms <= stats.binom.ppf(0.99, 100, 0.05)
+
+
 @pytest.mark.parametrize("nu", [1, 4, 30])
 def test_the_limit_tends_to_bonferronis_in_units_of_the_fitted_scale(nu):
     z = special.ndtri(np.arange(0.5, 4000) / 4000)
@@ -114,6 +121,7 @@ def test_what_cannot_have_heavy_tails_is_refused():
         "clusters": lambda: bs.Model1(bs.Strata(Y, SE, cluster=[1, 1, 2, 2, 3, 3, 4, 4]), nu=4),
         "1 or more": lambda: bs.Proportions([1, 2], [5, 5], nu=0),
         "one number": lambda: bs.Model1(schools(), nu="four"),
+        "normal population": lambda: bs.estimate(s := schools(), "reml", model=bs.Model1(s, nu=4)),
         "no closed form": lambda: bs.Model1(schools(), nu=4).given(2),
     }.items():
         with pytest.raises(bs.DataError, match=message):

@@ -88,7 +88,7 @@ class LeaveOneOut(LogScores):
         if len(table) > Section.most_rows:
             table = table.sort_values("shift", key=abs, ascending=False)
             text += " The most influential come first."
-        title = f"Leaving out one {unit} at a time ({self.model.name})"
+        title = f"Leaving out one {unit} at a time ({self.model.title})"
         return [Section(title, table, "\n".join([text, self.verdict, *self.notes]))]
 
 

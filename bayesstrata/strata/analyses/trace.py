@@ -82,7 +82,7 @@ class Trace(Result):
     def sections(self) -> list[Section]:
         table = self.table.filter(regex="^(?!.*_density$)").loc[list(self.landmarks.values())]
         shown = table.reset_index().set_axis(list(self.landmarks))
-        title = f"Posterior means given tau ({self.model.name}; tau ~ {self.model.tau_prior})"
+        title = f"Posterior means given tau ({self.model.title}; tau ~ {self.model.tau_prior})"
         return [Section(title, shown), Section(text=self.verdict)]
 
     def tables(self) -> dict[str, pd.DataFrame]:

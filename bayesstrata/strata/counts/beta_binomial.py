@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesstrata.core.arrays import Array, set_frozen
 from bayesstrata.core.errors import DataError
-from bayesstrata.priors import Flat, Logistic, Normal, Uniform
+from bayesstrata.priors import Fixed, Flat, Logistic, Normal, Uniform
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.counts.proportions import Proportions
 from bayesstrata.strata.exact.engine import Engine
@@ -113,12 +113,13 @@ class BetaBinomial(Proportions):
 
     @property
     def extra_variables(self) -> list[str]:
-        return _SHAPES
+        return [] if self.tau_prior == Fixed(0) else _SHAPES  # at tau = 0 they are infinite
 
     def row_limits(self, name: str, limit: float, prior: ScalePrior | None = None) -> Array:
         if name in _SHAPES:  # they grow as 1 / tau^2, and no data rule out tau = 0
             prior = prior or self.tau_prior
-            return np.array([math.inf if prior.support[0] else (prior.power_at_zero + 1) / 2])
+            is_bounded = isinstance(prior, Fixed) and prior.value > 0
+            return np.array([math.inf if is_bounded else (prior.power_at_zero + 1) / 2])
         return np.array([math.inf]) if name == "mu" else super().row_limits(name, limit, prior)
 
     def is_positive(self, name: str) -> bool:
@@ -155,7 +156,7 @@ class BetaBinomial(Proportions):
         return {"mu": CHOSEN if self.mu else mu, "tau": CHOSEN if self.tau is not None else tau}
 
     def findings(self, fit: StrataFit) -> list[str]:
-        if self.row_limits("alpha", math.inf) > 1:
+        if not self.extra_variables or self.row_limits("alpha", math.inf) > 1:
             return super().findings(fit)
         endless = (
             "alpha and beta have infinite means, because the prior allows tau near 0, where they "

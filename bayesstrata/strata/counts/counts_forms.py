@@ -70,7 +70,7 @@ def build_beta_binomial(model: "CountsModel", form: str) -> pm.Model:
     if form == "centred":
         return textbook.build(model, centred=True)
     with pm.Model(coords=textbook.coords(model), check_bounds=False) as graph:
-        y, n = pm.Data("events", model.events), pm.Data("trials", model.likelihood.bounds[1])
+        y, n = pm.Data("events", model.likelihood.y), pm.Data("trials", model.likelihood.bounds[1])
         tau = model.tau_prior.to_pymc("tau")
         # mu is measured from its estimate given tau, by the counts over their design effects.
         share = (1 + tau**2) / (1 + n * tau**2)
@@ -102,7 +102,11 @@ def sample(model: "CountsModel", form: str, settings: sampling.Settings) -> xr.D
     if "theta" not in keep:  # the beta is conjugate
         draws = {name: posterior[name].to_numpy().ravel() for name in keep}
         a, b = model.layer.parameters(draws["mu"][:, None], draws["tau"][:, None]).values()
-        y, n, rng = model.events, model.likelihood.bounds[1], np.random.default_rng(settings.seed)
+        y, n, rng = (
+            model.likelihood.y,
+            model.likelihood.bounds[1],
+            np.random.default_rng(settings.seed),
+        )
         draws["theta"] = rng.beta(a + y, b + (n - y))
         posterior = posterior_group(model, draws, settings.chains).assign_attrs(posterior.attrs)
     posterior = posterior.assign_coords(stratum=model.strata.labels.to_numpy(object))

@@ -140,16 +140,16 @@ class Rates(CountsModel):
         return getattr(self, self._base) / self.per
 
     @cached_property
-    def measure(self) -> str:
+    def measure(self) -> str:  # type: ignore[override]
         name, per = ("rate", "per") if self.expected is None else ("SMR", "times")
         return name if self.per == 1 else f"{name} {per} {self.per:,.15g}"
 
     @cached_property
-    def scale(self) -> str:
+    def scale(self) -> str:  # type: ignore[override]
         return f"log {self.measure}"
 
     @cached_property
-    def _data_equations(self) -> tuple[str, str]:
+    def _data_equations(self) -> tuple[str, str]:  # type: ignore[override]
         per = "" if self.per == 1 else f" / {self.per:,.15g}"
         return f"events_i ~ Poisson({self._base}_i theta_i{per})", "log(theta_i)"
 

@@ -68,6 +68,8 @@ class Classical:
         if self.method not in METHODS:
             raise unknown("method", self.method, METHODS)
         fraction(self.alpha, "alpha", 0.05)
+        if self.model.nu:
+            raise DataError("The classical estimators take a normal population. Leave out nu.")
         if self.model.anchor is not None or not isinstance(self.model.mu, Flat):
             raise DataError(
                 "The classical estimators take Model 1, Model 2 or a GeneralModel with a flat mu. "

@@ -91,6 +91,14 @@ def test_the_marginal_form_has_the_density_even_as_tau_vanishes(mu):
     assert np.ptp(gaps) < 1e-8
 
 
+def test_with_tau_fixed_alpha_and_beta_share_a_known_sum():
+    model = bs.BetaBinomial([0, 3, 12], [15, 20, 40], tau=0.25)
+    assert model.exact().summary(["alpha", "beta"])["mean"].sum() == pytest.approx(16)
+    pooled = model.with_priors(tau=0).exact()
+    assert pooled.summary("theta_typical")["mean"].item() == pytest.approx(16 / 77, abs=1e-5)
+    assert "alpha" not in pooled.to_dict()["summary"]
+
+
 def test_prior_draws_of_theta_are_beta():
     model = bs.BetaBinomial([1, 2], [5, 5], tau=2, mu="normal(-1, 1e-9)")
     theta = model.simulator.draw_prior(4000, np.random.default_rng(0))["theta"].to_numpy().ravel()

@@ -184,3 +184,10 @@ def test_expected_counts_give_standardised_ratios():
         bs.Rates([1, 2], [3, 4], expected=[1, 2])
     with pytest.raises(bs.DataError, match="per must be"):
         bs.Rates([1, 2], [3, 4], per=0)
+
+
+def test_the_total_is_a_number_of_events_whatever_the_unit_of_the_rates():
+    fit = bs.Rates([5, 7], [100, 300], [2000, 6000], per=1000, tau=0).exact()
+    rate = fit.summary("theta_s")["mean"].item()
+    assert rate == pytest.approx(1000 * 12 / 400, rel=0.01)
+    assert fit.total().summary()["mean"].item() == pytest.approx(8 * rate)
