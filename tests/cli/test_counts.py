@@ -37,7 +37,7 @@ def test_odds_ratios_saved_reported_and_plotted(run, tmp_path):
     status, out, _ = run(TABLES, "--seed", "1", *files)
     assert status == 0
     assert str(bs.load("fit.nc")) in out
-    assert "not validated against one" in (tmp_path / "fit.html").read_text()
+    assert "agree with the exact posterior" in (tmp_path / "fit.html").read_text()
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
 
 

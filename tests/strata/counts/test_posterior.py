@@ -162,7 +162,7 @@ def test_without_weights_the_headline_is_the_population():
 
 
 def test_the_sampled_prior_is_the_printed_one():
-    from bayesstrata.strata.counts.approximation import approximate
+    from bayesstrata.strata.sampler.approximation import approximate
 
     model = bs.Proportions([0, 0, 1, 9, 0], [30, 25, 40, 35, 50], tau="jeffreys")
     tau = np.geomspace(0.1, 10, 5)

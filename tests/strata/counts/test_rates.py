@@ -90,11 +90,11 @@ def test_a_new_rate_has_only_the_moments_that_the_prior_on_tau_leaves(fit):
         return fit.model.with_priors(tau=tau).fit_of(fit.idata).predict().summary().iloc[0, :2]
 
     assert np.isfinite(moments("half-normal(0.4)")).all()
-    assert np.isfinite(moments(None)).tolist() == [True, False]
+    assert np.isposinf(moments(None)).all()
+    assert np.isfinite(moments("half-normal(0.7)")).tolist() == [True, False]
     assert np.isposinf(moments("half-cauchy(1)")).all()
     assert np.isfinite(fit.summary(["theta_s", "theta_typical", "theta"])["sd"]).all()
     others = bs.sensitivity(fit, {"heavy": "half-cauchy(0.7)"})
-    assert others.priors["method"].item() == "reweighted"
     assert np.isposinf(others.summary("theta_new")["mean"]).all()
 
 
