@@ -163,8 +163,8 @@ class NormalModel(StrataModel):
         The forms are those of `to_pymc`; "auto" is "conditional", but "marginal" for many strata
         and "collapsed" for a posterior with two modes.
         """
-        # Heavy tails, beta's or the layer's, call for shorter steps.
-        accept = 0.95 if self.nu else 0.8 if self.anchor is None else 0.9
+        # Heavy tails, beta's, the layer's or tau_cluster's, call for shorter steps.
+        accept = 0.95 if self.nu or self.strata.clusters else 0.8 if self.anchor is None else 0.9
         run = sampling.Settings.of(settings, target_accept=accept)
         run.check_storage(len(self.strata), "Ask for fewer draws, or use the exact method.")
         self.posterior  # noqa: B018

@@ -21,8 +21,8 @@ from bayesstrata.strata.sampler import by_scores, coordinates
 if TYPE_CHECKING:
     from bayesstrata.strata.normal_model import NormalModel
 
-_BALANCES = np.arange(-16.0, 17)  # tried for k, about the log ratio of the two variances
-_DEPENDENT = 0.05  # the mutual information of two normals with a correlation of 0.3
+_ARM, _VISITED = 2.5, 1e-4  # a spread may vanish if its log falls so far with this probability
+_DEPENDENT = 0.3  # the mutual information of two normals with a correlation of two thirds
 _NEGLIGIBLE = 1e-10  # a node's probability
 
 
@@ -37,9 +37,9 @@ def population(model: "NormalModel") -> tuple[Any, Any, Any, Any]:
 def _spreads(model: "NormalModel") -> list[Any]:
     """tau and tau_cluster, from the normal scores of two nearly independent coordinates.
 
-    They are the two logs, t and u, unless the data fix the sum of the variances better than either.
-    Then they are log(e^2t + e^(2u + k)) / 2, with the k that fixes it best, and u - t. That map has
-    a Jacobian of 1.
+    They are the two logs, t and u, unless either spread could stand in for the other. The posterior
+    is then bent like an L, which the log of the total spread, log(e^2t + e^(2u + k)) / 2, and u - t
+    straighten. That map has a Jacobian of 1.
     """
     posterior, priors = (
         model.posterior,
@@ -63,15 +63,18 @@ def _spreads(model: "NormalModel") -> list[Any]:
     if len(free) < 2:
         found = [by_score(name, t[0], steps[0]) for name in free]
     else:
-        k, is_turned = 0.0, _information(joint) > _DEPENDENT
+        either_may_vanish = all(mass @ (each < mass @ each - _ARM) > _VISITED for each in t)
+        is_turned = either_may_vanish or _information(joint) > _DEPENDENT
+        # Where a spread is small, its coordinate is its log over the width of any bounded prior.
+        widths = [
+            np.ptp(prior.support) if prior.support[1] < np.inf else 1 for prior in free.values()
+        ]
+        k = 2 * np.log(model.tau_unit * widths[1] / widths[0])
         if is_turned:
-            ratio = t[1] - t[0]
-            tried = _BALANCES[:, None] - 2 * mass @ ratio
-            totals = t[0] + np.logaddexp(0, 2 * ratio + tried) / 2
-            best = ((totals - (totals @ mass)[:, None]) ** 2 @ mass).argmin()
-            k, share = tried[best, 0], np.exp(2 * (t[0] - totals[best]))
+            total = np.logaddexp(2 * t[0], 2 * t[1] + k) / 2
+            share = np.exp(2 * (t[0] - total))
             steps = [np.hypot(share * steps[0], (1 - share) * steps[1]), np.hypot(*steps)]
-            t = [totals[best], ratio]
+            t = [total, t[1] - t[0]]
         # The choice is data, so that one compiled graph serves both.
         a, b = map(by_score, ["first", "second"], t, steps)
         turned = pm.Data("is_turned", float(is_turned))
