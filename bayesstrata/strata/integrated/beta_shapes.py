@@ -19,13 +19,6 @@ _OF_TAU, _OF_MU, _EVERY = np.linspace(-6, 6, 4001), np.linspace(-5, 5, 41), 25
 class BetaLattice(Lattice):
     """Given tau, alpha and beta only restate mu."""
 
-    def __init__(self, likelihood: Any, *others: Any) -> None:
-        super().__init__(likelihood, *others)
-        # The likelihood has its poles at tau^2 = -p / events and -(1 - p) / non-events, for a mean
-        # p. So tau's scale is 1 / sqrt(trials), and not a standard error of a log odds.
-        n = likelihood.n[likelihood.informative]
-        self.unit, self._finest = float(np.median(n)) ** -0.5, 0.5 * float(n.max()) ** -0.5
-
     def extra(self, name: str) -> Any:
         raise DataError(f"This analysis cannot follow {name}. Ask about mu or tau, which fix it.")
 
