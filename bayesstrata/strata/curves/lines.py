@@ -45,7 +45,8 @@ def along_lines(function: Function, count: int, size: int, scores: Array, seed: 
         weights = softmax(-0.5 * np.vecdot(offsets, offsets))
         return mixed_quantiles(weights, lines_through(offsets), scores)
     for each_step, close_enough in _LINES.items():
-        lines = lines_through(even_normals(each_step * (len(scores) - 1), size - 1, seed))
+        wanted = max(each_step * (len(scores) - 1), 2 * size)
+        lines = lines_through(even_normals(wanted, size - 1, seed))
         limits = lines[..., scores.searchsorted([-_PROBE, _PROBE])]
         if (limits.std(1) <= close_enough * np.diff(limits.mean(1))).all():
             break

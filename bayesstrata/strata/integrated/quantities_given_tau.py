@@ -20,9 +20,10 @@ from bayesstrata.strata.integrated.curve_mixture import (
 from bayesstrata.strata.integrated.integrands import Integrands
 from bayesstrata.strata.integrated.knots import Knot
 
-# In a sum, this many thetas keep their own distributions. The others add up to something so near
-# a normal that four cumulants describe it.
-_MOST_KEPT_WHOLE = 24
+# In a sum, a few thetas keep their own distributions: enough that the others add up to something
+# near a normal, which four cumulants then describe.
+_FEWEST_KEPT_WHOLE, _MOST_KEPT_WHOLE = 6, 100
+_NEARLY_NORMAL = 0.1, 0.02  # the most skewness and kurtosis that the others may give the sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,8 +167,12 @@ class Sums(Asked):
         used = np.flatnonzero(c)
         strata = self.strata[used]
         moments = strata.moments(given.frame(strata)[0], given.tau, self.theta_link)[:, 0]
-        heft = c[used] ** 2 * moments[:, 1] * np.sqrt(moments[:, 3] + 3)
-        return used[np.argsort(-heft, kind="stable")[:_MOST_KEPT_WHOLE]]
+        _, variance, skewness, kurtosis = moments.T
+        share = c[used] ** 2 * variance / (c[used] ** 2 @ variance)
+        order = np.argsort(-share * np.sqrt(kurtosis + 3), kind="stable")
+        cumulants = np.abs([share**1.5 * skewness, share**2 * kurtosis]).T
+        needed = (cumulants[order[::-1]].cumsum(0) > _NEARLY_NORMAL).any(1).sum()
+        return used[order[: min(max(needed, _FEWEST_KEPT_WHOLE), _MOST_KEPT_WHOLE)]]
 
 
 def _moments_at(given: Knot, s: Array, strata: Integrands, link: int) -> Array:
