@@ -62,11 +62,14 @@ class Shareable(Result):
 
         return plot(self, kind, **options)
 
-    def save(self, path: "str | Path") -> None:
-        """Write a netCDF file, which `bs.load` and plain ArviZ both open."""
+    def save(self, path: "str | Path", *, columns: str | Iterable[str] | None = None) -> None:
+        """Write a netCDF file, which `bs.load` and plain ArviZ both open.
+
+        It keeps only the model's data, and any `columns` of the strata's table, for `average(by=)`.
+        """
         from bayesstrata.saving.netcdf import save
 
-        save(self, path)
+        save(self, path, columns)
 
 
 class Fit(Shareable):

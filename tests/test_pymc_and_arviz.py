@@ -365,6 +365,11 @@ def test_the_usual_plots(name, uncompiled):
     plt.close("all")
 
 
+def test_nothing_is_sensitive_to_flat_priors():
+    idata = bs.Model1(medicaid(), tau=2).exact().idata
+    assert not az.psense_summary(idata, var_names=["theta_s", "mu"])["prior"].any()
+
+
 def test_the_large_groups_cost_nothing_until_they_are_read():
     rng = np.random.default_rng(1)
     fit = bs.Model1(bs.Strata(rng.normal(0, 2, 1000), np.ones(1000))).exact()
@@ -383,8 +388,11 @@ def test_a_saved_fit_keeps_the_users_groups_and_works_out_its_own_again(tmp_path
     fit.idata["mine"] = xr.Dataset({"answer": 42})
     fit.save(tmp_path / "fit.nc")
     with az.from_netcdf(tmp_path / "fit.nc") as plain:
-        assert "z" not in plain["posterior"] and "log_likelihood" not in plain.children
-    xr.testing.assert_equal(bs.load(tmp_path / "fit.nc").idata, fit.idata)
+        # Without z, PyMC would predict new strata.
+        xr.testing.assert_equal(plain["posterior"]["z"], fit.idata["posterior"]["z"])
+    loaded = bs.load(tmp_path / "fit.nc")
+    assert "z" not in loaded.stored["posterior"]
+    xr.testing.assert_equal(loaded.idata, fit.idata)
     fit.idata.to_netcdf(tmp_path / "whole.nc")
     with az.from_netcdf(tmp_path / "whole.nc") as whole:
         assert az.loo(whole).elpd == az.loo(fit.idata).elpd

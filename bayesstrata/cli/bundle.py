@@ -21,6 +21,7 @@ class Bundle(Result):
     parts: dict[str, Result] = field(default_factory=dict)
     answers: dict[str, Section] = field(default_factory=dict)
     also_in_json: dict[str, Any] = field(default_factory=dict)
+    columns: list[str] | None = None  # of the table, to save with the fit
 
     def sections(self) -> list[Section]:
         return self.printed
@@ -40,7 +41,7 @@ class Bundle(Result):
 
     def save(self, path: Path) -> None:
         """Save the fit."""
-        self.fit.save(path)
+        self.fit.save(path, columns=self.columns)
 
     def report(self, path: Path) -> None:
         """The fit's report, with the answers among its results."""

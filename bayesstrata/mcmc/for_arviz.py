@@ -20,6 +20,15 @@ def group(variables: dict[str, Any], posterior: xr.Dataset, **coords: Any) -> xr
     return xr.Dataset(variables, coords, {"sample_dims": SAMPLE_DIMS})
 
 
+def log_prior_group(priors: dict[str, Array], posterior: xr.Dataset) -> xr.Dataset:
+    """ArviZ cannot power-scale a constant, so flat priors get a ripple as small as rounding."""
+    if not any(np.ptp(each) for each in priors.values()):
+        runs = tuple(posterior.sizes[dim] for dim in SAMPLE_DIMS)
+        ripple = 1e-10 * np.random.default_rng(0).random(runs)
+        priors = priors | {"mu": priors.get("mu", 0) + ripple}
+    return group({name: (SAMPLE_DIMS, each) for name, each in priors.items()}, posterior)
+
+
 def lazy(compute: Callable[[], Array], shape: tuple[int, ...], *dims: str) -> xr.Variable:
     """A variable over chain, draw and `dims` that takes no time or memory until it is read.
 

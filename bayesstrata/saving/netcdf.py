@@ -25,9 +25,10 @@ FORMAT = 2
 _GROUP = "bayesstrata"
 _EXACT_DRAWS = 1000  # in each chain of an exact fit's idata
 _MOST_EXACT_VALUES = 40_000_000  # draws times strata; past this, fewer draws are saved
+_MOST_DOUBLED_BYTES = 100_000_000  # of draws; past this, the graph's own variables are not saved
 
 
-def save(fit: Any, path: PathLike) -> None:
+def save(fit: Any, path: PathLike, columns: Any = None) -> None:
     """Write the fit whole, or leave any earlier file as it was."""
     if as_path(path).suffix.lower() != ".nc":
         raise DataError(f"Cannot save to {path}: the name must end in .nc.")
@@ -36,8 +37,8 @@ def save(fit: Any, path: PathLike) -> None:
     if kind not in SAVED or model_class(kind) is not type(fit.model):
         raise DataError(f"A {kind} cannot be saved. Save its draws with fit.idata.to_netcdf(path).")
     state = {"kind": kind, "model": fit.model.to_state(), "method": fit.method}
-    if fit.model.strata is not None and (columns := table_state(fit.model.strata.table)):
-        state["columns"] = columns
+    if kept := table_state(getattr(fit.model.strata, "table", None), columns):
+        state["columns"] = kept
     if fit.method == "ml":
         tree, state["estimates"] = xr.DataTree(), fit.to_state()
     elif fit.method == "exact":
@@ -48,6 +49,7 @@ def save(fit: Any, path: PathLike) -> None:
     else:
         tree = fit.stored.copy()
     if fit.method != "ml":  # the rest of `idata` is worked out again after loading
+        state["for_pymc"] = _add_the_graphs_variables(fit, tree)
         tree.update(fit.added_groups())
 
     arrays: dict[str, xr.Variable] = {}
@@ -68,6 +70,16 @@ def save(fit: Any, path: PathLike) -> None:
     content = plain.to_netcdf(engine="h5netcdf", encoding=checksums)
     with content, atomic_write(path) as draft, draft.open("wb") as file:
         file.write(content)
+
+
+def _add_the_graphs_variables(fit: Any, tree: xr.DataTree) -> list[str]:
+    """PyMC draws from the prior any variable that it cannot find, as in a file opened by ArviZ."""
+    bare = tree["posterior"].to_dataset()
+    if bare.nbytes > _MOST_DOUBLED_BYTES:
+        return []
+    added = fit.for_arviz(tree)["posterior"].to_dataset().drop_vars(bare.data_vars)
+    tree["posterior"] = bare.assign(added.load())
+    return list(map(str, added.data_vars))
 
 
 def _check_labels(tree: xr.DataTree) -> None:
@@ -127,6 +139,8 @@ def _rebuild(tree: xr.DataTree) -> Any:
         state = migration.from_format_1(state, tree)
     model, idata = model_class(state["kind"]).from_state(state["model"]), tree.drop_nodes(_GROUP)
     idata.attrs = {}
+    if added := state.get("for_pymc"):
+        idata["posterior"] = idata["posterior"].to_dataset().drop_vars(added)
     if state["kind"] == "RandomCoefficients":
         idata = idata.map_over_datasets(migration.regression_draws, kwargs={"model": model})
     if "columns" in state:

@@ -93,6 +93,7 @@ def answer(fit: Any, args: Namespace) -> int:
             _by_area(fit, args).plot() if args.plot_kind == "areas" else fit.plot(args.plot_kind)
         ),
         also_in_json={"answers": by_row} if answers else {},
+        columns=args.areas,
     )
     return emit(answered, args, fit.passed)
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError
-from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS, add_data, group, lazy
+from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS, add_data, group, lazy, log_prior_group
 from bayesstrata.regression.draws_layout import (
     GROUP,
     Variables,
@@ -42,8 +42,7 @@ def complete(model: "RandomCoefficients", tree: xr.DataTree) -> None:
     # az.summary puts beta's values under the wrong labels if it meets beta's dims in another order.
     tree["posterior"] = whole[["beta", *(name for name in whole.data_vars if name != "beta")]]
 
-    priors = {name: (SAMPLE_DIMS, values) for name, values in fit.log_prior().items()}
-    tree["log_prior"] = group(priors, posterior)
+    tree["log_prior"] = log_prior_group(fit.log_prior(), posterior)
     has_rows = model.groups.rows is not None
     dim, labels = (
         ("row", np.arange(model.groups.n.sum())) if has_rows else (GROUP, posterior[GROUP])

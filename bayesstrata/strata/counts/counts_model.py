@@ -229,6 +229,11 @@ class CountsModel(StrataModel):
 
         return counts_forms.build(self, form)
 
+    def with_priors(self, **priors: Any) -> Self:
+        model = super().with_priors(**priors)
+        set_frozen(model.strata, table=self.strata.table)
+        return model
+
     def with_data(self, y: Array) -> Self:
         return replace(self, events=y, effective=True)  # type: ignore[call-arg]
 

@@ -11,6 +11,8 @@ from bayesstrata.core.errors import DataError, unknown
 from bayesstrata.inputs import columns
 from bayesstrata.inputs.matrices import Keys, by_label, stratum_at
 
+ALWAYS_SAVED = "saved columns"  # in a table's attrs
+
 
 class Areas(NamedTuple):
     """The areas' labels, with a level for each column, and the area that each stratum is in."""
@@ -50,12 +52,9 @@ def areas_of(by: Any, keys: Keys, table: pd.DataFrame | None) -> Areas:
         columns.refuse_twins(factor.categories, f"The {names[-1]}")
         levels.append(factor.categories)
         codes.append(factor.codes)
-    found, of_stratum = pd.MultiIndex(levels, codes).factorize(sort=False)[::-1]
-    first = np.unique(of_stratum, return_index=True)[1]
-    order = np.lexsort([each[first] for each in reversed(codes)])
-    found = found[order].set_names(names)
-    labels = found if len(by) > 1 else found.get_level_values(0)
-    return Areas(labels, order.argsort()[of_stratum])
+    occurring, of_stratum = np.unique(codes, axis=1, return_inverse=True)
+    found = pd.MultiIndex(levels, list(occurring), names=names)
+    return Areas(found if len(by) > 1 else found.get_level_values(0), of_stratum)
 
 
 def _is_one_vector(items: Any, known: list[Any], count: int) -> bool:
@@ -81,6 +80,8 @@ def _aligned(given: Any, keys: Keys, table: pd.DataFrame | None) -> pd.Series:
     )
     if columns.dimensions(given) != 0:
         raise DataError(remedy)
+    if table is None or ALWAYS_SAVED in table.attrs:
+        remedy += " A saved fit has only the columns named in save(columns=), or with --by."
     raise DataError(f"{unknown('column', given, [] if table is None else table)} {remedy}")
 
 
@@ -94,19 +95,18 @@ def _factor(values: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(levels.get_indexer(text)[codes], levels)
 
 
-def table_state(table: pd.DataFrame | None) -> dict[str, Any]:
-    """The columns that could define areas, for a saved fit: they repeat, and hold no fractions."""
-    state = {}
-    for name, values in () if table is None else table.items():
-        is_measured = values.dtype.kind == "f" and (values % 1).any()
-        is_plain = not pd.api.types.infer_dtype(values).startswith(("mixed", "unknown"))
-        if is_plain and not is_measured and not values.is_unique:
-            factor = _factor(values)
-            state[str(name)] = {"levels": factor.categories.tolist(), "codes": factor.codes}
+def table_state(table: pd.DataFrame | None, names: Any) -> dict[str, Any]:
+    """Columns for a saved fit: only those named, since the rest of a table may be confidential."""
+    table, state = pd.DataFrame() if table is None else table, {}
+    for name in [*table.attrs.get(ALWAYS_SAVED, []), *columns.as_list(names)]:
+        factor = _factor(columns.column(table, name))
+        state[str(name)] = {"levels": factor.categories.tolist(), "codes": factor.codes}
     return state
 
 
 def table_from_state(state: Mapping[str, Any]) -> pd.DataFrame:
     """The columns that `table_state` described."""
     factor = pd.Categorical.from_codes
-    return pd.DataFrame({name: factor(s["codes"], s["levels"]) for name, s in state.items()})
+    table = pd.DataFrame({name: factor(s["codes"], s["levels"]) for name, s in state.items()})
+    table.attrs[ALWAYS_SAVED] = list(state)
+    return table

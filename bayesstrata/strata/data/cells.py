@@ -11,6 +11,7 @@ from bayesstrata.core.arrays import Array, Mask
 from bayesstrata.core.errors import DataError
 from bayesstrata.inputs import columns
 from bayesstrata.inputs.matrices import Keys
+from bayesstrata.strata.data.areas import ALWAYS_SAVED
 from bayesstrata.strata.data.vectors import Inputs, is_equal
 
 
@@ -48,7 +49,9 @@ class Cells:
         size = columns.not_negative(given["weight"], inputs.title("weight"), inputs.place)
         if not size.any():
             raise DataError("Every weight is 0. Give the population size of each cell.")
-        return cls(inputs.keys, None if is_plain else size, frame.copy(deep=False))
+        table = frame.copy(deep=False)
+        table.attrs[ALWAYS_SAVED] = columns.as_list(label)  # the labels show them anyway
+        return cls(inputs.keys, None if is_plain else size, table)
 
     def to_state(self) -> dict[str, Any]:
         """Arrays and plain values from which `from_state` makes the same cells."""

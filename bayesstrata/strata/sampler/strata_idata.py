@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesstrata.core.arrays import Array, blocks
 from bayesstrata.core.errors import DataError
-from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS, add_data, group, lazy
+from bayesstrata.mcmc.for_arviz import add_data, group, lazy, log_prior_group
 
 if TYPE_CHECKING:
     from bayesstrata.strata.strata_model import StrataModel
@@ -35,8 +35,7 @@ def complete(model: "StrataModel", tree: xr.DataTree) -> None:
                     shape = draws["theta"].shape
                     node[name] = lazy(partial(compute, model, draws), shape, "stratum")
 
-    priors = model.fit_of(tree).log_prior()
-    tree["log_prior"] = group({name: (SAMPLE_DIMS, priors[name]) for name in priors}, posterior)
+    tree["log_prior"] = log_prior_group(model.fit_of(tree).log_prior(), posterior)
     dim, used = str(tree["observed_data"]["y"].dims[0]), model.likelihood.informative
     shape = (*posterior["tau"].shape, int(used.sum()))
     y = lazy(partial(_log_predictive, model, posterior), shape, dim)
@@ -50,16 +49,18 @@ def _linked(model: "StrataModel", posterior: xr.Dataset) -> Array:
 
 def _scores(model: "StrataModel", posterior: xr.Dataset) -> Array:
     """The z from which the graph would make each draw of theta."""
-    import pytensor
+    from pytensor.graph import vectorize_graph
+    from pytensor.tensor import tensor
 
     graph, theta = model.to_pymc(), posterior["theta"].to_numpy()
     (layer, z), above = graph["z"].tag.inverse, [rv for rv in graph.free_RVs if rv.name != "z"]
-    inverse = pytensor.function([layer, *above], z, mode="FAST_COMPILE", on_unused_input="ignore")
-    given, values = [posterior[rv.name].to_numpy() for rv in above], np.empty(theta.shape)
-    for at in np.ndindex(theta.shape[:2]):
-        eta = theta[at] if layer.name == "theta" else model.link.to_eta(theta[at])
-        values[at] = inverse(eta, *(each[(*at, ...)] for each in given))
-    return values
+    given = {rv: posterior[rv.name].to_numpy() for rv in above}
+    given[layer] = theta if layer.name == "theta" else model.link.to_eta(theta)
+    inputs = {rv: tensor(shape=each.shape, dtype="float64") for rv, each in given.items()}
+    z = vectorize_graph(z, inputs)
+    return z.eval(
+        {inputs[rv]: given[rv] for rv in given}, mode="FAST_COMPILE", on_unused_input="ignore"
+    )
 
 
 def _log_predictive(model: "StrataModel", posterior: xr.Dataset) -> Array:

@@ -83,8 +83,8 @@ def _read(
         given = matching.variable(tree, var_name)
         order, is_labelled = matching.match(given, model.strata.labels)
         if not is_labelled:
-            matching.check_order(tree, model.likelihood.y)
-            notes.append(f"{var_name} has no labels, and was taken to be in the strata's order.")
+            matching.observed_in_order(tree, model.likelihood.y)
+            notes.append(f"For lack of labels, {var_name} was taken to be in the strata's order.")
         draws["theta"] = np.moveaxis(matching.in_order(given, order), -1, 0)
     for name, values in draws.items():
         if not np.isfinite(values).all():

@@ -11,6 +11,7 @@ import xarray as xr
 from bayesstrata.core import limits
 from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.errors import DataError, listed, unknown
+from bayesstrata.fits import Fit
 from bayesstrata.inputs.columns import label_text, refuse
 from bayesstrata.inputs.matrices import by_label, stratum_at
 
@@ -28,6 +29,8 @@ class Match(NamedTuple):
 
 def read_draws(given: Any) -> xr.DataTree:
     """A tree of our own with a posterior, whose arrays are shared with the user's."""
+    if isinstance(given, Fit):
+        given = given.stored
     if isinstance(given, str | PathLike):
         given = _open(Path(given).expanduser())
     if isinstance(given, xr.DataArray):
@@ -112,10 +115,21 @@ def variable(tree: xr.DataTree, name: str, group: str = "posterior") -> xr.DataA
     return draws
 
 
-def match(draws: xr.DataArray, labels: pd.Index, what: str = "strata") -> Match:
-    """By label, unless the draws are only numbered from 0, as PyMC and Bambi number them."""
+def are_positions(draws: xr.DataArray) -> bool:
+    """Whether the draws are only numbered from 0, as PyMC and Bambi number them."""
     index = draws.get_index(draws.dims[-1])
-    if index.dtype.kind not in "iu" or not np.array_equal(index, np.arange(len(index))):
+    return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
+
+
+def are_names(labels: pd.Index) -> bool:
+    """Strata that were given no labels are numbered from 1."""
+    return not labels.equals(pd.RangeIndex(1, len(labels) + 1).astype("str"))
+
+
+def match(draws: xr.DataArray, labels: pd.Index, what: str = "strata") -> Match:
+    """By label if both have labels, and otherwise by position."""
+    index = draws.get_index(draws.dims[-1])
+    if not are_positions(draws) and (are_names(labels) or label_text(index).isin(labels).all()):
         remedy = f"Give the draws and the {what} the same labels."
         about = f"The dim {draws.dims[-1]!r} of {draws.name!r}"
         return Match(by_label(index, labels, about, remedy), True)
@@ -139,9 +153,10 @@ def check_finite(values: Array, name: str, labels: pd.Index) -> None:
     refuse(bad, stratum_at(labels), f"A draw of {name!r} is not finite", "Correct the model.")
 
 
-def check_order(tree: xr.DataTree, estimate: Array) -> None:
-    """The observed data may show that draws without labels are not in the strata's order."""
+def observed_in_order(tree: xr.DataTree, estimate: Array) -> list[Any]:
+    """The dim of any observed data that are the strata's. In another order, they are refused."""
     observed = tree["observed_data"].data_vars if "observed_data" in tree.children else {}
+    dims = []
     for name, values in observed.items():
         if values.shape != estimate.shape or values.dtype.kind not in "fiu":
             continue
@@ -149,9 +164,12 @@ def check_order(tree: xr.DataTree, estimate: Array) -> None:
         is_same_set = np.allclose(np.sort(y), np.sort(estimate), 1e-6, 0)
         if is_same_set and not np.allclose(y, estimate, 1e-6, 0):
             raise DataError(
-                f"The draws have no labels, and their observed {name!r} holds the strata's data in "
-                "another order. Give theta a dim whose coords are the strata's labels."
+                f"The draws cannot be matched by label, and their observed {name!r} has the "
+                "strata's data in another order. Give the strata and theta's dim the same labels."
             )
+        if is_same_set and len(np.unique(y)) == len(y):  # equal estimates could have been swapped
+            dims.append(values.dims[0])
+    return dims
 
 
 def wrong_average(theta_s: Array, theta: Array, strata: Any) -> str | None:

@@ -13,7 +13,7 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.core.summaries import COLUMNS
 from bayesstrata.fits import SampledFit
 from bayesstrata.mcmc.validation import Validation
-from bayesstrata.protocol import MOST_REPORTED_ROWS, Description
+from bayesstrata.protocol import MOST_REPORTED_ROWS, Description, model_of
 from bayesstrata.strata import strata_prose
 from bayesstrata.strata.thetas import matching
 from bayesstrata.strata.thetas.theta_fit import ThetaFit
@@ -78,7 +78,7 @@ class UserFit(ThetaFit, SampledFit):
     def validate(self, against: Any = None) -> Validation:
         """With one of the package's models, the same as `against.validate(draws)`."""
         if against is not None:
-            return against.validate(self.stored, var_name=self.model.var_name)
+            return model_of(against).validate(self.stored, var_name=self.model.var_name)
         verdict = (
             "These draws come from your own model, and were not compared with any exact answer. "
             "They rest on the diagnostics alone."

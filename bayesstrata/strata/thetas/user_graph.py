@@ -5,6 +5,7 @@ The graph itself is not kept, so that a fit can be pickled and saved without any
 
 import re
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,11 +61,11 @@ def outline(model: Any, tree: xr.DataTree, theta: xr.DataArray) -> Outline:
     expected = {*graph.named_vars, theta.name, "theta_s"}
     foreign = [name for name in map(str, posterior) if name not in expected and name[-2:] != "__"]
     known = own or lines, priors, [name for name in free if name not in top], foreign
-    if obstacle := _obstacle(graph, tree):
+    if obstacle := _obstacle(graph, tree, top, is_bambi):
         return Outline(*known, {}, None, obstacle)
     try:
         prior, likelihood = (_of_bambi if is_bambi else _of_pymc)(model, posterior, top)
-    except (ValueError, IndexError, AssertionError, NotImplementedError) as error:
+    except (ValueError, LookupError, AssertionError, AttributeError, NotImplementedError) as error:
         reason = str(error).partition("\n")[0]
         return Outline(*known, {}, None, f"the model cannot be evaluated at the draws: {reason}")
     return Outline(*known, _totals(prior), sum(_totals(likelihood).values(), np.zeros(())))
@@ -75,10 +76,13 @@ def _lines(printed: str) -> list[str]:
     return [line for line in lines if line and " = Data(" not in line]
 
 
-def _obstacle(graph: Any, tree: xr.DataTree) -> str:
+def _obstacle(graph: Any, tree: xr.DataTree, top: list[str], is_bambi: bool) -> str:
     """Why the graph cannot give the prior and the likelihood that made the draws, if it cannot."""
-    if graph.potentials or not graph.observed_RVs:
-        return "they cannot be told apart in a model with a pm.Potential or no observed variable"
+    has_likelihood = graph.observed_RVs or len(_prior_potentials(graph, top)) < len(
+        graph.potentials
+    )
+    if not has_likelihood or (is_bambi and graph.potentials):
+        return "they cannot be told apart in this model. Write the likelihood with observed="
     sampled = tree["constant_data"].data_vars if "constant_data" in tree.children else {}
     for data in (each for each in graph.data_vars if each.name in sampled):
         now, then = (
@@ -89,6 +93,32 @@ def _obstacle(graph: Any, tree: xr.DataTree) -> str:
     return ""
 
 
+def _prior_potentials(graph: Any, top: list[str]) -> list[str]:
+    """Those that involve only top-level variables. The rest count as likelihood."""
+    if not graph.observed_RVs and len(graph.potentials) == 1:
+        return []
+    above = {graph[name] for name in top}
+    return [each.name for each in graph.potentials if _parents(graph, each) <= above]
+
+
+def _parents(graph: Any, *variables: Any) -> set[Any]:
+    """The nearest free variables that these depend on."""
+    from pytensor.graph.traversal import ancestors
+
+    free = set(graph.free_RVs)
+    return free.intersection(ancestors(variables, blockers=free))
+
+
+def follows_rows(graph: Any) -> bool:
+    """Whether a `pm.Model` is given whose observed data depend on nothing through an index."""
+    if not hasattr(graph, "observed_RVs"):
+        return False
+    from pytensor.graph.traversal import ancestors
+
+    steps = [type(each.owner.op).__name__ for each in ancestors(graph.observed_RVs) if each.owner]
+    return not any(name.startswith("Advanced") for name in steps)
+
+
 def _top_level(graph: Any, theta: xr.DataArray) -> list[str]:
     """The free variables with no random parent, less the z of each non-centred layer.
 
@@ -96,12 +126,7 @@ def _top_level(graph: Any, theta: xr.DataArray) -> list[str]:
     """
     from pytensor.graph.traversal import ancestors
 
-    free = set(graph.free_RVs)
-
-    def parents(*variables: Any) -> set[Any]:
-        return free.intersection(ancestors(variables, blockers=free))
-
-    scaled = set()
+    parents, scaled = partial(_parents, graph), set()
     for made in ancestors([*graph.basic_RVs, *graph.deterministics]):
         name = str(made.owner.op).lower() if made.owner else ""
         if name == "mul" or "dot" in name or "matmul" in name:
@@ -112,7 +137,7 @@ def _top_level(graph: Any, theta: xr.DataArray) -> list[str]:
         transform = graph.rvs_to_transforms[rv]
         is_real = transform is None or transform.name == "zerosum"
         over_strata = theta.dims[-1] in graph.named_vars_to_dims.get(rv.name, ())
-        is_theta = rv.name == theta.name or len(free) == 1  # as in a model with no pooling
+        is_theta = rv.name == theta.name or len(graph.free_RVs) == 1  # as with no pooling
         return bool(rv.ndim and is_real and (rv in scaled or (over_strata and not is_theta)))
 
     return [rv.name for rv in graph.free_RVs if not (parents(*rv.owner.inputs) or is_layer(rv))]
@@ -120,6 +145,7 @@ def _top_level(graph: Any, theta: xr.DataArray) -> list[str]:
 
 def _of_pymc(graph: Any, posterior: xr.Dataset, top: list[str]) -> tuple[xr.Dataset, xr.Dataset]:
     import pymc as pm
+    from pymc.backends.arviz import apply_function_over_dataset
 
     for dim, labels in graph.coords.items():  # the draws may have been sorted since
         if labels is not None and dim in posterior.indexes:
@@ -129,17 +155,32 @@ def _of_pymc(graph: Any, posterior: xr.Dataset, top: list[str]) -> tuple[xr.Data
     tree = xr.DataTree.from_dict({"posterior": posterior})
     options = {"model": graph, "extend_inferencedata": False, "progressbar": False}
     prior = pm.stats.compute_log_prior(tree, var_names=top, **options) if top else xr.Dataset()
-    return prior, pm.compute_log_likelihood(tree, **options)
+    likelihood = pm.compute_log_likelihood(tree, **options) if graph.observed_RVs else xr.Dataset()
+    if graph.potentials:
+        values = graph.compile_fn(graph.potentials, inputs=graph.free_RVs, on_unused_input="ignore")
+        given, names = (
+            posterior[[rv.name for rv in graph.free_RVs]],
+            [p.name for p in graph.potentials],
+        )
+        terms = apply_function_over_dataset(
+            values, given, output_var_names=names, coords={}, dims={}, progressbar=False
+        )
+        in_prior = _prior_potentials(graph, top)
+        prior, likelihood = (
+            prior.assign(terms[in_prior]),
+            likelihood.assign(terms.drop_vars(in_prior)),
+        )
+    return prior, likelihood
 
 
 def _of_bambi(model: Any, posterior: xr.Dataset, top: list[str]) -> tuple[xr.Dataset, xr.Dataset]:
     tree = xr.DataTree.from_dict({"posterior": posterior})
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Bambi's, of xarray
-        model.compute_log_prior(tree)
+        # The prior is on the intercept at the predictors' means, which is not the one in the draws.
+        # ArviZ's moment matching calls the same method.
+        model.compute_log_prior(centred := model._re_center_intercept(tree))
         model.compute_log_likelihood(tree)
-    if model.center_predictors:  # the prior is then on another intercept than that in the draws
-        top = [name for name in top if not name.endswith("Intercept")]
-    return tree["log_prior"].to_dataset()[top], tree["log_likelihood"].to_dataset()
+    return centred["log_prior"].to_dataset()[top], tree["log_likelihood"].to_dataset()
 
 
 def check_bambi_rows(model: Any, tree: xr.DataTree, name: str, cells: Any) -> None:

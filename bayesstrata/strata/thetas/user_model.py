@@ -17,7 +17,7 @@ from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.strata_model import average_in_words
 from bayesstrata.strata.thetas import matching
 from bayesstrata.strata.thetas.user_fit import UserFit
-from bayesstrata.strata.thetas.user_graph import Outline, check_bambi_rows, outline
+from bayesstrata.strata.thetas.user_graph import Outline, check_bambi_rows, follows_rows, outline
 
 _BAMBI_DIM = "__obs__"  # its predictions follow the rows of the table that it was given
 
@@ -40,8 +40,8 @@ def from_pymc(
     `pm.Model` or Bambi model that was sampled; with it the fit lists the model, and can be
     power-scaled.
 
-    Draws are matched to strata by label. If the strata have labels and the draws have none, say
-    that they are `in_order`. A `FitWarning` says if the diagnostics fail.
+    Draws are matched to strata by label. If only one of them has labels, and the observed data do
+    not show that they are `in_order`, say so. A `FitWarning` says if the diagnostics fail.
 
     >>> import bayesstrata as bs
     >>> draws = bs.Model1(bs.Strata([3, 5, 9], [1, 1, 2], label=["a", "b", "c"])).exact().idata
@@ -54,16 +54,17 @@ def from_pymc(
     draws = matching.variable(tree, var_name, group)
     order, is_labelled = matching.match(draws, data.labels)
     if not is_labelled:
-        is_numbered = data.labels.equals(pd.RangeIndex(1, len(data) + 1).astype("str"))
+        same = matching.observed_in_order(tree, data.estimate)
+        is_evident = any(dim == draws.dims[-1] or follows_rows(model) for dim in same)
+        has_own = not matching.are_positions(draws)
         if draws.dims[-1] == _BAMBI_DIM and is_frame(strata):
             check_bambi_rows(model, tree, var_name, data.table)
-        elif not (in_order or is_numbered):
+        elif not (in_order or is_evident) and (has_own or matching.are_names(data.labels)):
             raise DataError(
-                f"The draws of {var_name!r} have no labels, so they cannot be matched to the "
-                "strata. Give it a dim whose coords are the strata's labels. If you are sure that "
-                "they are in the strata's order, pass in_order=True (--in-order)."
+                f"The {'strata' if has_own else f'draws of {var_name!r}'} have no labels, so draws "
+                "cannot be matched to strata. Give the strata and theta's dim the same labels. If "
+                "you are sure that they are in the same order, pass in_order=True (--in-order)."
             )
-        matching.check_order(tree, data.estimate)
     theta, posterior = matching.in_order(draws, order), tree["posterior"].to_dataset()
     matching.check_finite(theta, var_name, data.labels)
     if "theta_s" in posterior and (
@@ -108,7 +109,7 @@ class UserModel(Printable):
 
     name = "your model"
     measure, scale, per = "estimate", "", 1.0
-    has_exact = False
+    has_exact, in_user_units = False, True
 
     def fit_of(self, draws: xr.DataTree) -> UserFit:
         """The fit whose posterior is these draws."""
@@ -130,7 +131,7 @@ class UserModel(Printable):
         """What a reader of any result should know about the draws."""
         notes = [] if self.var_name == "theta" else [f"theta is {self.var_name!r} in the draws."]
         if not self.is_labelled:
-            notes.append("The draws have no labels, and were taken to be in the table's order.")
+            notes.append("For lack of labels, the draws were taken to be in the table's order.")
         if foreign := self.outline.foreign:
             notes.append(
                 f"The model that was given has no {listed(foreign)}, though the draws have. Check "
@@ -175,6 +176,10 @@ class UserModel(Printable):
             "Predicting a new stratum needs the model, and this fit has only the draws of yours. "
             "Add the stratum to your model."
         )
+
+    def to_pymc(self) -> NoReturn:
+        """The graph is not kept."""
+        raise DataError("This fit has only the draws of your model. Use your own pm.Model.")
 
     def prior_keywords(self) -> NoReturn:
         """They cannot be changed."""

@@ -134,6 +134,19 @@ def test_the_command_line_and_a_saved_fit_know_the_columns(tmp_path, capsys):
     assert main(["show", saved, "--by", "county"]) == 2
 
 
+def test_a_saved_fit_has_only_the_columns_that_were_named(tmp_path):
+    table = TABLE.assign(remark="confidential", events=TABLE["size"] // 9)
+    fit = bs.Model1(bs.Strata.from_frame(table, "y", "se", "size")).exact()
+    fit.save(path := tmp_path / "fit.nc", columns="kind")
+    assert b"confidential" not in path.read_bytes()
+    bs.load(path).save(path)
+    assert bs.load(path).average(by="kind").summary().equals(fit.average(by="kind").summary())
+    with pytest.raises(bs.DataError, match="columns="):
+        bs.load(path).average(by="region")
+    counts = bs.Proportions.from_frame(table, "events", "size")
+    assert counts.with_priors(tau=1).strata.table.equals(table)
+
+
 @pytest.mark.slow
 def test_the_areas_of_counts_agree_with_independent_draws():
     table = TABLE.assign(events=TABLE["size"] // 9 + TABLE["region"] % 3)

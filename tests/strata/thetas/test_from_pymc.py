@@ -81,6 +81,21 @@ def test_draws_without_labels_are_never_matched_in_silence():
         bs.from_pymc(tree, STRATA, in_order=True)
 
 
+@pytest.mark.parametrize("draws", [UNLABELLED, DRAWS], ids=["bare draws", "bare strata"])
+def test_the_observed_data_can_show_the_order(draws):
+    strata = bs.Strata(STRATA.estimate, STRATA.se, STRATA.size) if draws is DRAWS else STRATA
+
+    def observing(dim):
+        observed = xr.Dataset({"y": (dim, STRATA.estimate)})
+        return xr.DataTree.from_dict({"posterior": draws, "observed_data": observed})
+
+    np.testing.assert_allclose(
+        bs.from_pymc(observing("plan"), strata).values("theta_s")[0], THETA_S
+    )
+    with pytest.raises(bs.DataError, match="no labels"):  # y may depend on theta[index]
+        bs.from_pymc(observing("row"), strata)
+
+
 def test_a_right_theta_s_passes_in_single_precision():
     draws = DRAWS.assign(theta_s=(DIMS[:2], THETA_S)).astype("float32")
     assert bs.from_pymc(draws, STRATA).passed
@@ -115,7 +130,6 @@ def test_it_is_pickled_and_saved_whole(fit, tmp_path, capsys):
     assert main(["show", str(path), "--new-stratum"]) == 2
 
 
-@pytest.mark.slow
 def test_the_report_says_nothing_of_our_models(fit):
     words = re.sub(r"<(img|style)[^>]*>", "", fit.report()) + str(fit)
     assert not re.search(r"Model 1|Anchored|\bmu\b|\btau\b|agreed|nutpie \S+; seed|Seed \d", words)
@@ -165,19 +179,24 @@ def test_cells_may_be_empty_and_have_no_direct_estimate(tmp_path, capsys):
 
 @pytest.mark.mcmc
 @pytest.mark.slow
-@pytest.mark.parametrize("form", ["centred", "noncentred"])
+@pytest.mark.parametrize("form", ["centred", "noncentred", "potentials"])
 def test_power_scaling_of_a_users_graph_is_the_exact_one(form, tmp_path):
     """Were the layer scaled as a prior, or the draws out of order, these would be far apart."""
     import pymc as pm
 
     model = bs.Model1(STRATA, tau="half-normal(1.5)", mu="normal(10, 2)")
     with pm.Model(coords={"stratum": LABELS}) as graph:
-        mu, tau = pm.Normal("mu", 10, 2), pm.HalfNormal("tau", 1.5)
-        if form == "centred":
+        mu = pm.Normal("mu", 10, 2)
+        tau = pm.HalfFlat("tau") if form == "potentials" else pm.HalfNormal("tau", 1.5)
+        if form != "noncentred":
             theta = pm.Normal("theta", mu, tau, dims="stratum")
         else:
             theta = pm.Deterministic("theta", mu + tau * pm.Normal("z", shape=5), dims="stratum")
-        pm.Normal("y", theta, STRATA.se, observed=STRATA.estimate, dims="stratum")
+        if form == "potentials":
+            pm.Potential("tau_prior", -0.5 * (tau / 1.5) ** 2)
+            pm.Potential("y", -0.5 * ((STRATA.estimate - theta) / STRATA.se) ** 2)
+        else:
+            pm.Normal("y", theta, STRATA.se, observed=STRATA.estimate, dims="stratum")
     draws = model.exact().draw(2500, seed=1)["posterior"].to_dataset()[["mu", "tau", "theta"]]
     z = ((draws["theta"] - draws["mu"]) / draws["tau"]).to_numpy()
     draws = draws.assign(z=(("chain", "draw", "z_dim_0"), z)).isel(stratum=[4, 2, 0, 1, 3])
@@ -188,7 +207,7 @@ def test_power_scaling_of_a_users_graph_is_the_exact_one(form, tmp_path):
     found = bs.power_scaling(bs.load(tmp_path / "fit.nc"), names).values
     # From 10,000 draws, such a figure varies between seeds with an sd of about 4% of its value.
     np.testing.assert_allclose(found, bs.power_scaling(model, names).values, 0.12, 0.008)
-    assert "has no 'z'" in str(fit) if form == "centred" else "has no" not in str(fit)
+    assert "has no 'z'" in str(fit) if form != "noncentred" else "has no" not in str(fit)
     with pytest.raises(bs.DataError, match="lack the model's 'tau'"):
         bs.from_pymc(draws.drop_vars("tau"), STRATA, model=graph)
 
@@ -210,8 +229,16 @@ def test_bambis_predictions_are_poststratified(tmp_path):
     np.testing.assert_allclose(counties["mean"], sums["expected"] / sums["schools"])
     state = fit.summary("theta_s").iloc[0]
     assert state["lower"] < sums["reached"].sum() / sums["schools"].sum() < state["upper"]
-    assert list(fit.log_prior()) == ["type", "meals", "1|county_sigma"]
-    fit.save(tmp_path / "fit.nc")
+    assert list(fit.log_prior()) == ["Intercept", "type", "meals", "1|county_sigma"]
+    means, drawn = pd.get_dummies(sample[["type", "meals"]]).mean(), idata["posterior"]
+    centred = drawn["Intercept"].to_numpy() + sum(
+        drawn[name].to_numpy()
+        @ means[[f"{name}_{x}" for x in drawn[f"{name}_dim"].data]].to_numpy()
+        for name in ("type", "meals")
+    )
+    sd = model.components["p"].intercept_term.prior.args["sigma"]
+    assert np.ptp(fit.log_prior()["Intercept"] + 0.5 * (centred / sd) ** 2) < 1e-8
+    fit.save(tmp_path / "fit.nc", columns="county")
     assert bs.load(tmp_path / "fit.nc").average(by="county").summary().equals(counties)
     with pytest.raises(bs.DataError, match="other rows"):
         bs.from_pymc(predicted, cells.sort_index(), model, var_name="p", weight="schools")
