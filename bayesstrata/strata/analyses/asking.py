@@ -27,7 +27,7 @@ def runaway(model: StrataModel, variable: str) -> Array:
         drift[~likelihood.informative] = 1
     elif model.link is IDENTITY and (at := likelihood.informative & ~likelihood.two_sided).any():
         drift[at] = (np.sign(likelihood.density(drift)[1]) * model.root_T)[at]
-    drifts = {"theta": drift, "theta_s": [round(model.strata.weight @ drift, 12)]}
+    drifts = {"theta": drift, "theta_s": [np.round(model.strata.weight @ drift, 12)]}
     if model.link is LOG:
         drifts |= {"theta_new": [1], "theta_typical": [model.mu_prior.family == "flat"]}
     found = np.asarray(drifts.get(variable, [0] * len(model.labels(variable))), float)

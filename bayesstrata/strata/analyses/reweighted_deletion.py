@@ -62,8 +62,8 @@ def without_each(model: Any) -> tuple[Without, list[str]]:
             column[stratum] = value
 
     misses = likelihood.estimates(likelihood.draw(eta, rng)) - found.predicted
-    below = np.vecdot(weights, likelihood.chance_below(eta, rng), axis=0).clip(0, 1)
-    found.predicted_sd[:] = np.sqrt(np.vecdot(weights, misses**2, axis=0))
+    below = (weights * likelihood.chance_below(eta, rng)).sum(0).clip(0, 1)
+    found.predicted_sd[:] = np.sqrt((weights * misses**2).sum(0))
     found.p_value[:] = 2 * np.minimum(below, 1 - below)
 
     table = np.array(found)
@@ -71,10 +71,10 @@ def without_each(model: Any) -> tuple[Without, list[str]]:
         notes.append(f"Too influential to reweight or refit: {listed(strata.labels[lost])}.")
     table[:, lost | np.isnan(found.log_score)] = np.nan
     note = "predicted_sd and p_value come from simulated data, and are good to about two digits."
-    if error := np.nanmax(table[-1, used], initial=0):
+    if largest := np.nanmax(table[-1, used], initial=0):
         note += (
             f" The rest reweight {size:,} independent draws from the exact posterior, with a "
-            f"Monte Carlo error of at most {error:.2f} sds."
+            f"Monte Carlo error of at most {largest:.2f} sds."
         )
     if uses_medians(model):
         note += f" A new {model.measure} has no finite sd, so predicted and mean hold medians."
@@ -115,9 +115,9 @@ def _reweighted(model: Any, size: int, rng: np.random.Generator) -> tuple[Withou
     full = model.posterior.mixture(targets_of(model, model.headline))
     sd = full.sd * np.sqrt(average((moved - average(moved)) ** 2)) / draws.std()
     log_score, error = math.log(size) - log_total, np.linalg.norm(weights.sum(0), axis=0)
-    later = np.empty((2, len(Z)))
+    predicted_sd, p_value = np.empty((2, len(Z)))  # these need new data
     mean = centre_of(model, full) + centre(moved)
-    found = Without(log_score, centre(predicted), *later, mean, sd, error)
+    found = Without(log_score, centre(predicted), predicted_sd, p_value, mean, sd, error)
     return found, np.concatenate(eta), np.concatenate(weights)
 
 
