@@ -162,7 +162,7 @@ def test_a_simulation_agrees_with_a_sum_over_every_data_set():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", SMALL)
 def test_calibration_passes(kind):
-    assert bs.calibrate(SMALL[kind](), 50, seed=1).passed
+    assert bs.calibrate(SMALL[kind](), 100, seed=1).passed
 
 
 @pytest.mark.slow
