@@ -166,6 +166,10 @@ class ExactModel(Model, Protocol):
     def exact_leave_one_out(self, by: str | None) -> Any:
         """What `bs.leave_one_out` returns."""
 
+    @property
+    def offers_bayes_factors(self) -> bool:
+        """Whether `bs.compare_models` uses them unless told otherwise."""
+
     def exact_comparison(self, models: Mapping[str, Any], prior: Any) -> Any:
         """What `bs.compare_models` returns for models like this one."""
 

@@ -18,8 +18,8 @@ from bayesstrata.mcmc.sampling import Settings
 from bayesstrata.protocol import Description
 from bayesstrata.strata import strata_prose
 from bayesstrata.strata.data.covariates import new_rows
+from bayesstrata.strata.definition.named_variables import NO_WEIGHTS
 from bayesstrata.strata.exact.given_tau import effective_weights
-from bayesstrata.strata.strata_model import NO_WEIGHTS
 from bayesstrata.strata.thetas.theta_fit import Matrix, ThetaFit
 
 if TYPE_CHECKING:

@@ -112,8 +112,7 @@ def _finding(fit: "StrataFit") -> str:
 def _priors(model: StrataModel) -> list[str]:
     """A paragraph for each prior."""
     reasons = model.prior_reasons() | {"beta": _BETA}
-    spreads = {name: tau for name, tau in model.prior_keywords().items() if name != "mu"}
-    for name, tau in spreads.items():
+    for name, tau in model.spreads.items():
         if not tau.proper:
             reasons[name] += " It is improper; the posterior is proper."
         elif not isinstance(tau, Fixed):

@@ -41,10 +41,7 @@ def _spreads(model: "NormalModel") -> list[Any]:
     is then bent like an L, which the log of the total spread, log(e^2t + e^(2u + k)) / 2, and u - t
     straighten. That map has a Jacobian of 1.
     """
-    posterior, priors = (
-        model.posterior,
-        {"tau": model.tau_prior, "tau_cluster": model.tau_cluster_prior},
-    )
+    posterior, priors = model.posterior, model.spreads
     axes = zip(priors.values(), [posterior, posterior.nodes.omegas], strict=True)
     free = {name: prior for name, prior in priors.items() if not isinstance(prior, Fixed)}
     lines = [coordinates.unbounded(prior, axis.panels.nodes) for prior, axis in axes if axis.panels]

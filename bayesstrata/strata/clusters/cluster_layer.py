@@ -21,7 +21,7 @@ from bayesstrata.priors.text import as_scale_prior, is_default
 from bayesstrata.strata.data.clustering import Clusters
 
 if TYPE_CHECKING:
-    from bayesstrata.strata.strata_model import StrataModel
+    from bayesstrata.strata.definition.specification import Specification
 
 EQUATION = "alpha_j ~ Normal(0, tau_cluster^2),  j being the cluster of stratum i"
 _CONSTANT = 1e-9  # of a column's length: less variation than this within clusters is rounding
@@ -57,7 +57,7 @@ def meanings(scale: str, where: str) -> dict[str, str]:
 class ClusterLayer:
     """One model's clusters."""
 
-    model: "StrataModel"
+    model: "Specification"
     clusters: Clusters
 
     @cached_property

@@ -33,11 +33,8 @@ def against_exact(fit: "SampledStrataFit", model: "StrataModel") -> Validation:
         raise DataError("Validate against a model with the same strata and covariates as the fit.")
     form = fit.stored["posterior"].attrs["form"]
     drawn, names = _DRAWN.get(form, []), ["theta_s", "mu"]
-    if model.posterior.panels is not None:
-        names.append("tau")
-    names += [name for name in model.extra_variables if name in fit.model.extra_variables]
-    if model.strata.clusters and isinstance(model.tau_cluster_prior, Fixed):
-        names = [name for name in names if name != "tau_cluster"]
+    names += ["tau", *(name for name in model.extra_variables if name in fit.model.extra_variables)]
+    names = [name for name in names if not isinstance(model.spreads.get(name), Fixed)]
     rows = ["mu_cluster", "theta"] if _share_clusters(model, fit.model) else ["theta"]
     # Thousands of thetas from the closed form would add time, and no evidence.
     compared = names if drawn else [*names, *rows]
@@ -137,8 +134,7 @@ def against_finer_grid(model: "StrataModel") -> Validation:
         posterior,
         integrate(model.engine.finer(), prior, posterior.panels and posterior.panels.split(2)),
     )
-    names = ["theta_s", "tau"] if model.has_closed_form else ["theta_s", "mu", "tau"]
-    names += ["tau_cluster"] if model.strata.clusters else []
+    names = ["theta_s", *([] if model.has_closed_form else ["mu"]), *model.spreads]
     moments_only = [] if model.engine.has_cheap_quantiles else ["theta_s"]
     tables = []
     for name in names:

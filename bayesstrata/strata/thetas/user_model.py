@@ -14,7 +14,7 @@ from bayesstrata.inputs.columns import is_frame
 from bayesstrata.protocol import model_of
 from bayesstrata.strata.data.cells import Cells
 from bayesstrata.strata.data.strata import Strata
-from bayesstrata.strata.strata_model import average_in_words
+from bayesstrata.strata.definition.named_variables import average_in_words
 from bayesstrata.strata.thetas import matching
 from bayesstrata.strata.thetas.user_fit import UserFit
 from bayesstrata.strata.thetas.user_graph import Outline, check_bambi_rows, follows_rows, outline
