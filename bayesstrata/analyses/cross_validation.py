@@ -69,14 +69,15 @@ def compare_models(
 ) -> Any:
     """Compare several models or fits of the same data, or a dict of them by name.
 
-    The `method` "bayes_factor" is the default for models with an exact answer. It also gives their
-    posterior probabilities, from the relative ones in `prior`, and the headline averaged over
-    them. "loo" compares leave-one-out scores, and takes the other options of `leave_one_out`.
+    The `method` "bayes_factor" is the default for models with an exact answer, except for a
+    beta-binomial under its improper default prior. It also gives their posterior probabilities,
+    from the relative ones in `prior`, and the headline averaged over them. "loo" compares
+    leave-one-out scores, and takes the other options of `leave_one_out`.
 
     Given strata or one model of them, it compares Model 1, Model 2 and tau = 0 (and that model),
     with the priors on tau on one scale. With equal weights Model 2 is Model 1, and counts once. A
     model of counts is compared with itself unanchored and with tau = 0. With clusters,
-    tau_cluster = 0 is one more model.
+    tau_cluster = 0 is one more model, and with `nu` the normal population is.
 
     >>> import bayesstrata as bs
     >>> strata = bs.Strata(estimate=[16.5, 17.3, 15.5], se=[0.8, 1.0, 0.8], weight=[1, 9, 10])
@@ -89,11 +90,15 @@ def compare_models(
     own = {name: model_of(each) for name, each in named.items()}
     data = {name: model.scored_data() for name, model in own.items()}
     if len(named) < 2:
-        raise DataError("Give strata, one model of them, or at least two models or fits.")
+        raise DataError(
+            "Give at least two models or fits. Only strata, or a model of them with an exact "
+            "answer, can be compared with the usual rivals."
+        )
     first, is_exact = next(iter(own.values())), all(map(has_exact, own.values()))
     if method == "bayes_factor" and not is_exact:
         raise DataError('Bayes factors need models with an exact answer. Use method="loo".')
-    if method == "bayes_factor" or (method is None and by is None and is_exact):
+    is_usual = all(has_exact(each) and each.offers_bayes_factors for each in own.values())
+    if method == "bayes_factor" or (method is None and by is None and is_usual):
         return first.exact_comparison(own, prior)
     if prior is not None:
         raise DataError("Only Bayes factors use the models' prior probabilities. Leave them out.")

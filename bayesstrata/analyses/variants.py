@@ -32,8 +32,12 @@ def read_variants(model: Model, priors: Mapping[str, Any] | None) -> dict[str, A
 def variations(own: dict[str, Any]) -> dict[str, Any]:
     """The chosen priors made narrower, wider and heavier in the tail, one at a time."""
     if "tau" in own:
-        tau = own["tau"] if own["tau"].proper and own["tau"] != Fixed(0) else HalfNormal(1)
-        priors: dict[str, Any] = {"tau / 4": tau.scaled(1 / 4), "tau x 4": tau.scaled(4)}
+        tau = own["tau"]
+        if tau.proper and tau != Fixed(0):
+            priors: dict[str, Any] = {"tau / 4": tau.scaled(1 / 4), "tau x 4": tau.scaled(4)}
+        else:  # it has no scale to change
+            tau = HalfNormal(1)
+            priors = {"narrow": tau.scaled(1 / 4), "half-normal": tau, "wide": tau.scaled(4)}
         priors["half-Cauchy"] = HalfCauchy(_median(tau))
     else:
         sds = own["sd"].items()

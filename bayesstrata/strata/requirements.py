@@ -17,7 +17,7 @@ def exact_model(subject: Any, job: str) -> StrataModel:
     model = model_of(subject)
     if not getattr(model, "has_exact", False):
         if getattr(model, "cluster_layer", None):
-            raise DataError(f"{job} needs an exact answer. {MCMC_ONLY} Use sample().")
+            raise DataError(f"{job} needs an exact answer. {MCMC_ONLY} Leave out cluster.")
         raise DataError(
             f"{job} needs a model of strata with an exact answer, such as bs.Anchored(strata), or "
             f"its fit. This {type(model).__name__} has none."

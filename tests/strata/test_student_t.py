@@ -138,3 +138,22 @@ def test_the_command_line(tmp_path, capsys):
     found = json.loads(capsys.readouterr().out)
     assert list(found["outliers"]) == ["A"]
     assert "Student-t(4)" in found["model"]["equations"][2]
+
+
+def test_its_usual_rivals_include_the_normal_population():
+    table = bs.compare_models(bs.Model1(schools(128), nu=4)).table
+    assert table.index.tolist() == ["Model 1, Student-t(4)", "tau = 0", "Normal population"]
+    normal = bs.Model1(schools(128)).exact().log_marginal_likelihood
+    assert table.loc["Normal population", "log_marginal_likelihood"] == pytest.approx(normal)
+    assert table["probability"].idxmax() == "Model 1, Student-t(4)"
+
+
+def test_its_row_among_the_estimators_says_what_it_is():
+    model = bs.Model1(strata := schools(), nu=4)
+    assert "Model 1, Student-t(4)" in bs.compare_estimators(strata, ["reml_1", model]).table.index
+
+
+def test_sensitivity_takes_the_other_models_when_asked():
+    model = bs.Model1(bs.Strata(Y[:3], SE[:3], [1, 2, 5]), nu=4)
+    found = bs.sensitivity(model, {"wide": "half-normal(20)"}, all_models=True).priors["model"]
+    assert set(found) == {f"{name}, Student-t(4)" for name in ("Model 1", "Model 2", "Anchored")}

@@ -30,6 +30,7 @@ from bayesstrata.strata.requirements import (
 )
 from bayesstrata.strata.strata_model import StrataModel
 
+NO_TAILS = "Normal population"
 NO_CLUSTERS = "tau_cluster = 0"
 AVERAGED = "averaged"
 _BY_SCORES = 'compare their leave-one-out scores, with method="loo" (--loo).'
@@ -167,13 +168,15 @@ def usual_models(model: StrataModel) -> dict[str, StrataModel]:
         tau = model.tau_prior if has_spread and model.tau is not None else None
         return other.with_priors(tau=tau and tau.scaled(other.tau_unit / model.tau_unit))
 
-    usual = {name: on_its_scale(sibling) for name, sibling in siblings.items()}
+    usual = {name + model.layer.title: on_its_scale(each) for name, each in siblings.items()}
     is_usual = any(np.array_equal(each.population.T, model.population.T) for each in usual.values())
     is_new = model.anchor is not None or not is_usual
     usual[NO_SPREAD] = next(iter(siblings.values()), model).with_priors(tau=0)
     if model.strata.clusters and model.tau_cluster != Fixed(0):
         usual[NO_CLUSTERS] = next(iter(usual.values())).with_priors(tau_cluster=0)
-    return {model.name: model, **usual} if is_new and has_spread else usual
+    if model.nu and has_spread:
+        usual[NO_TAILS] = model.with_priors(nu=None)
+    return {model.title: model, **usual} if is_new and has_spread else usual
 
 
 def _check_comparable(models: dict[str, StrataModel]) -> None:

@@ -45,11 +45,7 @@ def sensitivity(
     choices = read_choices(model, priors)
     kinds = {model.name: model}
     with _quietly():
-        siblings = (
-            model.siblings()
-            if all_models and (model.has_closed_form or model.strata.clusters)
-            else {}
-        )
+        siblings = model.siblings() if all_models else {}
     if model.name in siblings:
         kinds |= siblings | kinds
     elif all_models and priors is not None:
@@ -92,7 +88,7 @@ def sensitivity(
             "and the others' a plain one, so mu may differ between models for that reason alone."
         )
     mu_texts = {variant: str(variant.mu_prior) for variant in variants.values()}
-    about = [(variant.name, str(tau), mu_texts[variant]) for variant, tau in rows.values()]
+    about = [(variant.title, str(tau), mu_texts[variant]) for variant, tau in rows.values()]
     table = pd.DataFrame(about, pd.Index(list(rows), name="prior"), ["model", "tau", "mu"], object)
     if own:
         table.insert(2, "tau_cluster", [str(each.tau_cluster_prior) for each, _ in rows.values()])

@@ -13,6 +13,7 @@ from bayesstrata.core.display import Section, number
 from bayesstrata.core.errors import DataError, fraction
 from bayesstrata.core.results import Result
 from bayesstrata.core.summaries import COLUMNS, tail_probabilities
+from bayesstrata.priors import HalfNormal
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.analyses.asking import Question, floats_or_nan, question
 from bayesstrata.strata.analyses.ensemble import Ensemble
@@ -21,6 +22,7 @@ from bayesstrata.strata.strata_model import StrataModel
 
 _STEPS = np.array([1, 1.5, 2, 3, 5, 7])  # round numbers, evenly spread over a decade
 _MOST_PRINTED = 20
+_FLAT = HalfNormal(100)
 _SEARCH_DENSITY = 6  # scales tried for a tipping point, in each unit of log scale
 
 
@@ -123,6 +125,10 @@ def sweep(
     """
     model = exact_model(model, "A sweep")
     asked, prior = question(model, name, above, below), model.tau_prior
+    if model.tau is None and not prior.proper:  # a default must not be refused
+        stand_in = f" The default, {prior}, has no scale, so the nearly flat {_FLAT} stands for it."
+        asked, prior = asked._replace(held=stand_in), _FLAT
+        model = model.with_priors(tau=prior)
     if not prior.proper or not 0 < prior.tau_scale < math.inf:
         raise DataError(
             f"The {prior} prior has no scale to sweep. Give the model one such as half-normal(1)."

@@ -88,7 +88,9 @@ class Counts(Inputs):
         most = _MOST_EFFECTIVE
         if "weight" in self.given and np.allclose(size[used], self.numbers("weight")[used], 0.02):
             most = _MOST_AS_WEIGHTS
-        if y.max() <= 1:
+        # Rare events out of effective sizes are small too, but then some are usually 0.
+        is_rare = n is not None and (n % 1).any() and (y[used] == 0).any()
+        if y.max() <= 1 and not is_rare:
             mistake = "shares, since none is above 1"
         elif n is not None and np.allclose(n[used], 100, rtol=0.002):
             mistake = "percentages, since all are out of 100"

@@ -21,6 +21,15 @@ from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.strata_model import CHOSEN
 
 _SHAPES = ["alpha", "beta"]
+_ENDLESS = (
+    "alpha and beta have infinite means, because the prior allows tau near 0, where they grow "
+    "without bound. Quote their medians."
+)
+_U_SHAPED = (
+    "theta_typical lies outside every stratum's own interval, so it comes from the priors: few "
+    "strata have both outcomes, and a large tau puts the thetas near 0 or 1. Do not report it. Use "
+    "bs.Proportions, or a prior on tau that suits outcomes this rare."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -156,13 +165,13 @@ class BetaBinomial(Proportions):
         return {"mu": CHOSEN if self.mu else mu, "tau": CHOSEN if self.tau is not None else tau}
 
     def findings(self, fit: StrataFit) -> list[str]:
-        if not self.extra_variables or self.row_limits("alpha", math.inf) > 1:
-            return super().findings(fit)
-        endless = (
-            "alpha and beta have infinite means, because the prior allows tau near 0, where they "
-            "grow without bound. Quote their medians."
-        )
-        return [*super().findings(fit), endless]
+        found, typical = super().findings(fit), fit.summary("theta_typical")["median"].item()
+        limits = self.own_intervals()
+        if not np.nanmin(limits) <= typical <= np.nanmax(limits):
+            found.append(_U_SHAPED)
+        if self.extra_variables and self.row_limits("alpha", math.inf) <= 1:
+            found.append(_ENDLESS)
+        return found
 
     def notes(self) -> list[str]:
         return self.strata.notes()

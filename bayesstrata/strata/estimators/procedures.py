@@ -236,7 +236,7 @@ def _by_name(chosen: Any) -> list[tuple[str, Any]]:
     if isinstance(chosen, Mapping):
         named = [(str(name), model_of(each)) for name, each in chosen.items()]
     else:
-        named = [(getattr(each, "name", each), each) for each in map(model_of, as_list(chosen))]
+        named = [(_row_name(each), each) for each in map(model_of, as_list(chosen))]
     names = pd.Index([name for name, _ in named])
     if names.empty:
         raise DataError(f"Name at least one estimator, from {listed(NAMES, most=20)}.")
@@ -246,6 +246,11 @@ def _by_name(chosen: Any) -> list[tuple[str, Any]]:
             "once, or name the models with a dict."
         )
     return named
+
+
+def _row_name(given: Any) -> Any:
+    """A model's title, which tells a Student-t layer from a normal one."""
+    return given if isinstance(given, str) else getattr(given, "title", given)
 
 
 def suited(names: Iterable[str], strata: Strata) -> list[str]:

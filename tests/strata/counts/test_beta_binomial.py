@@ -106,6 +106,24 @@ def test_prior_draws_of_theta_are_beta():
     assert np.mean(theta < 0.01) == pytest.approx(stats.beta.cdf(0.01, *shapes), abs=4 * 0.5 / 89)
 
 
+def test_a_mean_that_only_the_priors_set_is_flagged():
+    rare = bs.BetaBinomial([0, 0, 1, 0, 0], [2000, 2500, 3000, 1000, 500]).exact()
+    assert rare.summary("theta_typical")["median"].item() > 0.1
+    assert "comes from the priors" in " ".join(rare.model.findings(rare))
+    assert "comes from the priors" not in " ".join(MODEL.findings(MODEL.exact()))
+
+
+def test_the_improper_default_stops_no_analysis_of_the_priors():
+    model = bs.BetaBinomial([0, 3, 12, 7], [15, 20, 40, 35])
+    own = model.exact().summary("theta_typical")["mean"].item()
+    swept = bs.sweep(model, scales=[1e-4, 100]).table["mean"]
+    assert swept.tolist() == pytest.approx([23 / 112, own], abs=1e-4)
+    assert "tau / 4" not in bs.sensitivity(model).priors.index
+    assert set(bs.compare_models(model).results) == {"Beta-binomial", "tau = 0"}
+    with pytest.raises(bs.DataError, match="improper"):
+        bs.compare_models(model, method="bayes_factor")
+
+
 def test_what_it_cannot_fit_is_refused():
     with pytest.raises(bs.DataError, match=r"improper.*both an event and a non-event"):
         bs.BetaBinomial([0, 0, 5], [5, 5, 5])

@@ -41,6 +41,12 @@ def test_what_only_looks_like_a_count_is_stopped_unless_vouched_for(arguments, m
     assert bs.Proportions(*arguments, effective=True).with_priors(tau=1).effective
 
 
+def test_a_rare_outcome_is_not_taken_for_shares():
+    assert bs.Proportions([0.6, 0, 0], [8.3, 5.5, 12.1]).effective
+    with pytest.raises(bs.DataError, match="look like shares"):
+        bs.Proportions([0.6, 0, 0], [8, 5, 12])
+
+
 def test_an_effective_size_below_one_keeps_its_proportion():
     assert MODELS["Proportions"].own_estimates()[-1] == 0.5
 
