@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 import bayesstrata as bs
@@ -33,18 +34,36 @@ def run(model, *given):
         return (model.sample_given if given else model.sample)(*given, seed=1, draws=250)
 
 
+def simulated(model):
+    """The calls hold at any values of the parameters, and these need no sampler compiled."""
+    model = replace(model, mu=Normal(1, 4))
+    draws = regression_replicates.draw_prior(model, 1000, np.random.default_rng(2), np.ones(3))
+    return as_fit(model, in_chains(draws))
+
+
+def in_chains(draws):
+    """One chain of independent draws as four."""
+    quarters = [
+        draws.isel(draw=slice(k, None, 4)).drop_vars("draw", errors="ignore") for k in range(4)
+    ]
+    joined = xr.concat(quarters, "chain").assign_attrs(seed=1)
+    return joined.assign_coords(chain=range(4), draw=range(joined.sizes["draw"]))
+
+
 def without_rows(fit):
     return replace(fit.model, groups=replace(fit.model.groups, rows=None)).fit_of(fit.stored)
 
 
 FITS = {
     "regression": lambda: run(regression()),
-    "common sigma, diagonal": lambda: run(regression(residual="common", covariance="diagonal")),
-    "own priors, a fixed slope": lambda: run(
+    "common sigma, diagonal": lambda: simulated(
+        regression(residual="common", covariance="diagonal")
+    ),
+    "own priors, a fixed slope": lambda: simulated(
         regression(fixed=["x1"], sd=[HalfNormal(3), Exponential(1)], mu=Normal(1, 4), centre=False)
     ),
-    "known errors": lambda: run(regression({"se": "se"}, fixed=["x0", "x1"])),
-    "known matrices": lambda: run(regression({"covariance": MATRICES})),
+    "known errors": lambda: simulated(regression({"se": "se"}, fixed=["x0", "x1"])),
+    "known matrices": lambda: simulated(regression({"covariance": MATRICES})),
     "given": lambda: run(regression(), SIGMA, np.linspace(0.5, 2, 8)),
     "given, common sigma": lambda: run(regression(residual="common"), SIGMA, 1.5),
     "no rows": lambda: without_rows(run(regression())),
@@ -105,7 +124,8 @@ def summary(fit, graph):
         _, diagnosed = az.diagnose(fit.idata, return_diagnostics=True)
     expected = fit.summary()[["mean", "sd", "ess_bulk", "r_hat"]]
     np.testing.assert_allclose(found.loc[expected.index, expected.columns], expected, rtol=1e-6)
-    assert diagnosed["treedepth"]["n_max"] == fit.diagnostics.at_max_depth
+    if "sample_stats" in fit.stored:
+        assert diagnosed["treedepth"]["n_max"] == fit.diagnostics.at_max_depth
 
 
 def loo(fit, graph):
@@ -114,6 +134,8 @@ def loo(fit, graph):
     expected = np.hstack([units.log_density(fit, at) for at in units.batches])
     order = np.concatenate(units.batches)
     np.testing.assert_allclose(flat(fit.idata["log_likelihood"]["y"])[:, order], expected)
+    if "sample_stats" not in fit.stored:  # simulated draws are too far from the data to reweight
+        return
     ranked = az.compare({"a": fit.idata, "b": fit.idata}, round_to="none")
     np.testing.assert_allclose(ranked["elpd"], az.loo(fit.idata).elpd)
 

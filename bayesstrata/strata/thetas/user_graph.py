@@ -210,6 +210,13 @@ def check_bambi_rows(model: Any, tree: xr.DataTree, name: str, cells: Any) -> No
         )
 
 
+def usual_name(idata: Any, model: Any) -> str:
+    """Theta's name in the draws, if the user gives none."""
+    if isinstance(idata, xr.DataArray) and idata.name:
+        return str(idata.name)
+    return model.family.likelihood.parent if _is_bambi(model) else "theta"
+
+
 def _is_bambi(model: Any) -> bool:
     return type(model).__module__.startswith("bambi.")
 

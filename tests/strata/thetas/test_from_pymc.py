@@ -222,7 +222,7 @@ def test_bambis_predictions_are_poststratified(tmp_path):
     idata = model.fit(chains=4, cores=1, target_accept=0.95, random_seed=1, progressbar=False)
     cells = cells[cells["county"].isin(sample["county"])].sample(frac=1, random_state=0)
     predicted = model.predict(idata, data=cells, inplace=False)
-    fit = bs.from_pymc(predicted, cells, model, var_name="p", weight="schools")
+    fit = bs.from_pymc(predicted, cells, model, weight="schools")
     expected = predicted["posterior"]["p"].mean(["chain", "draw"]).to_numpy() * cells["schools"]
     sums = cells.assign(expected=expected).groupby("county").sum(numeric_only=True)
     counties = fit.average(by="county").summary()
