@@ -23,7 +23,6 @@ from scipy import special, stats
 
 import bayesstrata as bs
 from bayesstrata.core.arrays import set_frozen
-from bayesstrata.protocol import as_fit
 from bayesstrata.strata.sampler.forms import FORMS
 from tests.regression import usual_calls
 from tests.strata.dense import medicaid
@@ -58,11 +57,7 @@ def clustered():
 
 def clustered_counts():
     events, trials = [*EVENTS, 8, 9, 2], [*TRIALS, 12, 30, 25]
-    options = {"cluster": list("aabbbccd"), "covariates": AGE, "mu": "normal(0, 0.3)"}
-    model = bs.Proportions(events, trials, ODD["weight"], **options)
-    # The calls hold at any values of the parameters, and these need no sampler compiled.
-    draws = model.simulator.draw_prior(1000, np.random.default_rng(2))
-    return as_fit(model, usual_calls.in_chains(draws))
+    return bs.Proportions(events, trials, ODD["weight"], cluster=list("aabbbccd"), covariates=AGE)
 
 
 def odd_counts():
@@ -82,7 +77,7 @@ FITS = {
     "fixed tau": lambda: bs.Model1(medicaid(), 2, "normal(15, 5)").exact(),
     "improper tau": lambda: bs.Model1(odd_strata().strata, "uniform", "normal(5, 3)").exact(),
     "clusters": lambda: clustered().exact(),
-    "clusters of counts": clustered_counts,
+    "clusters of counts": lambda: sampled(clustered_counts(), "conditional"),
     "effective counts": lambda: odd_counts().exact(),
     **{
         form: lambda form=form: sampled(bs.Model1(medicaid(), "half-normal(5)"), form)
@@ -189,7 +184,7 @@ def summary(fit, graph):
     expected = fit.summary(["theta_s", "theta"])
     found = found.loc[expected.index]
     assert (abs(found["mean"] - expected["mean"]) <= 4.5 * found["mcse_mean"] + 1e-9).all()
-    if "sample_stats" in fit.stored:
+    if fit.method == "mcmc":
         run = fit.stored["sample_stats"]
         assert diagnosed["divergent"]["n_divergent"] == run["diverging"].sum()
         assert diagnosed["treedepth"]["n_max"] == run["maxdepth_reached"].sum()

@@ -11,13 +11,13 @@ from xarray.core import indexing
 
 from bayesstrata.core.arrays import Array
 
-SAMPLE_DIMS = ["chain", "draw"]
+SAMPLE_DIMS = ("chain", "draw")
 
 
 def group(variables: dict[str, Any], posterior: xr.Dataset, **coords: Any) -> xr.Dataset:
     """Variables that have a value for each draw in `posterior`."""
     coords |= {dim: posterior[dim] for dim in SAMPLE_DIMS}
-    return xr.Dataset(variables, coords, {"sample_dims": SAMPLE_DIMS})
+    return xr.Dataset(variables, coords, {"sample_dims": list(SAMPLE_DIMS)})
 
 
 def log_prior_group(priors: dict[str, Array], posterior: xr.Dataset) -> xr.Dataset:

@@ -10,6 +10,7 @@ import xarray as xr
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.display import number
 from bayesstrata.core.errors import DataError, listed
+from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS
 from bayesstrata.mcmc.validation import Validation, judge, largest_gap
 from bayesstrata.strata.sampler.exact_checks import comparison
 from bayesstrata.strata.thetas import matching
@@ -72,7 +73,7 @@ def _read(
         given, count = posterior[name], len(model.labels(name))
         if name == "tau" and model.posterior.panels is None:
             notes.append("tau was not compared, since the exact answer holds it fixed.")
-        elif given.dims[:2] != matching.SAMPLE_DIMS or given[0, 0].size != count:
+        elif given.dims[:2] != SAMPLE_DIMS or given[0, 0].size != count:
             notes.append(f"{name} was not compared, since it should have {count} in each draw.")
         elif count == 1:
             draws[name] = np.asarray(given, float).reshape(1, *given.shape[:2])

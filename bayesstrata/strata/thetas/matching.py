@@ -14,8 +14,8 @@ from bayesstrata.core.errors import DataError, listed, unknown
 from bayesstrata.fits import Fit
 from bayesstrata.inputs.columns import label_text, refuse
 from bayesstrata.inputs.matrices import by_label, stratum_at
+from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS
 
-SAMPLE_DIMS = ("chain", "draw")
 _FEWEST_DRAWS = 8  # in a chain, whose halves R-hat compares
 _ROUNDING = 1e-5  # of theta's size; it allows for single precision
 

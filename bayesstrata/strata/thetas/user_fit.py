@@ -12,6 +12,7 @@ from bayesstrata.core.display import Section
 from bayesstrata.core.errors import DataError
 from bayesstrata.core.summaries import COLUMNS
 from bayesstrata.fits import SampledFit
+from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS
 from bayesstrata.mcmc.validation import Validation
 from bayesstrata.protocol import MOST_REPORTED_ROWS, Description, model_of
 from bayesstrata.strata import strata_prose
@@ -154,7 +155,7 @@ class UserFit(ThetaFit, SampledFit):
             for name, each in self.stored["posterior"].data_vars.items()
             if name not in ("theta_s", "theta", self.model.var_name)
             and not str(name).endswith("__")
-            and each.dims[:2] == matching.SAMPLE_DIMS
+            and each.dims[:2] == SAMPLE_DIMS
             and each.dtype.kind in "fiub"
             and each.size
         ]

@@ -14,7 +14,7 @@ import xarray as xr
 from bayesstrata.core.arrays import Array
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs.columns import label_text
-from bayesstrata.strata.thetas.matching import SAMPLE_DIMS
+from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS
 
 _NO_MODEL = "the fit was made without its model. Pass model= to from_pymc"
 

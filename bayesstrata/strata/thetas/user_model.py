@@ -11,13 +11,20 @@ from bayesstrata.core.arrays import Array, Indices
 from bayesstrata.core.display import Printable, Section
 from bayesstrata.core.errors import DataError, listed
 from bayesstrata.inputs.columns import is_frame
+from bayesstrata.mcmc.for_arviz import SAMPLE_DIMS
 from bayesstrata.protocol import model_of
 from bayesstrata.strata.data.cells import Cells
 from bayesstrata.strata.data.strata import Strata
 from bayesstrata.strata.definition.named_variables import average_in_words
 from bayesstrata.strata.thetas import matching
 from bayesstrata.strata.thetas.user_fit import UserFit
-from bayesstrata.strata.thetas.user_graph import Outline, check_bambi_rows, follows_rows, outline
+from bayesstrata.strata.thetas.user_graph import (
+    Outline,
+    check_bambi_rows,
+    follows_rows,
+    outline,
+    usual_name,
+)
 
 _BAMBI_DIM = "__obs__"  # its predictions follow the rows of the table that it was given
 
@@ -27,7 +34,7 @@ def from_pymc(
     strata: Any,
     model: Any = None,
     *,
-    var_name: str = "theta",
+    var_name: str | None = None,
     group: str = "posterior",
     weight: Any = None,
     label: Any = None,
@@ -38,7 +45,7 @@ def from_pymc(
     `idata` is what `pm.sample` or Bambi's `predict` returns, or a netCDF file of it. `strata` is a
     `Strata`, or a table of cells whose `weight` and `label` columns you name. `model` is the
     `pm.Model` or Bambi model that was sampled; with it the fit lists the model, and can be
-    power-scaled.
+    power-scaled. `var_name` is by default "theta", or the parameter that Bambi's formula predicts.
 
     Draws are matched to strata by label. If only one of them has labels, and the observed data do
     not show that they are `in_order`, say so. A `FitWarning` says if the diagnostics fail.
@@ -51,6 +58,7 @@ def from_pymc(
     0.6
     """
     tree, data = matching.read_draws(idata), _data(strata, weight, label)
+    var_name = var_name or usual_name(idata, model)
     draws = matching.variable(tree, var_name, group)
     order, is_labelled = matching.match(draws, data.labels)
     if not is_labelled:
@@ -75,7 +83,7 @@ def from_pymc(
             "If it is meant to be something else, rename it."
         )
     own = UserModel(data, var_name, group, order, is_labelled, outline(model, tree, draws))
-    tree["posterior"] = posterior.assign(theta_s=(matching.SAMPLE_DIMS, theta @ data.weight))
+    tree["posterior"] = posterior.assign(theta_s=(SAMPLE_DIMS, theta @ data.weight))
     return own.fit_of(tree).checked()
 
 
