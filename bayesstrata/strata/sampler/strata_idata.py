@@ -49,18 +49,20 @@ def _linked(model: "StrataModel", posterior: xr.Dataset) -> Array:
 
 def _scores(model: "StrataModel", posterior: xr.Dataset) -> Array:
     """The z from which the graph would make each draw of theta."""
-    from pytensor.graph import vectorize_graph
-    from pytensor.tensor import tensor
+    import pytensor
 
-    graph, theta = model.to_pymc(), posterior["theta"].to_numpy()
+    graph = model.to_pymc()
     (layer, z), above = graph["z"].tag.inverse, [rv for rv in graph.free_RVs if rv.name != "z"]
-    given = {rv: posterior[rv.name].to_numpy() for rv in above}
-    given[layer] = theta if layer.name == "theta" else model.link.to_eta(theta)
-    inputs = {rv: tensor(shape=each.shape, dtype="float64") for rv, each in given.items()}
-    z = vectorize_graph(z, inputs)
-    return z.eval(
-        {inputs[rv]: given[rv] for rv in given}, mode="FAST_COMPILE", on_unused_input="ignore"
-    )
+    draws = [posterior[name].to_numpy() for name in ["theta", *(rv.name for rv in above)]]
+    theta, *given = (each.reshape(-1, *each.shape[2:]) for each in draws)
+    inputs = {rv: rv.type.clone(shape=(None, *rv.type.shape))() for rv in [layer, *above]}
+    z = pytensor.graph.vectorize_graph(z, inputs)
+    inverse = pytensor.function([*inputs.values()], z, "FAST_COMPILE", on_unused_input="ignore")
+    values = np.empty(theta.shape)
+    for at in blocks(len(theta), model.population.T.size, _BLOCK):  # each draw scales all of T
+        eta = theta[at] if layer.name == "theta" else model.link.to_eta(theta[at])
+        values[at] = inverse(eta, *(each[at] for each in given))
+    return values
 
 
 def _log_predictive(model: "StrataModel", posterior: xr.Dataset) -> Array:
