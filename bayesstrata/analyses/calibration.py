@@ -157,7 +157,7 @@ def calibrate(
         outcomes = run_jobs(work, jobs, executor, "Calibrating", progress)
     ranks, passed = zip(*(each for job in outcomes for each in job), strict=True)
     table = pd.DataFrame(list(ranks)).rename_axis("simulation")
-    title = f"{model.name}; {method}"
+    title = f"{getattr(model, 'title', model.name)}; {method}"
     title += "" if truth is model else "; data from another model"
     return Calibration(title, table, passed.count(False), seed)
 

@@ -18,6 +18,7 @@ from bayesstrata.strata.requirements import require_density, require_finite_tau
 from bayesstrata.strata.strata_fit import StrataFit
 
 _LENIENT = "Each replicate uses a theta fitted to the same stratum, so these checks are lenient."
+_RANKED_DRAWS = 199  # of theta_s, where its exact distribution is costly
 
 
 @dataclass(frozen=True)
@@ -117,22 +118,28 @@ class StrataSimulator:
         if model.strata.clusters and true.model.strata.clusters:
             rows["tau_cluster"] = [] if model.tau_cluster_prior.family == "fixed" else [0]
             rows["mu_cluster"] = [0] if shares_mu else []
-        ranks, is_exact = {}, fit.method == "exact"
+        drawn = {}
+        if fit.method != "exact":
+            drawn = {name: fit.values(name) for name in rows if len(rows[name])}
+        elif not fit.model.engine.has_cheap_quantiles:  # a sum's distribution takes a second
+            draws = fit.bare_draws(_RANKED_DRAWS, 1, int(rng.integers(2**31)))
+            drawn = {"theta_s": draws["posterior"]["theta_s"].to_numpy()[None]}
+        ranks = {}
         for name, chosen in rows.items():
             for row in chosen:
                 label, value = fit.labels(name)[row], true.values(name)[row].item()
                 ranks[label] = (
-                    float(fit.probability(label, below=value))
-                    if is_exact
-                    else rank(fit.values(name)[row], value, rng)
+                    rank(drawn[name][row], value, rng)
+                    if name in drawn
+                    else float(fit.probability(label, below=value))
                 )
         # A posterior that ignored the data would pass on parameters alone (Modrak et al., 2023).
         direct = fit.model.strata.direct()[0]
         gap = abs(true.values("theta_s").item() - direct)
         ranks["|theta_s - direct|"] = (
-            float(fit.probability("theta_s", above=direct - gap, below=direct + gap))
-            if is_exact
-            else rank(np.abs(fit.values("theta_s") - direct), gap, rng)
+            rank(np.abs(drawn["theta_s"] - direct), gap, rng)
+            if drawn
+            else float(fit.probability("theta_s", above=direct - gap, below=direct + gap))
         )
         return ranks
 
