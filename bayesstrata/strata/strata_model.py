@@ -168,8 +168,9 @@ class StrataModel(NamedVariables):
     def scored_data(self) -> dict[str, Array]:
         """The data whose log density is a score, by what can be left out: the usual first."""
         data, clusters = np.append(self.likelihood.y, self.own_estimates()), self.strata.clusters
-        whole = {"cluster": np.append(data, clusters.index)} if clusters and self.has_exact else {}
-        return {**whole, "stratum": data}
+        if clusters and self.has_exact:
+            return {"cluster": np.r_[data, clusters.index], "stratum": data}
+        return {"stratum": data}
 
     def without(self, stratum: int) -> Self:
         """The same priors and population, with one more stratum unsampled."""
