@@ -162,6 +162,21 @@ def test_integrating_a_normal_model_gives_its_closed_form(kind, count, covariate
     assert integrated.posterior.log_marginal_likelihood == pytest.approx(evidence, abs=1e-3)
 
 
+@pytest.mark.parametrize("covariates", [0, 1])
+def test_a_beta_with_two_modes_matches_the_closed_form(covariates):
+    """Precise estimates that follow the weights put one mode at 0, and another in the thousands."""
+    rng = np.random.default_rng(0)
+    w, se = rng.lognormal(0, 0.5, 40), np.full(40, 0.005)
+    y, X = rng.normal(3 * w), rng.normal(size=(40, 1)) if covariates else None
+    model = bs.Anchored(bs.Strata(y, se, w, covariates=X), "half-normal(1)", "normal(0, 4)")
+    integrated, p = by_integration(model), brute_force.P
+    lower, _, upper = model.marginals.summary("beta", p)[0, 2:]
+    assert lower < 0 and upper > 1000
+    allowed = 2.7 * integrated.posterior.engine.error or 0.01  # as docs/maths.md states
+    for name in ["mu", "tau", "beta", "theta_s"]:
+        assert_within(integrated.summary(name, p), model.marginals.summary(name, p), allowed, name)
+
+
 def test_importance_sampling_is_within_its_stated_error_of_the_closed_form():
     model = bs.Anchored(random_normal_model(1, 30, covariates=4))
     integrated, p = by_integration(model), brute_force.P

@@ -101,13 +101,13 @@ def test_sensitivity_copes_with_the_smallest_se_that_is_accepted():
     assert tables[0]["mean"].iloc[0] == pytest.approx(tables[1]["mean"].iloc[0], abs=1e-3)
 
 
-def test_both_remedies_for_several_effects_of_one_study_give_one_answer():
-    y, se = [0.25, 0.75, 0.1], [0.2, 0.2, 0.3]
-    with pytest.raises(bs.DataError, match=r"combine them into one row.*their covariance"):
-        bs.Strata(y, se, label=["Li", "Li", "Wu"])
-    combined = bs.Strata([0.5, 0.1], variance=[0.04 * (1 + 0.5) / 2, 0.09])
-    apart = bs.Strata(y, covariance=[[0.04, 0.02, 0], [0.02, 0.04, 0], [0, 0, 0.09]])
-    one, other = (bs.Model1(each, tau=0).exact().summary("mu") for each in (combined, apart))
+def test_the_remedy_for_several_effects_of_one_study_allows_for_their_dependence():
+    y, se, study = [0.25, 0.75, 0.1], [0.2, 0.2, 0.3], ["Li", "Li", "Wu"]
+    with pytest.raises(bs.DataError, match=r"not independent: give the study as cluster"):
+        bs.Strata(y, se, label=study)
+    clustered = bs.Model1(bs.Strata(y, se, label=study, cluster=study), tau=0, tau_cluster=0.3)
+    combined = bs.Model1(bs.Strata([0.5, 0.1], variance=[0.04 / 2, 0.09]), tau=0.3)
+    one, other = (each.exact().summary("mu") for each in (clustered, combined))
     np.testing.assert_allclose(one, other)
 
 

@@ -19,6 +19,7 @@ _STEP, _REACH = 0.7, 6.5  # of the first grid, which suits a normal posterior
 _AGREEMENT = 2e-3  # of the odd and even nodes; the whole errs by about the square of this
 _FADED = 1e-7  # the probability of a grid's edge
 _MOST_ON_AN_AXIS = 400
+_FIRST_POINTS = 385  # on the curve of the first coordinate, which may jump between modes
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +73,13 @@ class GridKnot(Knot):
     @cached_property
     def _curves(self) -> list[Array]:
         """That of the first coordinate, and those of any second given the first."""
-        log_mass, points = self.by_axis(self.log_mass), 2 * len(self.strata.scores) - 1
-        margins = [normalise(log_mass.T)[1][None], log_mass]
-        pairs = zip(self.axes, margins, strict=False)
-        return [tables.curves_of(axis.nodes, margin, points) for axis, margin in pairs]
+        log_mass = self.by_axis(self.log_mass)
+        found = [
+            tables.curves_of(self.axes[0].nodes, normalise(log_mass.T)[1][None], _FIRST_POINTS)
+        ]
+        if self.dimension == 2:
+            found.append(tables.curves_of(self.axes[1].nodes, log_mass, len(self.strata.scores)))
+        return found
 
     def place(self, V: Array) -> Any:
         return V
@@ -87,13 +91,19 @@ class GridKnot(Knot):
             s.append(tables.values_between(self.axes[0].nodes, self._curves[1][None], s[0], V[1]))
         return np.concatenate(s).T
 
-    def curves(self, C: Array) -> Array:
-        def combinations(V: Array) -> Array:
-            s = self.drawn(V.reshape(-1, self.dimension)).reshape(V.shape)
-            return np.matvec(s, C @ self.root)
+    def curves(self, C: Array, scores: Array) -> Array:
+        slopes = C @ self.root
 
-        found = along_lines(combinations, len(C), self.dimension, self.strata.scores)
-        return found + (C @ self.mode)[:, None]
+        def combinations(V: Array) -> Array:
+            return np.matvec(self.drawn(V.reshape(-1, self.dimension)).reshape(V.shape), slopes)
+
+        if slopes[:, 1:].any():
+            return along_lines(combinations, len(C), 2, scores) + (C @ self.mode)[:, None]
+        first = tables.values_at(self._curves[0], scores[None])
+        return (
+            np.where(slopes[:, :1] > 0, first, first[:, ::-1]) * slopes[:, :1]
+            + (C @ self.mode)[:, None]
+        )
 
     def read(self, values: Array, V: Array, key: Callable[[], Array]) -> Array:
         s = self.drawn(V)
@@ -134,6 +144,10 @@ def on_a_grid(
 ) -> GridKnot:
     """The posterior of gamma, searched for from `start`. `last` is the knot before, if any."""
     mode, root = laplace(strata, log_prior, tau, start)
+    if strata.has_beta and root[0, 0] > 1 and abs(mode[0]) < _REACH * root[0, 0]:
+        # A wide mode far from the centre is easier to resolve than the narrow peak of beta's prior.
+        with_beta = root[:, 0] / root[0, 0]
+        mode, root = mode - with_beta * mode[0], np.column_stack([with_beta, root[:, 1:]])
     reach, step = _REACH, _STEP / strata.fineness**0.5
     if not strata.layer.is_log_concave:  # any estimate may have a mode of its own
         misses = np.abs(strata.centres - strata.X @ mode - strata.h)
@@ -150,12 +164,11 @@ def on_a_grid(
 def _improved(axis: Axis, mass: Array) -> Axis:
     """Longer or finer, if the probabilities call for it."""
     first, last, step = axis
-    if last - first > _MOST_ON_AN_AXIS:
-        return axis
     below, above = _tails(axis, mass)[[0, -1]] > _FADED
-    if below or above:
+    if (below or above) and (last - first) * step < _MOST_ON_AN_AXIS * _STEP:
         return Axis(first * 4 // 3 if below else first, last * 4 // 3 if above else last, step)
-    return axis if _disagreement(axis, mass) < _AGREEMENT else Axis(2 * first, 2 * last, step / 2)
+    is_fine = last - first > _MOST_ON_AN_AXIS or _disagreement(axis, mass) < _AGREEMENT
+    return axis if is_fine else Axis(2 * first, 2 * last, step / 2)
 
 
 def _relaxed(axis: Axis, mass: Array, longest_step: float) -> Axis:

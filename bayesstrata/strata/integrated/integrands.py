@@ -23,6 +23,7 @@ class Integrands:
     X: Array
     h: Array
     spread: Array
+    has_beta: bool  # whether the first coefficient is Anchored's, with its Cauchy prior
     fineness: float  # how many times finer than usual the rules and tables are
 
     def __len__(self) -> int:

@@ -27,7 +27,9 @@ type LogPrior = Callable[[Array], Array]  # of each coefficient, along the last 
 _STRETCH = 0.2  # an axis is sinh(stretch u) / stretch, for even steps in u
 _DIFFERENCE = 0.05  # the step of a numerical derivative, in the scale of what it differentiates
 _IMPORTANCE_DRAWS = 4096
-_IMPORTANCE_REACH, _IMPORTANCE_STEP = 11.0, 0.5  # of its tables, in u
+_IMPORTANCE_STEP = 0.5  # of its tables, in u
+_WIDEST_BETA = 1e8  # an sd, for data that say nothing of it
+_FURTHEST_STEP = 3.0  # in sds, from the posterior's mode towards the likelihood's
 _LONGEST_STEP, _TABLE_ERROR = 2.0, 1e-3
 
 
@@ -89,6 +91,11 @@ class Knot:
         return float(normalise(self.log_mass)[1] + np.log(self.root.diagonal()).sum())
 
     @property
+    def mean(self) -> Array:
+        """E(gamma | y, tau)."""
+        return self.gamma(self.mass @ self.s)
+
+    @property
     def error(self) -> float:
         """The Monte Carlo error of a mean, in posterior sds."""
         return 0.0
@@ -130,8 +137,8 @@ class Knot:
         added = self.refined(total)[:, 0] + log_prior(self.gamma(self.s)).sum(-1)
         return replace(self, log_mass=self.log_mass + added)
 
-    def curves(self, C: Array) -> Array:
-        """The curve of each row of C @ gamma."""
+    def curves(self, C: Array, scores: Array) -> Array:
+        """The curve of each row of C @ gamma, at evenly spaced scores."""
         raise NotImplementedError
 
     def read(self, values: Array, V: Array, key: Callable[[], Array]) -> Array:
@@ -163,11 +170,14 @@ class ImportanceKnot(Knot):
         """Before the prior and the data are weighed."""
         v = even_normals(round(_IMPORTANCE_DRAWS * strata.fineness), len(mode))
         stretch = 1 / math.sqrt(len(mode))
+        s = np.sinh(stretch * v) / stretch
         log_density = -(v**2 + math.log(2 * math.pi)) / 2 - np.log(np.cosh(stretch * v))
+        if strata.has_beta:
+            s[:, 0], log_density[:, 0] = _with_cauchy(mode[0], root[0, 0], v[:, 0])
         step = table_step(strata, tau, root, _IMPORTANCE_STEP)
-        axis = Axis.covering(-_IMPORTANCE_REACH, _IMPORTANCE_REACH, step).nodes
+        axis = Axis.reaching(np.linalg.norm(s, axis=1).max(), step).nodes
         log_widths = -log_density.sum(1) - math.log(len(v))
-        return cls(strata, tau, mode, root, axis, np.sinh(stretch * v) / stretch, log_widths)
+        return cls(strata, tau, mode, root, axis, s, log_widths)
 
     @property
     def error(self) -> float:
@@ -188,12 +198,23 @@ class ImportanceKnot(Knot):
     def drawn(self, places: Any) -> Array:
         return self.s[places]
 
-    def curves(self, C: Array) -> Array:
+    def curves(self, C: Array, scores: Array) -> Array:
         rows = C @ self.gamma(self.s).T
-        return np.array([row[self._ranked(row, self.strata.scores)] for row in rows])
+        return np.array([row[self._ranked(row, scores)] for row in rows])
 
     def read(self, values: Array, V: Array, key: Callable[[], Array]) -> Array:
         return np.hstack([self.s, values])[self._ranked(key(), V[:, 0])]
+
+
+def _with_cauchy(centre: float, sd: float, v: Array) -> tuple[Array, Array]:
+    """Standard coordinates of beta, and their log density: its prior times a widened likelihood."""
+    even = np.linspace(-12, 12, 1001)
+    edges = np.union1d(even, ((np.sinh(even) - centre) / sd).clip(-12, 12))
+    middles, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+    log_density = -5 * np.log1p(middles**2 / 12) - np.log1p((centre + sd * middles) ** 2)
+    mass, log_total = normalise(log_density + np.log(widths))
+    s = np.interp(ndtr(v), np.append(0, mass.cumsum()), edges)
+    return s, log_density[edges[1:-1].searchsorted(s)] - log_total
 
 
 def by_importance(strata: Integrands, log_prior: LogPrior, tau: float, start: Array) -> Knot:
@@ -205,7 +226,11 @@ def by_importance(strata: Integrands, log_prior: LogPrior, tau: float, start: Ar
     covariance = (first.s - mean).T * first.mass @ (first.s - mean)
     doubt = min(len(mode) * first.error**2, 1)
     matched = root @ np.linalg.cholesky((1 - doubt) * covariance + doubt * np.eye(len(mode)))
-    return ImportanceKnot.around(strata, tau, first.gamma(mean), matched).weighed(log_prior)
+    centre = first.gamma(mean)
+    if strata.has_beta:  # beta keeps its own centre and unit, which describe the likelihood alone
+        matched[:, 0] *= root[0, 0] / matched[0, 0]
+        centre -= matched[:, 0] * mean[0]
+    return ImportanceKnot.around(strata, tau, centre, matched).weighed(log_prior)
 
 
 def table_step(strata: Integrands, tau: float, root: Array, shortest: float) -> float:
@@ -223,7 +248,7 @@ def table_step(strata: Integrands, tau: float, root: Array, shortest: float) -> 
 def laplace(
     strata: Integrands, log_prior: LogPrior, tau: float, gamma: Array
 ) -> tuple[Array, Array]:
-    """The mode by Newton's method with step halving, and a root of the covariance there."""
+    """The mode by Newton's method, and a root of the covariance there, less any prior on beta."""
     X, around = strata.X, np.array([-1.0, 0.0, 1.0])
     design = np.vstack([X, np.eye(len(gamma))])  # each coefficient's prior is one more row
     widths = _DIFFERENCE * np.append(strata.reach(tau), np.ones(len(gamma)))
@@ -241,6 +266,12 @@ def laplace(
         gradient = (slope / widths) @ design
         step = covariance @ gradient
         if step @ gradient < 0.1:
+            if strata.has_beta:  # its prior has no use as a normal, so the callers allow for it
+                slope[len(X)], curvature[len(X)] = 0, _DIFFERENCE**2 / _WIDEST_BETA**2
+                covariance = balanced_inverse(design.T * (curvature / widths**2) @ design)[0]
+                gradient = (slope / widths) @ design
+                sds = math.sqrt(gradient @ covariance @ gradient)
+                step = covariance @ gradient / max(sds / _FURTHEST_STEP, 1)
             return gamma + step, np.linalg.cholesky(covariance)
     raise DataError(
         f"The posterior of mu has no peak to be found at tau = {tau:.3g}. Give mu a normal prior, "

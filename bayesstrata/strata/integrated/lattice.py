@@ -26,11 +26,13 @@ from bayesstrata.strata.integrated.densities import SCALE, LayerDensity
 from bayesstrata.strata.integrated.integrands import Integrands
 from bayesstrata.strata.integrated.knots import Knot, by_importance
 from bayesstrata.strata.integrated.quantities_given_tau import Linear, Sums, Thetas
-from bayesstrata.strata.integrated.several_modes import ThetasByDensity
+from bayesstrata.strata.integrated.several_modes import LinearByScores, ThetasByDensity
 from bayesstrata.strata.likelihood import Likelihood, Link
 from bayesstrata.strata.population import Population
 
 _STEP, _ORDER = 0.25, 8  # between knots, and the knots in each polynomial
+_ERROR_OF_DIFFERENCE = 0.001  # such a polynomial errs by this times the eighth difference
+_LIKELY, _MOST_SPLIT = 8.0, 8  # a fall in the log posterior; and times closer that knots may be set
 _CEILING = 300.0  # times the data's widest scale; above it the likelihood is a power of tau
 _FADED = 20.0  # a fall in the log posterior of tau, past which no more knots are made
 _LOG_REACH = 90  # how far log tau may go from that of a typical standard error
@@ -55,7 +57,9 @@ class Lattice:
         X = Z if x is None else np.column_stack([x, Z])
         fineness = 1 if layer.is_log_concave else _HEAVY_TAILS
         spread = np.sqrt(population.T)
-        self.integrands = Integrands(likelihood.density, layer, X, population.h, spread, fineness)
+        self.integrands = Integrands(
+            likelihood.density, layer, X, population.h, spread, x is not None, fineness
+        )
         self.link = next(code for code, each in LINKS.items() if each is link)
         self.mu_prior, self.betas = mu_prior, X.shape[1] - Z.shape[1]
         informed = self.integrands[likelihood.informative]
@@ -69,6 +73,7 @@ class Lattice:
         # At a large tau, only a stratum whose data bound eta on both sides loses likelihood.
         freed = Z.shape[1] if mu_prior.family == "flat" and layer.is_shift else 0
         self._decay = layer.power * int(likelihood.two_sided.sum()) - freed
+        self._split, self._is_settled = 1, False  # how many times closer the knots have been set
         self._knots: list[Knot] = []
         self.answers: dict[tuple[object, ...], dict[float, Array]] = {}
 
@@ -125,13 +130,26 @@ class Lattice:
 
         bounds = [math.log(end) if end else -math.inf for prior in priors for end in prior.support]
         medians = [math.log(prior.quantile(0.5)) for prior in priors if prior.proper]
-        knots, top = self._knots_that_matter(log_integrands, max(medians, default=-math.inf))
+        least = max(medians, default=-math.inf)
+        knots, top = self._knots_that_matter(log_integrands, least)
+        while not self._is_settled and self._is_rough(log_integrands(knots)[:, 0]):
+            self._split, self._knots = 2 * self._split, []
+            knots, top = self._knots_that_matter(log_integrands, least)
+        self._is_settled = True  # answers that have been given must not change
         scales = np.clip([knots[0], knots[-1], *medians], self.log_tau_range[0], top)
         support = min(bounds), min(max(bounds), top)
         panels = adapt(
             log_integrands, (scales.min() - 1, scales.max()), support, [*bounds, *knots]
         )[0]
         return panels, self.at(panels.nodes)
+
+    def _is_rough(self, log_posterior: Array) -> bool:
+        """Whether the knots are too far apart, as where beta passes from one mode to another."""
+        values = np.array([knot.log_evidence for knot in self._knots])
+        differences = np.diff(np.pad(values, (_ORDER // 2, 0), "symmetric"), _ORDER)
+        likely = np.flatnonzero(log_posterior[: len(differences)] > log_posterior.max() - _LIKELY)
+        error = _ERROR_OF_DIFFERENCE * np.abs(differences[likely]).max(initial=0)
+        return self._split < _MOST_SPLIT and error > max(self.tolerance, self.error)
 
     def _lognormal_order(self, prior: ScalePrior) -> int:
         if self.link != one_stratum.EXP or not self.integrands.layer.is_log_concave:
@@ -177,22 +195,26 @@ class Lattice:
 
     def coefficients(self, Z: Array) -> Asked:
         """Z mu."""
-        return Linear(np.pad(Z, [(0, 0), (self.betas, 0)]))
+        return self._linear(np.pad(Z, [(0, 0), (self.betas, 0)]))
 
     def extra(self, name: str) -> Asked:
         """Anchored's coefficient, beta."""
-        return Linear(np.eye(1, self.integrands.X.shape[1]))
+        return self._linear(np.eye(1, self.integrands.X.shape[1]))
 
     def new_strata(self, Z: Array, spread: float, h: float = 0.0) -> Asked:
         """The thetas of strata without data, whose T is `spread`. With 0, they are at Z mu."""
         X, ones = np.pad(Z, [(0, 0), (self.betas, 0)]), np.ones(len(Z))
         if not spread:
-            return Linear(X, self.link, h)
+            return self._linear(X, self.link, h)
         data = densities.flat(
             np.median(self.integrands.centres) * ones, self.integrands.scales.max()
         )
         new = replace(self.integrands, data=data, X=X, h=h * ones, spread=math.sqrt(spread) * ones)
         return self._thetas(new)
+
+    def _linear(self, C: Array, link: int = one_stratum.IDENTITY, h: float = 0.0) -> Asked:
+        is_beta = self.betas and not C[:, self.betas :].any()
+        return (LinearByScores if is_beta or self._split > 1 else Linear)(C, link, h)
 
     def _thetas(self, strata: Integrands) -> Asked:
         is_on_grid = strata.X.shape[1] <= grids.MOST_COEFFICIENTS
@@ -252,9 +274,8 @@ class Lattice:
     @property
     def _step(self) -> float:
         """The log likelihood grows with the strata, and so would the error of interpolating it."""
-        return (
-            _STEP * min(1, (100 / len(self.integrands)) ** (1 / 16)) / self.integrands.fineness**0.5
-        )
+        step = _STEP * min(1, (100 / len(self.integrands)) ** (1 / 16))
+        return step / self.integrands.fineness**0.5 / self._split
 
     @property
     def _floor(self) -> float:
@@ -273,7 +294,7 @@ class Lattice:
         while len(self._knots) < count:
             last = self._knots[-1] if self._knots else None
             tau = float(self._tau(len(self._knots)))
-            given = self._informed, self._log_prior, tau, last.mode if last else self._start
+            given = self._informed, self._log_prior, tau, last.mean if last else self._start
             is_on_grid = len(self._start) <= grids.MOST_COEFFICIENTS
             self._knots.append(
                 grids.on_a_grid(*given, last) if is_on_grid else by_importance(*given)

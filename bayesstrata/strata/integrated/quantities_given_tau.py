@@ -47,7 +47,7 @@ class Linear(Asked):
         return mixed_moments(given.mass, values[..., None] * np.eye(4)[0])
 
     def curves(self, given: Knot) -> Array:
-        return given.curves(self.C) + self.h
+        return given.curves(self.C, given.strata.scores) + self.h
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Thetas(Asked):
     def _curves(given: Knot, strata: Integrands) -> Array:
         """eta depends on two normals: that of its predictor, and its own."""
         origin, unit, _ = given.frame(strata)
-        places = (given.curves(strata.X) + strata.h[:, None] - origin) / unit
+        places = (given.curves(strata.X, strata.scores) + strata.h[:, None] - origin) / unit
         table = strata.curves(given.predictors(strata), given.tau)
 
         def eta(V: Array) -> Array:

@@ -1,7 +1,7 @@
-"""The theta of a stratum under a layer with heavy tails, whose posterior may have several modes.
+"""Quantities that may have several modes: anchored coefficients, and thetas with heavy tails.
 
 A curve jumps between modes, and the jump moves with mu and tau, so curves cannot be interpolated.
-The log density can:
+The normal score of each value can, and so can the log density, which for one stratum is
 
     p(eta | y, tau) = p(y_i | eta) E[ layer(eta | a, tau) / p(y_i | a, tau) ]
 
@@ -19,12 +19,37 @@ from bayesstrata.strata.exact.posterior import normalise
 from bayesstrata.strata.integrated import one_stratum
 from bayesstrata.strata.integrated.between_knots import Interpolated
 from bayesstrata.strata.integrated.integrands import Integrands
-from bayesstrata.strata.integrated.quantities_given_tau import Thetas
+from bayesstrata.strata.integrated.knots import Knot
+from bayesstrata.strata.integrated.quantities_given_tau import Linear, Thetas
 
 _VALUES_OF_ETA, _CURVE_POINTS = 100, 513
+_FINE_SCORES = np.linspace(-tables.REACH, tables.REACH, 193)
 _REACH = 12  # in posterior sds
 _MOST_SPLIT = 8  # times finer than the grid, for a layer narrower than its steps
 _NEGLIGIBLE = 1e-11  # the probability of a value of a
+
+
+class LinearByScores(Linear):
+    """beta may have one mode at its prior's peak, and another where the data put it."""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return "by scores", *super().key
+
+    def curves(self, given: Knot) -> Array:
+        return given.curves(self.C, _FINE_SCORES) + self.h
+
+    def interpolated_curves(self, nodes: Interpolated) -> Array:
+        found = []
+        for curves in nodes.at_knots(self, "curves").swapaxes(0, 1):
+            x = np.sort(curves, None)[:: max(len(curves) // 3, 1)]
+            scores = nodes.between(
+                np.array([np.interp(x, curve, _FINE_SCORES) for curve in curves])
+            )
+            found.append(
+                [np.interp(_FINE_SCORES, row, x) for row in np.maximum.accumulate(scores, 1)]
+            )
+        return np.swapaxes(found, 0, 1)
 
 
 class ThetasByDensity(Thetas):
