@@ -51,7 +51,7 @@ def of_mu():
             yield [count, name, *cells, f"{max(changes):.1%}"]
 
 
-def of_clusters(replicates=REPLICATES, counts=(2, 3, 5, 10, 25)):
+def of_clusters(replicates=400, counts=(2, 3, 5, 10, 25)):
     """Clusters have 1 to 6 strata, whose standard errors share a factor, as a study's do."""
     spreads = [(0, 0), (1, 0.5), (0.5, 1), (1, 2), (1, 4)]
     yield ["Clusters", *(f"τ = {tau}, τ_cluster = {between}" for tau, between in spreads)]

@@ -69,9 +69,9 @@ def outcomes(make, runs, first=1000):
         }
 
 
-def table(runs=600):
+def table():
     warnings.simplefilter("ignore", bs.FitWarning)
-    makers = random_model, random_counts, random_regression
-    rows = [row for make in makers for row in outcomes(make, runs)]
+    runs = {random_model: 600, random_counts: 300, random_regression: 300}
+    rows = [row for make, count in runs.items() for row in outcomes(make, count)]
     counts = pd.DataFrame(rows).groupby("model").sum().reset_index()
     return [[name.capitalize() for name in counts], *counts.to_numpy().tolist()]

@@ -16,7 +16,7 @@ def named(count, tau, nu, is_planted, rng):
     return "1" in found if is_planted else len(found) > 0
 
 
-def table(replicates=400):
+def table(replicates=200):
     yield ["Strata", "nu", "tau / se", "Clean data: any named", f"{PLANTED} sds out: it is named"]
     rng = np.random.default_rng(1)
     for count, nu, tau in (
