@@ -20,6 +20,7 @@ from bayesstrata.strata.clusters.cluster_engine import ClusterEngine
 from bayesstrata.strata.clusters.cluster_layer import checked_prior
 from bayesstrata.strata.clusters.nested import Nested
 from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.definition.layers import checked_nu
 from bayesstrata.strata.estimators import heterogeneity
 from bayesstrata.strata.exact.engine import Engine
 from bayesstrata.strata.exact.given_tau import GivenTau, closed_forms
@@ -27,7 +28,6 @@ from bayesstrata.strata.exact.marginals import targets_of
 from bayesstrata.strata.exact.posterior import integrate
 from bayesstrata.strata.exact.reduction import Reduction, reduce
 from bayesstrata.strata.likelihood import NormalErrors
-from bayesstrata.strata.population import checked_nu
 from bayesstrata.strata.sampled_fit import SampledStrataFit
 from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.strata_model import CHOSEN, StrataModel

@@ -47,6 +47,12 @@ FITS = {
     "rates": lambda: bs.Rates([0, 3, 12, 0], [15.5, 20, 40, 0], [1, 3, 6, 2], unsampled=[4]).sample(
         **SHORT
     ),
+    "beta_binomial": lambda: bs.BetaBinomial([0, 3, 12, 5], [15, 20.5, 40, 11]).sample(**SHORT),
+    "student": lambda: bs.Model1(plans(), nu=4).sample(**SHORT),
+    "clusters": lambda: bs.Model1(
+        bs.Strata([3, 5, 9, 4, 7], [1] * 5, cluster=list("aabbc"))
+    ).exact(),
+    "from_pymc": lambda: bs.from_pymc(bs.Model1(plans()).exact().draw(40, 2, seed=1), plans()),
 }
 
 if __name__ == "__main__":

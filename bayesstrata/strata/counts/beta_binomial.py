@@ -13,9 +13,10 @@ from bayesstrata.core.errors import DataError
 from bayesstrata.priors import Fixed, Flat, Logistic, Normal, Uniform
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.counts.proportions import Proportions
+from bayesstrata.strata.definition.layers import BetaLayer
 from bayesstrata.strata.exact.engine import Engine
 from bayesstrata.strata.exact.marginals import Marginals
-from bayesstrata.strata.population import BetaLayer, Population
+from bayesstrata.strata.population import Population
 from bayesstrata.strata.sampled_fit import SampledStrataFit
 from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.strata_model import CHOSEN

@@ -24,7 +24,8 @@ from bayesstrata.strata.counts.likelihoods import CountLikelihood
 from bayesstrata.strata.data.covariates import Covariates
 from bayesstrata.strata.data.strata import Chosen, Strata
 from bayesstrata.strata.data.vectors import from_columns
-from bayesstrata.strata.population import Population, checked_nu
+from bayesstrata.strata.definition.layers import checked_nu
+from bayesstrata.strata.population import Population
 from bayesstrata.strata.sampled_fit import SampledStrataFit
 from bayesstrata.strata.strata_fit import StrataFit
 from bayesstrata.strata.strata_model import CHOSEN, StrataModel

@@ -16,8 +16,9 @@ from bayesstrata.priors.text import parse
 from bayesstrata.strata.clusters import cluster_layer
 from bayesstrata.strata.clusters.cluster_layer import ClusterLayer
 from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.definition.layers import Layer
 from bayesstrata.strata.likelihood import IDENTITY, Likelihood, Link
-from bayesstrata.strata.population import Layer, Population
+from bayesstrata.strata.population import Population
 
 
 class Specification(Printable):

@@ -13,8 +13,9 @@ from bayesstrata.core.arrays import Array
 from bayesstrata.priors.base import ScalePrior
 from bayesstrata.strata.clusters.cluster_layer import ClusterLayer
 from bayesstrata.strata.data.strata import Strata
+from bayesstrata.strata.definition.layers import Layer
 from bayesstrata.strata.models import Model1
-from bayesstrata.strata.population import Layer, Population
+from bayesstrata.strata.population import Population
 
 if TYPE_CHECKING:
     from bayesstrata.strata.counts.counts_model import CountsModel
