@@ -21,8 +21,8 @@ def sleep():
 
 
 def refits(**options):
-    fit = bs.Proportions([0, 3, 12], [15, 20, 40]).sample(seed=1)
-    far = {"wide": "uniform(20, 21)", "wider": "uniform(30, 31)"}  # beyond any reweighting
+    fit = sleep().sample(seed=1)
+    far = {"low": "normal(200, 1; 10, 1)", "high": "normal(300, 1; 10, 1)"}  # beyond reweighting
     return bs.sensitivity(fit, far, **options).table
 
 
