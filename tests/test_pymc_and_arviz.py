@@ -377,6 +377,7 @@ def test_the_large_groups_cost_nothing_until_they_are_read():
     rng = np.random.default_rng(1)
     fit = bs.Model1(bs.Strata(rng.normal(0, 2, 1000), np.ones(1000))).exact()
     size, _ = fit.stored["posterior"]["theta"].nbytes, fit.model.to_pymc()
+    repr(bs.Model1(medicaid()).exact().idata)  # so that no import is counted
     tracemalloc.start()
     repr(fit.idata)
     peak = tracemalloc.get_traced_memory()[1]

@@ -149,7 +149,7 @@ def _spread(fit: StrataFit, name: str, title: str) -> Figure:
     model, prior = fit.model, fit.model.prior_keywords()[name]
     middle, wide = fit.summary(name).iloc[0], fit.summary(name, 0.99).iloc[0]
     # On a plain axis, a long tail or a second mode would squeeze the rest against 0.
-    per_log = middle["upper"] > 12 * middle["median"] or middle["upper"] > 400 * middle["lower"]
+    per_log = bool(middle["upper"] > min(12 * middle["median"], 400 * middle["lower"]))
     if per_log:
         grid = np.geomspace(max(wide["lower"], 1e-9 * wide["upper"]) / 2, 2 * wide["upper"], 401)
     else:
