@@ -96,5 +96,7 @@ def test_a_term_is_fixed_as_it_was_typed(frame, typed, columns):
 def test_a_very_long_formula_is_told_the_limit(frame):
     """Python 3.12 runs out of stack on 800 terms, and 3.13 goes on to count them."""
     wide = pd.DataFrame(np.random.default_rng(0).random((len(frame), 800))).add_prefix("x")
-    with pytest.raises(bs.DataError, match=r"200 coefficients|coefficients.* limit is 200"):
+    with pytest.raises(
+        bs.DataError, match=r"200 coefficients|coefficients is past the limit of 200"
+    ):
         bs.Groups.from_formula("y ~ " + " + ".join(wide), frame.join(wide), "g")
